@@ -1,0 +1,1 @@
+"""Benchmarks: the asv suite, and the side-by-side comparison of `make compare`."""

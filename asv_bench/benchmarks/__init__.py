@@ -1,0 +1,1 @@
+"""The tables of cases, and the asv suite that runs them."""

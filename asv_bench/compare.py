@@ -1,0 +1,125 @@
+"""Time our calls beside their peers, interleaved in one process: `python -m asv_bench.compare [NAME ...]`."""
+
+import argparse
+import json
+import statistics
+import timeit
+from pathlib import Path
+
+import numpy as np
+
+from .benchmarks.contests import CONTESTS, use_threads
+
+_SAMPLE_SECONDS = 0.01
+_CONTEST_SECONDS = 1.5
+
+
+def _flat(result):
+    if isinstance(result, tuple):
+        return np.concatenate([_flat(part) for part in result])
+    if isinstance(result, list):
+        return _flat(tuple(result))
+    return np.array(result.detach().cpu().numpy() if hasattr(result, "detach") else result).ravel()
+
+
+def check(contest, rival, names):
+    """A rival that computes something else would make the ratio meaningless."""
+    ours = _flat(eval(contest.expression, names))
+    result = eval(rival.expression, names)
+    if rival.as_ours is not None:
+        theirs = _flat(eval(rival.as_ours, {**names, "result": result}))
+        tolerance = 1e-3 if ours.dtype == np.float32 else 1e-9
+        if theirs.shape != ours.shape or not np.abs(ours - theirs).max() <= tolerance * np.abs(ours).max():
+            raise AssertionError(f"{contest.name}: {rival.name} gives another result")
+
+
+class Stopwatch:
+    def __init__(self, expression, names, threads):
+        self.names, self.threads, self.samples = names, threads, []
+        self.timer = timeit.Timer(expression, globals=names)
+        self.wait = names["torch"].cuda.synchronize if names.get("on_gpu") else int
+        self.number = 1
+        while (seconds := self.sample()) * self.number < _SAMPLE_SECONDS / 2:
+            self.number = int(min(10 * self.number, _SAMPLE_SECONDS / seconds + 1))
+        self.samples.clear()
+
+    def sample(self):
+        use_threads(self.threads, self.names)
+        self.wait()
+        start = timeit.default_timer()
+        self.timer.timeit(self.number)
+        self.wait()
+        self.samples.append((timeit.default_timer() - start) / self.number)
+        return self.samples[-1]
+
+
+def measure(contest):
+    """One row for each rival. A ratio is the median over rounds, in each of which every contender runs once."""
+    rows = {
+        rival.name: {"contest": contest.name, "rival": rival.name, "items": contest.items, "goal": rival.goal}
+        for rival in contest.rivals
+    }
+    names, present = None, []
+    for rival in contest.rivals:
+        try:
+            names = names or contest.namespace()
+            names.update(rival.setup(names) if rival.setup else {})
+        except ImportError as error:
+            rows[rival.name]["skipped"] = f"needs {error.name}"
+            continue
+        use_threads(contest.threads, names)
+        check(contest, rival, names)
+        present.append(rival)
+    if present:
+        ours = Stopwatch(contest.expression, names, contest.threads)
+        theirs = [Stopwatch(rival.expression, names, rival.threads or contest.threads) for rival in present]
+        start = timeit.default_timer()
+        while len(ours.samples) < 5 or timeit.default_timer() - start < _CONTEST_SECONDS:
+            for stopwatch in (ours, *theirs):
+                stopwatch.sample()
+        for rival, stopwatch in zip(present, theirs):
+            ratio = statistics.median(a / b for a, b in zip(ours.samples, stopwatch.samples))
+            rows[rival.name].update(
+                ours=statistics.median(ours.samples), theirs=statistics.median(stopwatch.samples), ratio=ratio
+            )
+    return list(rows.values())
+
+
+def duration(seconds):
+    unit, scale = next((unit for unit in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= unit[1]), ("ns", 1e-9))
+    return f"{float(f'{seconds / scale:.3g}'):g} {unit}"
+
+
+def verdict(row):
+    if row["goal"] is None:
+        return ""
+    return f"{'met' if row['ratio'] <= row['goal'] else 'MISSED'}: {row['goal']:.3g}"
+
+
+def run(filters):
+    print(f"{'call':36} {'rival':24} {'ours':>9} {'theirs':>9} {'ratio':>7}  goal")
+    for contest in CONTESTS.values():
+        if filters and not any(text.lower() in contest.name.lower() for text in filters):
+            continue
+        for row in measure(contest):
+            figures = f"skipped: {row['skipped']}" if "skipped" in row else (
+                f"{duration(row['ours']):>9} {duration(row['theirs']):>9} {row['ratio']:7.3g}  {verdict(row)}"
+            )  # fmt: skip
+            print(f"{row['contest']:36} {row['rival']:24} {figures}", flush=True)
+            yield row
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="run only the calls whose name contains one of these")
+    parser.add_argument("--json", type=Path, help="also save the rows here")
+    args = parser.parse_args()
+    rows = list(run(args.names))
+    if not rows:
+        parser.error(f"no call is named like {args.names}")
+    if args.json:
+        args.json.write_text(json.dumps(rows, indent=1))
+
+
+if __name__ == "__main__":
+    main()

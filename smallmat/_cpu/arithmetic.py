@@ -1,0 +1,163 @@
+"""Graph instructions as LLVM IR, on scalars or on vectors with one record per lane."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+
+from .._graph.graph import Instruction, Loop
+
+BIT, BYTE, INT, WORD = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+POINTER = BYTE.as_pointer()
+TYPES = {"f4": ir.FloatType(), "f8": ir.DoubleType(), "b1": BYTE, "i8": WORD}
+Value = Any
+
+_BINARY = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "and": "and_", "or": "or_"}
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
+_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "fma": "fmuladd", "copysign": "copysign"}
+
+
+def lanes_of(value: Value) -> int:
+    return getattr(value.type, "count", 1)
+
+
+def widened(element: ir.Type, lanes: int) -> ir.Type:
+    return ir.VectorType(element, lanes) if lanes > 1 else element
+
+
+def constant(element: ir.Type, value: Any, lanes: int = 1) -> Value:
+    scalar = ir.Constant(element, value)
+    return ir.Constant(ir.VectorType(element, lanes), [scalar] * lanes) if lanes > 1 else scalar
+
+
+def shuffle(builder: ir.IRBuilder, a: Value, b: Value, order: Sequence[int]) -> Value:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(INT, len(order)), list(order)))
+
+
+def splat(builder: ir.IRBuilder, value: Value, lanes: int) -> Value:
+    if lanes_of(value) == lanes:
+        return value
+    if isinstance(value, ir.Constant):
+        return ir.Constant(ir.VectorType(value.type, lanes), [value] * lanes)
+    vector = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined), value, INT(0))
+    return shuffle(builder, vector, vector, [0] * lanes)
+
+
+def convert(builder: ir.IRBuilder, value: Value, element: ir.Type) -> Value:
+    target = widened(element, lanes_of(value))
+    if value.type == target:
+        return value
+    if element == BYTE:
+        return builder.zext(value, target)
+    return builder.fpext(value, target) if element == TYPES["f8"] else builder.fptrunc(value, target)
+
+
+@contextmanager
+def for_range(builder: ir.IRBuilder, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+    before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    builder.cbranch(builder.icmp_signed("<", start, stop), body, after)
+    builder.position_at_end(body)
+    index = builder.phi(WORD)
+    index.add_incoming(start, before)
+    yield index
+    following = builder.add(index, WORD(step), flags=["nsw"])
+    index.add_incoming(following, builder.block)
+    builder.cbranch(builder.icmp_signed("<", following, stop), body, after)
+    builder.position_at_end(after)
+
+
+def join(builder: ir.IRBuilder, *arrivals: tuple[Value, ir.Block]) -> Value:
+    phi = builder.phi(arrivals[0][0].type)
+    for value, block in arrivals:
+        phi.add_incoming(value, block)
+    return phi
+
+
+class Arithmetic:
+    """The rule for `Graph.evaluate` that emits code."""
+
+    def __init__(self, builder: ir.IRBuilder, single: bool, lanes: int = 1) -> None:
+        self.builder, self.single, self.lanes = builder, single, lanes
+        self.real = TYPES["f4" if single else "f8"]
+
+    def __call__(self, instruction: Instruction, args: list[Value]) -> Value:
+        builder, (kind, _, detail) = self.builder, instruction
+        if kind in _BINARY:
+            return getattr(builder, _BINARY[kind])(*args)
+        if kind in _COMPARISONS:
+            return builder.fcmp_ordered(_COMPARISONS[kind], *args)
+        if kind in _INTRINSICS:
+            return self._intrinsic(_INTRINSICS[kind], args)
+        match kind:
+            case "const":
+                return constant(self.real, detail, self.lanes)
+            case "flag":
+                return constant(BIT, int(detail), self.lanes)
+            case "neg":
+                return builder.fneg(args[0])
+            case "not":
+                return builder.xor(args[0], constant(BIT, 1, self.lanes))
+            case "select":
+                return builder.select(*args)
+            case "pow2" | "exponent":
+                return self._exponent_field(kind, args[0])
+            case "libm":
+                return self._rarely(detail, *args)
+            case "loop":
+                return self._loop(detail, args)
+            case "item":
+                return args[0][detail]
+        raise NotImplementedError(f"the CPU back end has no rule for {kind}")
+
+    def _intrinsic(self, name: str, args: list[Value]) -> Value:
+        module, kind = self.builder.module, args[0].type
+        name = f"llvm.{name}.{f'v{self.lanes}' if self.lanes > 1 else ''}f{32 if self.single else 64}"
+        function = module.globals.get(name) or ir.Function(module, ir.FunctionType(kind, [kind] * len(args)), name)
+        return self.builder.call(function, args)
+
+    def _exponent_field(self, kind: str, x: Value) -> Value:
+        """2**x for a whole x, or the floor of log2(x), both for normal numbers."""
+        builder, lanes = self.builder, self.lanes
+        integer, bits, bias = (INT, 23, 127) if self.single else (WORD, 52, 1023)
+        # Adding 2**bits puts a whole number in the low bits, with no conversion instruction.
+        shift, places = constant(self.real, 2.0**bits + bias, lanes), constant(integer, bits, lanes)
+        if kind == "pow2":
+            return builder.bitcast(builder.shl(builder.bitcast(builder.fadd(x, shift), places.type), places), x.type)
+        field = builder.lshr(builder.bitcast(x, places.type), places)
+        field = builder.or_(field, constant(integer, (bias + bits) << bits, lanes))
+        return builder.fsub(builder.bitcast(field, x.type), shift)
+
+    def _any(self, mask: Value) -> Value:
+        if self.lanes == 1:
+            return mask
+        bits = ir.IntType(self.lanes)
+        return self.builder.icmp_unsigned("!=", self.builder.bitcast(mask, bits), bits(0))
+
+    def _rarely(self, function: str, needed: Value, x: Value, usual: Value) -> Value:
+        """Call the C library, but only when some lane needs it."""
+        builder = self.builder
+        before = builder.block
+        with builder.if_then(self._any(needed), likely=False):
+            exact, rare = builder.select(needed, self._intrinsic(function, [x]), usual), builder.block
+        return join(builder, (usual, before), (exact, rare))
+
+    def _loop(self, loop: Loop, args: list[Value]) -> list[Value]:
+        """Finished lanes keep their state, so a record's result does not depend on its neighbours."""
+        builder, size = self.builder, len(loop.body.outputs[0])
+        before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(body)
+        builder.position_at_end(body)
+        starts = [WORD(1), constant(BIT, 1, self.lanes), *args[:size]]
+        count, running, *state = phis = [join(builder, (start, before)) for start in starts]
+        following, (finished,) = loop.body.evaluate([state, args[size:]], self)
+        state = [builder.select(running, new, old) for new, old in zip(following, state)]
+        running = builder.and_(running, self(Instruction("not", (), None), [finished]))
+        for phi, value in zip(phis, [builder.add(count, WORD(1)), running, *state]):
+            phi.add_incoming(value, builder.block)
+        again = builder.and_(self._any(running), builder.icmp_signed("<", count, WORD(loop.limit)))
+        builder.cbranch(again, body, after)
+        builder.position_at_end(after)
+        return state

@@ -1,0 +1,91 @@
+"""Compiled code on disk. Every failure here only costs a compilation."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import sys
+import time
+from pathlib import Path
+
+MOST_BYTES = 128 * 2**20
+_SUFFIX, _UNFINISHED = ".smallmat", ".smallmat-part"
+_DAY = 86400
+
+
+def folder() -> Path:
+    chosen = os.environ.get("SMALLMAT_CACHE_DIR")
+    if chosen:
+        return Path(os.path.expanduser(chosen))
+    if sys.platform == "win32":
+        base = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
+    else:
+        base = os.environ.get("XDG_CACHE_HOME") or ("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    return Path(os.path.expanduser(base), "smallmat")
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    """An entry is machine code, so only this user or root may have been able to write it."""
+    return not hasattr(os, "geteuid") or (status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022)
+
+
+def read(name: str) -> bytes | None:
+    path = folder() / (name + _SUFFIX)
+    try:
+        with open(path, "rb") as file:
+            status, checksum, code = os.fstat(file.fileno()), file.read(32), file.read()
+    except OSError:
+        return None
+    if not _is_trusted(status) or checksum != _checksum(name, code):
+        return None
+    if time.time() - status.st_mtime > _DAY:
+        with contextlib.suppress(OSError):
+            os.utime(path)  # entries in use are evicted last
+    return code
+
+
+def write(name: str, code: bytes) -> None:
+    unfinished = folder() / f"{name}.{os.urandom(6).hex()}{_UNFINISHED}"
+    try:
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(unfinished, "xb", opener=lambda path, flags: os.open(path, flags, 0o644)) as file:
+            file.write(_checksum(name, code) + code)
+        os.replace(unfinished, folder() / (name + _SUFFIX))
+    except OSError:
+        _remove(unfinished)
+    _evict()
+
+
+def entries() -> list[tuple[float, int, str]]:
+    """(last use, size, path) of our files, newest first. Other files in the folder are never touched."""
+    found = []
+    with contextlib.suppress(OSError), os.scandir(folder()) as listing:
+        for entry in listing:
+            if entry.name.endswith((_SUFFIX, _UNFINISHED)):
+                with contextlib.suppress(OSError):
+                    status = entry.stat()
+                    found.append((status.st_mtime, status.st_size, entry.path))
+    return sorted(found, reverse=True)
+
+
+def _evict() -> None:
+    total = 0
+    for used, size, path in entries():
+        total += size
+        if total > MOST_BYTES or (path.endswith(_UNFINISHED) and time.time() - used > _DAY):
+            _remove(path)
+
+
+def clear() -> None:
+    for _, _, path in entries():
+        _remove(path)
+
+
+def _remove(path: str | Path) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)

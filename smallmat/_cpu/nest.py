@@ -1,0 +1,108 @@
+"""One pass of a kernel over NumPy arrays: its loops, its frames, and its division into pieces."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._graph.ops import Op
+from .._levels import Level, batch_strides, merge_axes
+from .kernels import generic, kernel_for
+from .spec import LOOPS, Layout, Spec
+
+FEW_RECORDS = 32  # below this, no layout is worth a kernel of its own
+PIECE_NANOSECONDS = 100_000  # less work than this does not repay waking a thread
+_LONGEST_BAKED_STRIDE = 16  # longer ones tend to vary with the batch, and would compile again and again
+
+
+def nanoseconds_per_record(op: Op, single: bool) -> float:
+    """A rough estimate, which must depend on the op alone: it decides how sums are split."""
+    elements = sum(math.prod(shape) for shape in op.inputs) + sum(math.prod(output.shape) for output in op.outputs)
+    return (elements / 16 + op.graph.cost / 40) * (1 if single else 2)
+
+
+def _in_elements(stride: int, itemsize: int, longest: int) -> int | None:
+    return stride // itemsize if stride % itemsize == 0 and 0 <= stride <= longest * itemsize else None
+
+
+class Nest:
+    """`arrays` are the op's inputs and then its outputs. For a scan, the rows are `scan_axis`.
+
+    `adds` lists the operands that are added to, and `parents` maps an operand to the one whose parent rows it is.
+    """
+
+    def __init__(
+        self,
+        op: Op,
+        single: bool,
+        arrays: Sequence[np.ndarray],
+        batch: tuple[int, ...],
+        *,
+        adds: Sequence[int] = (),
+        scan_axis: int | None = None,
+        parents: dict[int, int] | None = None,
+    ) -> None:
+        self.arrays, self.is_scan = arrays, scan_axis is not None
+        self.addresses = [array.__array_interface__["data"][0] for array in arrays]
+        shapes = [*op.inputs, *(output.shape for output in op.outputs)]
+        self.record_strides = [a.strides[a.ndim - len(shape) :] for a, shape in zip(arrays, shapes)]
+        strides = [batch_strides(a.shape, a.strides, len(shape), len(batch)) for a, shape in zip(arrays, shapes)]
+        self.levels = self._arrange(batch, strides, scan_axis)
+        self.count = math.prod(batch)
+        self.nanoseconds = self.count * nanoseconds_per_record(op, single)
+
+        layouts = []
+        for k, (array, shape, step) in enumerate(zip(arrays, shapes, self.levels[-1].strides)):
+            size, parent_in = array.itemsize, (parents or {}).get(k)
+            within = [
+                _in_elements(s if n > 1 else 0, size, _LONGEST_BAKED_STRIDE)
+                for s, n in zip(self.record_strides[k], shape)
+            ]
+            longest = 0 if self.is_scan else max(_LONGEST_BAKED_STRIDE, math.prod(shape))
+            known = None if None in within else tuple(s or 0 for s in within)
+            layouts.append(Layout(array.dtype.str[1:], _in_elements(step, size, longest), known, k in adds, parent_in))
+        spec = Spec(op, single, tuple(layouts), vectorised=self.levels[-1].size > 1)
+        self.spec = spec if self.count >= FEW_RECORDS else generic(spec)
+
+    @staticmethod
+    def _arrange(batch: tuple[int, ...], strides: list[list[int]], scan_axis: int | None) -> list[Level]:
+        """At least three levels. The kernel runs the last three, which are the longest."""
+        levels = merge_axes(batch, strides, (axis for axis in range(len(batch)) if axis != scan_axis))
+        native = LOOPS - (scan_axis is not None)
+        if len(levels) > native:
+            longest = sorted(levels, key=lambda level: level.size)[-native:]
+            levels.sort(key=lambda level: level in longest)
+        levels = [Level(1, (0,) * len(strides))] * (native - len(levels)) + levels
+        if scan_axis is not None:
+            levels.insert(-1, Level(batch[scan_axis], tuple(s[scan_axis] for s in strides), (scan_axis,)))
+        return levels
+
+    def frame(self, addresses: Sequence[int], sizes: Sequence[int]) -> list[int]:
+        words = list(sizes)
+        planes, rows, records = self.levels[-LOOPS:]
+        for k, (address, array) in enumerate(zip(addresses, self.arrays)):
+            words += (address, array.itemsize, planes.strides[k], rows.strides[k], records.strides[k])
+            words += self.record_strides[k]
+        return words
+
+    def run(self, piece: int = 0, pieces: int = 1, shifts: Sequence[int] | None = None) -> None:
+        """Run one of `pieces` equal parts, with each operand's address moved by its `shifts` entry."""
+        kernel, sizes = kernel_for(self.spec), [level.size for level in self.levels]
+        starts = [address + shift for address, shift in zip(self.addresses, shifts or itertools.repeat(0))]
+        if pieces > 1:
+            free = [k for k in range(len(sizes)) if not (self.is_scan and k == len(sizes) - 2)]
+            cut = next((k for k in free if sizes[k] >= 8 * pieces), max(free, key=sizes.__getitem__))
+            unit = 16 if sizes[cut] >= 256 * pieces else 1  # whole vectors
+            first, last = (min(sizes[cut], -(-sizes[cut] * p // (pieces * unit)) * unit) for p in (piece, piece + 1))
+            starts = [start + first * stride for start, stride in zip(starts, self.levels[cut].strides)]
+            sizes[cut] = last - first
+        for index in itertools.product(*map(range, sizes[:-LOOPS])):
+            addresses = starts
+            for i, level in zip(index, self.levels):
+                addresses = [address + i * stride for address, stride in zip(addresses, level.strides)]
+            words = self.frame(addresses, sizes[-LOOPS:])
+            kernel.run(struct.pack(f"{len(words)}q", *words))

@@ -1,0 +1,1 @@
+"""The GPU back end: graphs become Triton kernels, launched on torch's current stream."""

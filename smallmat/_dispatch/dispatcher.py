@@ -1,0 +1,111 @@
+"""The general path, which is the specification: it takes every call, and writes every error message."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._locking import lazy
+from . import checking, host, inline, native
+from .arguments import Argument, promote, read, result_kind, weak_array
+from .request import Binding, Request
+from .signature import ArgumentError, Parameter
+
+_RUNNERS = {"torch": "_interop.torch_calls", "dlpack": "_interop.dlpack", "dask": "_interop.dask_blocks"}
+
+
+@functools.cache
+def _forwarding_code(count: int) -> types.CodeType:
+    args = ", ".join(f"arg{k}" for k in range(count))
+    return compile(f"lambda {args}: entry({args})", "<smallmat>", "eval").co_consts[0]
+
+
+def dynamo_twin(key: str) -> Callable[..., Any]:
+    """What torch.compile traces in place of a call to the native entry."""
+
+    def twin(*args: Any) -> Any:
+        import smallmat._interop.torch_dynamo as dynamo  # Dynamo runs imports for real, which registers our op
+
+        return dynamo.call(key, args)
+
+    return twin
+
+
+class Dispatcher:
+    """`call(*arguments, out)` tries the native entry, which hands whatever it has not learnt to `general`."""
+
+    def __init__(self, name: str, parameters: Sequence[Parameter]) -> None:
+        self.name, self.parameters = name, parameters
+        self.names = [parameter.name for parameter in parameters]
+        self.plans: list[Any] = [None, self._unknown, self._declined]
+        # Python frames are what torch.compile can see, and a global is the cheapest thing for one to call.
+        self.namespace: dict[str, Any] = {"entry": self._first_call}
+        self.call: Any = types.FunctionType(_forwarding_code(len(parameters) + 1), self.namespace, name)
+
+    def bind(self, args: Sequence[Any], arguments: dict[int, Argument]) -> Binding:
+        raise NotImplementedError
+
+    def prepare(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Work that must come before any cast. The native entry learns no call for which this does something."""
+        return args
+
+    def dtype(self, arguments: dict[int, Argument]) -> str | None:
+        return promote(arguments.values())
+
+    def share_entry(self, name: str) -> dict[str, Any]:
+        """The globals for another function that calls the entry, under this name."""
+        self.namespace[name] = self.namespace["entry"]
+        return self.namespace
+
+    def install(self) -> None:
+        entry = None if checking.ENABLED else native.make_entry(self.plans)
+        for name in [name for name, value in self.namespace.items() if value == self._first_call]:
+            self.namespace[name] = entry or (lambda *args: self.general(args, learn=False))
+
+    def _first_call(self, *args: Any) -> Any:
+        self.install()
+        return self.namespace["entry"](*args)
+
+    def _unknown(self, *args: Any) -> Any:
+        if list in map(type, args) or tuple in map(type, args):
+            arrays = list(args)
+            for k, (parameter, value) in enumerate(zip(self.parameters, args)):
+                if parameter.record is not None and type(value) in (list, tuple):
+                    array = weak_array(value)
+                    arrays[k] = value if array is None else array
+            if self.prepare(args) is args and any(array is not value for array, value in zip(arrays, args)):
+                return self.namespace["entry"](*arrays)
+        return self.general(args, learn=True)
+
+    def _declined(self, *args: Any) -> Any:
+        if native.knows_torch():
+            state = lazy("_interop.torch_state")
+            if state.has_default_device_only():
+                return state.without_default_device(self.namespace["entry"], *args)
+        return self.general(args, learn=False)
+
+    def general(self, args: tuple[Any, ...], *, learn: bool) -> Any:
+        prepared = self.prepare(args)
+        arguments = {
+            k: read(f"{self.name}: {parameter.name}", value)
+            for k, (parameter, value) in enumerate(zip(self.parameters, prepared))
+            if parameter.record is not None and not (parameter.optional and value is None)
+        }
+        try:
+            binding = self.bind(prepared, arguments)
+        except ArgumentError as error:
+            raise ValueError(f"{self.name}: {error}") from None
+        if args[-1] is not None and len(binding.computation.outputs) > 1:
+            raise TypeError(f"{self.name}: out was given, but this call returns several arrays")
+        if checking.ENABLED:
+            for k, argument in arguments.items():
+                if getattr(self.parameters[k].record, "rigid", False):
+                    checking.check_rigid(f"{self.name}: {self.names[k]}", argument)
+
+        plans = self.plans if learn and prepared is args else None
+        request = Request(self.name, binding, prepared, arguments, self.names, self.dtype(arguments), plans)
+        kind = result_kind(self.name, arguments.values())
+        runner = host if kind == "numpy" else inline if kind == "traced" else lazy(_RUNNERS[kind])
+        return runner.run(request)

@@ -1,0 +1,210 @@
+"""Teaching the native entry a call that the general path has just made."""
+
+from __future__ import annotations
+
+import ctypes
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._cpu.kernels import kernel_for
+from .._cpu.nest import FEW_RECORDS, PIECE_NANOSECONDS, Nest
+from .._cpu.spec import ADDRESS, LOOP_STRIDES, LOOPS, RECORD_STRIDES
+from . import native, structs
+from .arguments import Weak
+from .request import Constant, Request
+from .structs import ANY_STRIDE, ARRAY, FREE, MERGED, NEWEST_PLAN, NUMBER, OPTION, TENSOR, Axis, Slot
+
+_MOST_PLANS = 24  # per function
+_GIL_NANOSECONDS = 20_000  # below this, getting the GIL back could cost more than the kernel
+_HUGE_PAGE_BYTES = 4 * 2**20  # from here NumPy's allocator asks for huge pages, so tensors should come from it too
+_UNLIMITED = 2**40
+_UNUSED_WORD = structs.MOST_FRAME_WORDS - 1
+_DL_TYPES = {
+    char: bits + code * structs.PER_TYPE_CODE
+    for char, bits, code in (("f", 32, structs.DL_FLOAT), ("d", 64, structs.DL_FLOAT), ("?", 8, structs.DL_BOOL))
+}
+TensorCode = Callable[[Any], int | None]
+
+
+class _Plan(bytes):
+    """A `structs.Plan`, with references to all that it points to."""
+
+    owned: list[Any]
+    depth: int
+
+
+def _slot_for(value: Any, is_array: bool, tensor_code: TensorCode | None) -> Slot | None:
+    """What the entry must find in an argument, apart from its axes. None if it cannot read this one."""
+    slot = Slot(type=id(type(value)), word=_UNUSED_WORD)
+    if not is_array:
+        slot.kind, slot.value = OPTION, id(value)
+        items = value if type(value) is tuple else (value,)
+        return slot if all(type(item) in (type(None), bool, int, str) for item in items) else None
+    if type(value) in (float, int) or (isinstance(value, np.generic) and isinstance(value, numbers.Real)):
+        slot.kind, slot.code = NUMBER, ord("d")
+        return slot
+    if type(value) in (np.ndarray, Weak):
+        slot.kind, slot.code, slot.ndim = ARRAY, ord(value.dtype.char), value.ndim
+        return slot if value.dtype.char in "fd?" and value.dtype.isnative else None
+    code = tensor_code(value) if tensor_code else None
+    if code is None:
+        return None
+    slot.kind, slot.code, slot.ndim = TENSOR, code, value.ndim
+    return slot
+
+
+def _argument_slots(request: Request, tensor_code: TensorCode | None) -> list[Slot] | None:
+    last = len(request.args) - 1
+    slots = [
+        _slot_for(value, k in request.arguments or (k == last and value is not None), tensor_code)
+        for k, value in enumerate(request.args)
+    ]
+    return None if any(slot is None for slot in slots) else [slot for slot in slots if slot is not None]
+
+
+def _install(
+    request: Request, plan: structs.Plan, slots: list[Slot], axes: dict[int, list[Axis]], frame: list[int], *owned: Any
+) -> None:
+    if request.plans is None or len(slots) > structs.MOST_SLOTS or len(frame) >= structs.MOST_FRAME_WORDS:
+        return
+    if plan.result_count > structs.MOST_AXES or any(slot.ndim > structs.MOST_AXES for slot in slots):
+        return
+    axis_arrays = {k: (Axis * len(rules))(*rules) for k, rules in axes.items()}
+    for k, array in axis_arrays.items():
+        slots[k].axes = ctypes.addressof(array)
+    slot_array, frame_array = (Slot * len(slots))(*slots), (ctypes.c_int64 * len(frame))(*frame)
+    plan.runtime, plan.slots = ctypes.addressof(native.runtime), ctypes.addressof(slot_array)
+    plan.frame, plan.frame_length = ctypes.addressof(frame_array), len(frame)
+    plan.has_tensors = any(slot.kind == TENSOR for slot in slots)
+
+    older = request.plans[NEWEST_PLAN]
+    depth = (
+        getattr(older, "depth", 0) % _MOST_PLANS
+    )  # a full list starts afresh, and calls in use are soon learnt again
+    older = older if depth else None
+    plan.next = ctypes.cast(ctypes.c_char_p(older), ctypes.c_void_p).value or 0
+    options = [value for value, slot in zip(request.args, slots) if slot.kind == OPTION]
+    newest = _Plan(bytes(plan))
+    newest.owned = [older, axis_arrays, slot_array, frame_array, options, *map(type, request.args), *owned]
+    newest.depth = depth + 1
+    request.plans[NEWEST_PLAN] = newest
+
+
+def learn_handler(request: Request, handler: Callable[..., Any], tensor_code: TensorCode, *, fix_strides: bool) -> None:
+    """Have calls with exactly these shapes go straight to `handler(*args)`."""
+    slots = _argument_slots(request, tensor_code) if request.plans is not None else None
+    if slots is None:
+        return
+    axes = {}
+    for k, (slot, value) in enumerate(zip(slots, request.args)):
+        if slot.kind in (ARRAY, TENSOR):
+            strides = value.strides if slot.kind == ARRAY else [s * value.element_size() for s in value.stride()]
+            axes[k] = [
+                Axis(n, 0, 0, s if fix_strides else ANY_STRIDE, _UNUSED_WORD) for n, s in zip(value.shape, strides)
+            ]
+    if request.out is None or slots[-1].kind == OPTION or _is_nested(axes[len(slots) - 1]):
+        plan = structs.Plan(handler=id(handler), fewer_than=_UNLIMITED)
+        _install(request, plan, slots, axes, [1] * LOOPS, handler)
+
+
+def _is_nested(axes: Sequence[Axis]) -> bool:
+    """The entry takes an `out` only if its strides are positive and shrink from axis to axis."""
+    strides = [axis.stride for axis in axes if axis.size != 1]
+    return strides == sorted(strides, reverse=True) and min(strides, default=1) > 0
+
+
+class _Rules:
+    """How the axes of a nest's operands may vary while its kernel stays right."""
+
+    def __init__(self, request: Request, nest: Nest) -> None:
+        self.nest, self.batch = nest, request.binding.batch
+        self.spec = kernel_for(nest.spec).spec
+        self.offsets = self.spec.offsets
+        self.loop_of = {axis: loop for loop, level in enumerate(nest.levels) for axis in level.axes}
+        sources = request.binding.sources
+        self.first_input = len(nest.arrays) - len(sources) - len(request.binding.computation.outputs)
+        constants = [k for k, source in enumerate(sources, self.first_input) if isinstance(source, Constant)]
+        self.constants = constants + [0] * nest.is_scan  # a scan's first operand is its links
+        free = [a for a, loop in self.loop_of.items() if not any(nest.levels[loop].strides[k] for k in self.constants)]
+        self.symbols = {axis: symbol for symbol, axis in enumerate(free[: structs.MOST_SYMBOLS])}
+
+    def frame(self) -> list[int]:
+        sizes = [1] * LOOPS
+        for axis, loop in self.loop_of.items():
+            sizes[loop] *= 1 if axis in self.symbols else self.batch[axis]
+        return self.nest.frame(self.nest.addresses, sizes)
+
+    def axes(self, k: int, shape: Sequence[int]) -> list[Axis]:
+        """The rules for operand `k`, whose argument has this shape: they differ only by axes of length 1."""
+        array, layout, at = self.nest.arrays[k], self.spec.layouts[k], self.offsets[k]
+        own = array.ndim - len(self.spec.shapes[k])
+        rules = []
+        for position, (size, stride) in enumerate(zip(array.shape, array.strides)):
+            axis = len(self.batch) - own + position
+            if size == 1:
+                continue
+            if position >= own:
+                expected = ANY_STRIDE if layout.strides is None else stride
+                rules.append(Axis(size, 0, 0, expected, at + RECORD_STRIDES + position - own))
+                continue
+            loop, word = self.loop_of[axis], _UNUSED_WORD
+            if stride == 0 or axis != self.nest.levels[loop].axes[-1]:
+                expected = MERGED if stride else 0
+            else:
+                expected = stride if loop == LOOPS - 1 and layout.step is not None else ANY_STRIDE
+                word = at + LOOP_STRIDES + loop
+            rules.append(Axis(FREE if axis in self.symbols else size, self.symbols.get(axis, 0), loop, expected, word))
+        remaining = iter(rules)
+        return [Axis(1, 0, 0, ANY_STRIDE, _UNUSED_WORD) if size == 1 else next(remaining) for size in shape]
+
+
+def learn_kernel(
+    request: Request, nest: Nest, tensor_code: TensorCode | None = None, claim_out: Callable[[Any], Any] | None = None
+) -> None:
+    """Have calls like this one, of any batch size, run the nest's kernel without coming back to Python."""
+    slots = _argument_slots(request, tensor_code) if request.plans is not None else None
+    if slots is None or len(nest.levels) > LOOPS:
+        return
+    rules, axes = _Rules(request, nest), {}
+    results = range(rules.first_input + len(request.binding.sources), len(nest.arrays))
+
+    def place(position: int, operand: int, shape: Sequence[int]) -> None:
+        slots[position].word, axes[position] = rules.offsets[operand] + ADDRESS, rules.axes(operand, shape)
+
+    def form(k: int) -> tuple[Any, ...]:
+        return nest.arrays[k].shape, nest.arrays[k].dtype, rules.spec.shapes[k]
+
+    for k, source in enumerate(request.binding.sources, rules.first_input):
+        if not isinstance(source, Constant):
+            place(source, k, request.arguments[source].shape)
+            slots[source].may_be_out = form(k) == form(-1) and slots[source].ndim == nest.arrays[k].ndim
+    dtypes = [nest.arrays[k].dtype for k in results]
+    if request.out is not None:
+        out = nest.arrays[-1]
+        if not _is_nested([Axis(size=size, stride=stride) for size, stride in zip(out.shape, out.strides)]):
+            return
+        place(len(slots) - 1, results[0], out.shape)
+    else:
+        for k, dtype in zip(results, dtypes):
+            kind, code = (TENSOR, _DL_TYPES[dtype.char]) if tensor_code else (ARRAY, ord(dtype.char))
+            slots.append(Slot(kind=kind, value=id(dtype), code=code, ndim=nest.arrays[k].ndim))
+            place(len(slots) - 1, k, nest.arrays[k].shape)
+
+    def records_in(nanoseconds: float) -> int:
+        return int(nanoseconds * nest.count / nest.nanoseconds)
+
+    allocates_tensor = tensor_code is not None and request.out is None
+    most = _HUGE_PAGE_BYTES * nest.count // nest.arrays[results[0]].nbytes if allocates_tensor else _UNLIMITED
+    plan = structs.Plan(
+        result_count=len(slots) - len(request.args),
+        claim_out=id(claim_out) if claim_out else 0,
+        kernel=kernel_for(nest.spec).address,
+        fewer_than=FEW_RECORDS if nest.count < FEW_RECORDS else 2**62,
+        most=most,
+        most_unthreaded=min(most, records_in(2 * PIECE_NANOSECONDS)),
+        most_with_gil=records_in(_GIL_NANOSECONDS),
+    )
+    _install(request, plan, slots, axes, rules.frame(), claim_out, dtypes, [nest.arrays[k] for k in rules.constants])

@@ -1,0 +1,1 @@
+"""The maths, each formula once, on single records of traced scalars."""

@@ -1,0 +1,162 @@
+"""Rotations. Quaternions are xyzw here."""
+
+from math import factorial
+from typing import Any
+
+import numpy as np
+
+from .._graph.arrays import norm, stop_gradient, traced, where
+from .._graph.graph import iterate
+from .._graph.special import epsilon, series
+from .linear import cross, determinant, normalize, rescaled, solve, unit
+
+_UPPER = np.triu_indices(4)
+
+
+def half_angle(squared: Any) -> tuple[Any, Any]:
+    """cos(angle / 2) and sin(angle / 2) / angle, smooth in the squared angle.
+
+    The series reach to 1 radian: nearer to zero, the closed forms' derivatives cancel badly.
+    """
+    angle = np.sqrt(squared)
+    cosine = series(squared, [(-1 / 4) ** k / factorial(2 * k) for k in range(9)], 5)
+    sine = series(squared, [(-1 / 4) ** k / factorial(2 * k + 1) / 2 for k in range(8)], 5)
+    return where(squared < 1, cosine, np.cos(angle / 2)), where(squared < 1, sine, np.sin(angle / 2) / angle)
+
+
+def arctan_ratio(squared: Any, x: Any) -> Any:
+    """arctan2(y, x) / y, smooth in y squared."""
+    y, inverse = np.sqrt(squared), 1 / x
+    near = series(squared * inverse * inverse, [(-1) ** k / (2 * k + 1) for k in range(10)], 5) * inverse
+    return where(8 * y < x, near, np.arctan2(y, x) / y)
+
+
+def from_parts(v: Any, w: Any, scale: Any = 2) -> Any:
+    """The matrix of the quaternion (v, w), where `scale` is 2 over its squared norm."""
+    (x, y, z), (sx, sy, sz) = v, v * scale
+    return traced(
+        [
+            [1 - (y * sy + z * sz), x * sy - w * sz, x * sz + w * sy],
+            [x * sy + w * sz, 1 - (x * sx + z * sz), y * sz - w * sx],
+            [x * sz - w * sy, y * sz + w * sx, 1 - (x * sx + y * sy)],
+        ]
+    )
+
+
+def from_quaternion(q: Any) -> Any:
+    q = rescaled(q)
+    return from_parts(q[:3], q[3], 2 / (q @ q))
+
+
+def exp(rotvec: Any) -> Any:
+    cosine, sine_ratio = half_angle(rotvec @ rotvec)
+    return from_parts(rotvec * sine_ratio, cosine)
+
+
+def _antisymmetric_part(m: Any) -> Any:
+    return traced([m[2, 1] - m[1, 2], m[0, 2] - m[2, 0], m[1, 0] - m[0, 1]])
+
+
+def _outer_product(R: Any) -> Any:
+    """4 q q', for the quaternion q of a rotation."""
+    (x, y, z), outer = np.diagonal(R), traced(np.zeros((4, 4)))
+    outer[:3, :3] = R + R.T
+    outer[3, :3] = outer[:3, 3] = _antisymmetric_part(R)
+    outer[range(4), range(4)] = [(1 - z) + (x - y), (1 - z) - (x - y), (1 + z) - (x + y), (1 + z) + (x + y)]
+    return outer
+
+
+def _best_row(outer: Any) -> Any:
+    """The row with the largest diagonal, which loses no precision, with w >= 0."""
+    row, best = outer[3], outer[3, 3]
+    for k in range(3):
+        better = outer[k, k] > best
+        row, best = where(better, outer[k], row), where(better, outer[k, k], best)
+    return row * where(row[3] < 0, -1, 1)
+
+
+def to_quaternion(R: Any) -> Any:
+    q = _best_row(_outer_product(R))
+    return q * (1 / np.sqrt(q @ q))
+
+
+def log_and_half_cotangent(R: Any) -> tuple[Any, Any]:
+    """The rotation vector, and (angle / 2) cot(angle / 2)."""
+    q = _best_row(_outer_product(R))
+    ratio = arctan_ratio(q[:3] @ q[:3], q[3])
+    return q[:3] * (2 * ratio), q[3] * ratio
+
+
+def log(R: Any) -> Any:
+    return log_and_half_cotangent(R)[0]
+
+
+def angle(R: Any) -> Any:
+    q = _best_row(_outer_product(R))
+    return 2 * np.arctan2(norm(q[:3]), q[3])
+
+
+def multiply(a: Any, b: Any) -> Any:
+    return np.append(a[3] * b[:3] + b[3] * a[:3] + cross(a[:3], b[:3]), a[3] * b[3] - a[:3] @ b[:3])
+
+
+def slerp(q0: Any, q1: Any, s: Any) -> Any:
+    """A turn away from the midpoint, which stays smooth where the two meet."""
+    q0, q1 = unit(q0), unit(q1)
+    q1 = q1 * where(q0 @ q1 < 0, -1, 1)
+    middle, apart = q1 + q0, q1 - q0
+    length = np.sqrt(middle @ middle)
+    rate = (4 * s - 2) * arctan_ratio(apart @ apart, length)
+    cosine, sine_ratio = half_angle(rate * rate * (apart @ apart))
+    return middle * (cosine / length) + apart * (rate * sine_ratio)
+
+
+def from_rpy(rpy: Any) -> Any:
+    (cr, cp, cy), (sr, sp, sy) = np.cos(rpy), np.sin(rpy)
+    yaw, pitch = traced([[cy, -sy, 0], [sy, cy, 0], [0, 0, 1]]), traced([[cp, 0, sp], [0, 1, 0], [-sp, 0, cp]])
+    return yaw @ pitch @ traced([[1, 0, 0], [0, cr, -sr], [0, sr, cr]])
+
+
+def to_rpy(R: Any) -> Any:
+    """Roll is read after undoing the yaw, so that the two agree even in gimbal lock."""
+    level = norm(R[:2, 0])
+    c, s = where(level == 0, (1, 0), R[:2, 0])
+    roll = np.arctan2(s * R[0, 2] - c * R[1, 2], c * R[1, 1] - s * R[0, 1])
+    return traced([roll, np.arctan2(-R[2, 0], level), np.arctan2(s, c)])
+
+
+def gram_schmidt(a: Any, b: Any) -> Any:
+    """The rotation whose first two rows span `a` and `b`."""
+    first = normalize(a)
+    second = normalize(cross(cross(first, rescaled(b)), first))
+    return np.stack([first, second, cross(first, second)])
+
+
+def _symmetric(upper: Any) -> Any:
+    matrix = traced(np.zeros((4, 4)))
+    matrix[_UPPER] = matrix[_UPPER[::-1]] = upper
+    return matrix
+
+
+def _square(*upper: Any) -> tuple[Any, Any]:
+    squared = _symmetric(upper) @ _symmetric(upper)
+    trace = np.trace(squared)
+    return squared[_UPPER] * (1 / trace), ~(trace < 1 - np.sqrt(epsilon()))
+
+
+def nearest(m: Any) -> Any:
+    """The best quaternion is the top eigenvector of a 4x4 matrix, which repeated squaring finds.
+
+    Two Newton steps then polish it, and carry the first and second derivatives.
+    """
+    m = normalize(m.ravel()).reshape(3, 3) * 3**0.5
+    start = _outer_product(m * where(determinant(m) < 0, 0.5, 1))  # keeps the top eigenvalue the largest in size
+    q = _best_row(_symmetric(iterate(_square, _square(*start[_UPPER])[0], limit=40)))
+    q = stop_gradient(q * (1 / np.sqrt(q @ q)))
+    for _ in range(2):
+        left = from_parts(q[:3], q[3], 2 / (q @ q)).T @ m
+        curvature = 2 * np.trace(left) * np.eye(3) - (left + left.T)
+        is_unique = determinant(curvature) > 512 * epsilon()
+        step = where(is_unique, solve(curvature, _antisymmetric_part(left)[:, None])[:, 0], 0)
+        q = multiply(q, np.append(step, 1))
+    return from_parts(q[:3], q[3], 2 / (q @ q))

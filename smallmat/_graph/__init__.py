@@ -1,0 +1,1 @@
+"""Formulas as expression graphs: tracing, derivatives and rewriting. Imports only NumPy."""

@@ -1,0 +1,156 @@
+"""Which way a call on tensors must go. Every private name of torch that decides this is looked up here."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.utils._device
+
+from .._dispatch import native, structs
+from .._locking import lazy
+
+PRIVATE_NAMES = (
+    "_C._are_functorch_transforms_active",
+    "_C._is_tracing",
+    "_C._len_torch_dispatch_stack",
+    "_C._is_torch_function_mode_enabled",
+    "_C._len_torch_function_stack",
+    "_C._get_function_stack_at",
+    "_C._pop_torch_function_stack",
+    "_C._push_on_torch_function_stack",
+    "_C._functorch.is_legacy_batchedtensor",
+    "_C._functorch.is_functorch_wrapped_tensor",
+    "_is_functional_tensor",
+    "Tensor._is_zerotensor",
+    "autograd.forward_ad._current_level",
+    "utils._device.DeviceContext",
+)
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_C, _forward_ad = torch._C, torch.autograd.forward_ad
+
+
+class Route(enum.Enum):
+    PLAIN = enum.auto()  # ordinary torch operations, which are right under everything
+    LIBRARY = enum.auto()  # our registered operator
+    AUTOGRAD = enum.auto()
+    DIRECT = enum.auto()
+
+
+def _has_private_names() -> bool:
+    try:
+        operator.attrgetter(*PRIVATE_NAMES)(torch)
+    except AttributeError:
+        return False
+    return True
+
+
+CAN_INSPECT = _has_private_names()
+
+
+def needs_gradient(tensors: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def in_forward_mode() -> bool:
+    return CAN_INSPECT and _forward_ad._current_level >= 0
+
+
+def route_for(tensors: Sequence[Any]) -> Route:
+    # Transforms come first: forward mode through a registered operator silently gives zeros.
+    if not CAN_INSPECT or _C._are_functorch_transforms_active() or in_forward_mode():
+        return Route.PLAIN
+    # A saved program should load where smallmat is not installed.
+    if _C._is_tracing() or getattr(torch.compiler, "is_exporting", bool)():
+        return Route.PLAIN
+    if any(_C._functorch.is_legacy_batchedtensor(t) or _C._functorch.is_functorch_wrapped_tensor(t) for t in tensors):
+        return Route.PLAIN
+    device = tensors[0].device.type
+    if device not in ("cpu", "meta") and not (device == "cuda" and lazy("_cuda.support").has_triton()):
+        return Route.PLAIN
+    if device == "meta" or _C._len_torch_dispatch_stack() or _C._is_torch_function_mode_enabled():
+        return Route.LIBRARY
+    if any(type(tensor) not in _PLAIN_TYPES or torch._is_functional_tensor(tensor) for tensor in tensors):
+        return Route.LIBRARY
+    return Route.AUTOGRAD if needs_gradient(tensors) else Route.DIRECT
+
+
+def has_default_device_only() -> bool:
+    """`torch.set_default_device` leaves a mode on for good, but it only matters to factory functions."""
+    if not (CAN_INSPECT and _C._is_torch_function_mode_enabled() and _C._len_torch_function_stack() == 1):
+        return False
+    return type(_C._get_function_stack_at(0)) is torch.utils._device.DeviceContext
+
+
+def without_default_device(function: Callable[..., Any], *args: Any) -> Any:
+    mode = _C._pop_torch_function_stack()
+    try:
+        return function(*args)
+    finally:
+        _C._push_on_torch_function_stack(mode)
+
+
+def with_real_memory(what: str, tensor: Any) -> Any:
+    """The tensor, or an equal one, whose memory holds its values."""
+    if tensor._is_zerotensor():
+        return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
+    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    if tensor.numel() and tensor.untyped_storage().nbytes() <= last * tensor.element_size():
+        raise ValueError(f"{what} is a tensor whose storage has been freed, but it takes one that holds values")
+    return tensor.resolve_neg()
+
+
+@functools.cache
+def _connect_native_entry() -> bool:
+    """Give the entry torch's DLPack exchange table, and the checks that an export through it skips."""
+    capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    if not CAN_INSPECT or type(capsule).__name__ != "PyCapsule":
+        return False
+    table = structs.DLPackExchangeAPI.from_address(native.capsule_pointer(capsule, b"dlpack_exchange_api"))
+    if table.major != 1 or not table.dltensor_from_object or not _exports_as_expected(table):
+        return False
+    guards = native.keep_forever(
+        [
+            *(_C._are_functorch_transforms_active, False, _C._is_tracing, False),
+            *(_C._len_torch_dispatch_stack, 0, _C._is_torch_function_mode_enabled, False),
+            *(functools.partial(vars(_forward_ad).get, "_current_level"), -1),
+        ]
+    )
+    runtime = native.runtime
+    runtime.guards = ctypes.addressof(native.keep_forever((ctypes.c_int64 * len(guards))(*map(id, guards))))
+    runtime.guard_count, runtime.false = len(guards) // 2, id(False)
+    runtime.is_neg, runtime.storage_offset, runtime.requires_grad, runtime.grad_enabled = map(
+        id,
+        native.keep_forever([torch.Tensor.is_neg, torch.Tensor.storage_offset, "requires_grad", torch.is_grad_enabled]),
+    )
+    runtime.free = ctypes.cast(ctypes.pythonapi.PyMem_RawFree, ctypes.c_void_p).value
+    runtime.import_tensor, runtime.export_tensor = table.managed_to_object, table.dltensor_from_object
+    return True
+
+
+def _exports_as_expected(table: structs.DLPackExchangeAPI) -> bool:
+    probe, found = torch.empty(3, 5, dtype=torch.float32, device="cpu")[:, 1:], structs.DLTensor()
+    export = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(table.dltensor_from_object)
+    export(probe, ctypes.addressof(found))
+    if (found.data + found.byte_offset, found.ndim, found.bits) != (probe.data_ptr(), 2, 32):
+        return False
+    return (native.words_at(found.shape, 2), native.words_at(found.strides, 2)) == (probe.shape, probe.stride())
+
+
+_DLPACK_TYPES = {torch.float16: 2, torch.float32: 2, torch.float64: 2, torch.bfloat16: 4, torch.bool: 6}
+
+
+def tensor_code(value: Any) -> int | None:
+    """What the native entry computes for this tensor, or None if it must not learn to take it."""
+    if type(value) not in _PLAIN_TYPES or value.dtype not in _DLPACK_TYPES or not _connect_native_entry():
+        return None
+    code = 8 * value.element_size() + _DLPACK_TYPES[value.dtype] * structs.PER_TYPE_CODE
+    if not value.is_cpu:
+        device_type, device_id = value.__dlpack_device__()
+        code += int(device_type) * structs.PER_DEVICE_TYPE + device_id * structs.PER_DEVICE_ID
+    return code + structs.NEEDS_GRADIENT * needs_gradient([value])

@@ -1,0 +1,7 @@
+"""The hook through which Numba, before it first compiles, learns to call smallmat's functions."""
+
+from ._locking import lazy
+
+
+def enable() -> None:
+    lazy("_interop.numba_calls")
