@@ -197,10 +197,7 @@ def accumulate(T: Array, *, axis: int = -3, out: Array | None = None) -> Array:
 
 @operation
 def _interpolate(a: Pose, b: Pose, s: Scalar, method: Literal["linear", "screw"]) -> Pose:
-    relative = se3.between(a, b)
-    if method == "screw":
-        return se3.compose(a, se3.exp(s * se3.log(relative)))
-    return se3.join(a[:3, :3] @ so3.exp(s * so3.log(relative[:3, :3])), a[:3, 3] + s * (b[:3, 3] - a[:3, 3]))
+    return se3.interpolate(a, b, s, screw=method == "screw")
 
 
 @exposes(_interpolate)

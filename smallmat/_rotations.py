@@ -138,7 +138,7 @@ def quat_multiply(a: Array, b: Array, *, order: _Order, out: Array | None = None
 
 @operation
 def _quat_conjugate(q: Quat, order: _Order) -> Quat:
-    return _from_xyzw(_to_xyzw(q, order) * (-1, -1, -1, 1), order)
+    return _from_xyzw(so3.conjugate(_to_xyzw(q, order)), order)
 
 
 @exposes(_quat_conjugate)

@@ -89,6 +89,7 @@ def warm_each(functions: Iterable[Any], dtypes: Any, device: Any) -> Iterator[An
     for f in functions:
         for function in f._functions:
             function.install()
+            function.forget()  # its plans may hold a stand-in for a kernel that is about to exist
             for computation in function.computations():
                 for single in precisions:
                     if kind == "cpu":

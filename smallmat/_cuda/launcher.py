@@ -48,7 +48,9 @@ def compile_kernel(spec: Spec, target: Any = None) -> Any:
     source = Source(spec)
     hints = {(position,): [["tt.divisibility", 16]] for position in source.aligned}
     function = triton.JITFunction(define(source, spec.op.name))
-    return triton.compile(ASTSource(function, source.signature, attrs=hints), target=target, options=_OPTIONS)
+    # With no limit given, ptxas trades a few spills for occupancy, which long formulas do not need.
+    options = _OPTIONS if spec.single and spec.op.graph.cost < 500 else {**_OPTIONS, "maxnreg": 255}
+    return triton.compile(ASTSource(function, source.signature, attrs=hints), target=target, options=options)
 
 
 def runner_of(kernel: Any) -> Runner:

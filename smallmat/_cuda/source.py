@@ -106,9 +106,8 @@ class _Writer:
             kept = [self.let(f"tl.where({running}, {new}, {old})") for new, old in zip(following, state)]
             self.line(f"{', '.join(state)} = {', '.join(kept)}")
             self.line(f"{running} = {running} & ({finished} == 0)")
-            self.line(
-                f"{left} = ({left} - 1) * {f'tl.max({running}.to(tl.int32), 0)' if per_lane else f'{running}.to(tl.int32)'}"
-            )
+            anyone = f"(tl.sum({running}.to(tl.float32), 0) > 0)" if per_lane else running
+            self.line(f"{left} = ({left} - 1) * {anyone}.to(tl.int32)")
         return state
 
 

@@ -12,6 +12,7 @@ from . import checking, host, inline, native
 from .arguments import Argument, promote, read, result_kind, weak_array
 from .request import Binding, Request
 from .signature import ArgumentError, Parameter
+from .structs import NEWEST_PLAN, NO_PLAN
 
 _RUNNERS = {"torch": "_interop.torch_calls", "dlpack": "_interop.dlpack", "dask": "_interop.dask_blocks"}
 
@@ -39,9 +40,10 @@ class Dispatcher:
     def __init__(self, name: str, parameters: Sequence[Parameter]) -> None:
         self.name, self.parameters = name, parameters
         self.names = [parameter.name for parameter in parameters]
-        self.plans: list[Any] = [None, self._unknown, self._declined]
+        self.plans: list[Any] = [NO_PLAN, self._unknown, self._declined]
         # Python frames are what torch.compile can see, and a global is the cheapest thing for one to call.
         self.namespace: dict[str, Any] = {"entry": self._first_call}
+        self.entry_names = ["entry"]
         self.call: Any = types.FunctionType(_forwarding_code(len(parameters) + 1), self.namespace, name)
 
     def bind(self, args: Sequence[Any], arguments: dict[int, Argument]) -> Binding:
@@ -57,12 +59,17 @@ class Dispatcher:
     def share_entry(self, name: str) -> dict[str, Any]:
         """The globals for another function that calls the entry, under this name."""
         self.namespace[name] = self.namespace["entry"]
+        self.entry_names.append(name)
         return self.namespace
 
     def install(self) -> None:
         entry = None if checking.ENABLED else native.make_entry(self.plans)
-        for name in [name for name, value in self.namespace.items() if value == self._first_call]:
+        for name in self.entry_names:
             self.namespace[name] = entry or (lambda *args: self.general(args, learn=False))
+
+    def forget(self) -> None:
+        """Drop what the native entry has learnt."""
+        self.plans[NEWEST_PLAN] = NO_PLAN
 
     def _first_call(self, *args: Any) -> Any:
         self.install()

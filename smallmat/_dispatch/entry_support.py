@@ -83,7 +83,9 @@ copy_words = _primitive(WORD, 3, _copy_words)
 def _call_of(compiled: Any) -> Callable[..., Any]:
     """Nothing here raises, so Numba's status code is ignored."""
     description, signature = compiled.fndesc, compiled.signature
-    return lambda context, builder, _, args: context.call_internal_no_propagate(builder, description, signature, args)[1]
+    return lambda context, builder, _, args: context.call_internal_no_propagate(builder, description, signature, args)[
+        1
+    ]
 
 
 def as_c_function(functions: Sequence[Any], name: str) -> str:

@@ -84,8 +84,6 @@ def make_entry(holder: list[Any]) -> Callable[..., Any] | None:
         method = _method()
     if method is None:
         return None
-    if holder[structs.NEWEST_PLAN] is None:
-        holder[structs.NEWEST_PLAN] = bytes(structs.Plan())  # matches nothing
     new_function = _api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     return new_function(ctypes.addressof(method), holder, None)
 

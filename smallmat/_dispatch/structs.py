@@ -108,3 +108,4 @@ DL_CPU, DL_PINNED, DL_FLOAT, DL_BOOL = 1, 3, 2, 6
 PER_TYPE_CODE, PER_DEVICE_TYPE, PER_DEVICE_ID, NEEDS_GRADIENT = 2**8, 2**16, 2**24, 2**48
 # The list that an entry is bound to holds the newest plan, and where calls go that are unknown or declined.
 NEWEST_PLAN, ON_UNKNOWN, ON_DECLINED = range(3)
+NO_PLAN = bytes(Plan())  # matches nothing

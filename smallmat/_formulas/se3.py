@@ -59,19 +59,37 @@ def between(a: Any, b: Any) -> Any:
     return join(Ra.T @ Rb, Ra.T @ (tb - ta))
 
 
-def exp(twist: Any) -> Any:
-    v, w = twist[:3], twist[3:]
+def _translation(v: Any, w: Any) -> Any:
+    """Where the twist (v, w) takes the origin."""
     squared = w @ w
     cosine, sine_ratio = so3.half_angle(squared)
     near = series(squared, [(-1) ** k / factorial(2 * k + 3) for k in range(9)], 5)
     third = where(squared < 1, near, (1 - 2 * sine_ratio * cosine) / squared)  # (x - sin x) / x^3
     swept = cross(w, v)
-    return join(so3.exp(w), v + (2 * sine_ratio * sine_ratio) * swept + third * cross(w, swept))
+    return v + (2 * sine_ratio * sine_ratio) * swept + third * cross(w, swept)
+
+
+def _velocity(t: Any, w: Any, half_cotangent: Any) -> Any:
+    """The inverse of `_translation`."""
+    squared, swept = w @ w, cross(w, t)
+    second = where(squared < 1, series(squared, _LOG_SERIES, 6), (1 - half_cotangent) / squared)
+    return t - 0.5 * swept + second * cross(w, swept)
+
+
+def exp(twist: Any) -> Any:
+    return join(so3.exp(twist[3:]), _translation(twist[:3], twist[3:]))
 
 
 def log(T: Any) -> Any:
     R, t = split(T)
-    w, half_cotangent = so3.log_and_half_cotangent(R)
-    squared, swept = w @ w, cross(w, t)
-    second = where(squared < 1, series(squared, _LOG_SERIES, 6), (1 - half_cotangent) / squared)
-    return np.concatenate([t - 0.5 * swept + second * cross(w, swept), w])
+    w, half_cotangent = so3.log_quaternion(so3.scaled_quaternion(R))
+    return np.concatenate([_velocity(t, w, half_cotangent), w])
+
+
+def interpolate(a: Any, b: Any, s: Any, screw: bool) -> Any:
+    """On quaternions and in the world's axes, which keeps the backward pass within a GPU's registers."""
+    (Ra, ta), (Rb, tb) = split(a), split(b)
+    start = so3.scaled_quaternion(Ra)
+    w, half_cotangent = so3.log_quaternion(so3.multiply(so3.scaled_quaternion(Rb), so3.conjugate(start)))
+    R = so3.from_moderate_quaternion(so3.multiply(so3.exp_quaternion(s * w), start))
+    return join(R, ta + (_translation(s * _velocity(tb - ta, w, half_cotangent), s * w) if screw else s * (tb - ta)))

@@ -43,14 +43,22 @@ def from_parts(v: Any, w: Any, scale: Any = 2) -> Any:
     )
 
 
-def from_quaternion(q: Any) -> Any:
-    q = rescaled(q)
+def from_moderate_quaternion(q: Any) -> Any:
     return from_parts(q[:3], q[3], 2 / (q @ q))
 
 
-def exp(rotvec: Any) -> Any:
+def from_quaternion(q: Any) -> Any:
+    return from_moderate_quaternion(rescaled(q))
+
+
+def exp_quaternion(rotvec: Any) -> Any:
     cosine, sine_ratio = half_angle(rotvec @ rotvec)
-    return from_parts(rotvec * sine_ratio, cosine)
+    return np.append(rotvec * sine_ratio, cosine)
+
+
+def exp(rotvec: Any) -> Any:
+    q = exp_quaternion(rotvec)
+    return from_parts(q[:3], q[3])
 
 
 def _antisymmetric_part(m: Any) -> Any:
@@ -67,33 +75,46 @@ def _outer_product(R: Any) -> Any:
 
 
 def _best_row(outer: Any) -> Any:
-    """The row with the largest diagonal, which loses no precision, with w >= 0."""
+    """The row with the largest diagonal, which loses no precision."""
     row, best = outer[3], outer[3, 3]
     for k in range(3):
         better = outer[k, k] > best
         row, best = where(better, outer[k], row), where(better, outer[k, k], best)
-    return row * where(row[3] < 0, -1, 1)
+    return row
+
+
+def scaled_quaternion(R: Any) -> Any:
+    """The quaternion of a rotation, of either sign and between 2 and 4 long."""
+    return _best_row(_outer_product(R))
+
+
+def _with_positive_w(q: Any) -> Any:
+    return q * where(q[3] < 0, -1, 1)
 
 
 def to_quaternion(R: Any) -> Any:
-    q = _best_row(_outer_product(R))
+    q = _with_positive_w(scaled_quaternion(R))
     return q * (1 / np.sqrt(q @ q))
 
 
-def log_and_half_cotangent(R: Any) -> tuple[Any, Any]:
-    """The rotation vector, and (angle / 2) cot(angle / 2)."""
-    q = _best_row(_outer_product(R))
+def log_quaternion(q: Any) -> tuple[Any, Any]:
+    """The rotation vector, and (angle / 2) cot(angle / 2), of a quaternion of any moderate length."""
+    q = _with_positive_w(q)
     ratio = arctan_ratio(q[:3] @ q[:3], q[3])
     return q[:3] * (2 * ratio), q[3] * ratio
 
 
 def log(R: Any) -> Any:
-    return log_and_half_cotangent(R)[0]
+    return log_quaternion(scaled_quaternion(R))[0]
 
 
 def angle(R: Any) -> Any:
-    q = _best_row(_outer_product(R))
-    return 2 * np.arctan2(norm(q[:3]), q[3])
+    q = scaled_quaternion(R)
+    return 2 * np.arctan2(norm(q[:3]), abs(q[3]))
+
+
+def conjugate(q: Any) -> Any:
+    return q * (-1, -1, -1, 1)
 
 
 def multiply(a: Any, b: Any) -> Any:
@@ -147,16 +168,16 @@ def _square(*upper: Any) -> tuple[Any, Any]:
 def nearest(m: Any) -> Any:
     """The best quaternion is the top eigenvector of a 4x4 matrix, which repeated squaring finds.
 
-    Two Newton steps then polish it, and carry the first and second derivatives.
+    Newton steps with a fixed Hessian then polish it. Each makes one more order of derivative right.
     """
     m = normalize(m.ravel()).reshape(3, 3) * 3**0.5
     start = _outer_product(m * where(determinant(m) < 0, 0.5, 1))  # keeps the top eigenvalue the largest in size
     q = _best_row(_symmetric(iterate(_square, _square(*start[_UPPER])[0], limit=40)))
     q = stop_gradient(q * (1 / np.sqrt(q @ q)))
-    for _ in range(2):
-        left = from_parts(q[:3], q[3], 2 / (q @ q)).T @ m
-        curvature = 2 * np.trace(left) * np.eye(3) - (left + left.T)
-        is_unique = determinant(curvature) > 512 * epsilon()
-        step = where(is_unique, solve(curvature, _antisymmetric_part(left)[:, None])[:, 0], 0)
-        q = multiply(q, np.append(step, 1))
-    return from_parts(q[:3], q[3], 2 / (q @ q))
+    left = stop_gradient(from_parts(q[:3], q[3]).T @ m)
+    curvature = 2 * np.trace(left) * np.eye(3) - (left + left.T)
+    inverse = where(determinant(curvature) > 512 * epsilon(), solve(curvature, np.eye(3)), 0)  # else it is not unique
+    for _ in range(3):
+        slope = multiply(conjugate(q), _outer_product(m) @ q)[:3]
+        q = multiply(q, np.append(inverse @ slope, 1))
+    return from_moderate_quaternion(q)

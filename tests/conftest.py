@@ -1,0 +1,47 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Workers and subprocesses inherit this, so each kernel is compiled once per run and the user's caches are left alone.
+if "SMALLMAT_TEST_FOLDER" not in os.environ:
+    _folder = tempfile.TemporaryDirectory(prefix="smallmat-tests-")
+    os.environ["SMALLMAT_TEST_FOLDER"] = _folder.name
+    for _name in ("SMALLMAT_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
+        os.environ.setdefault(_name, f"{_folder.name}/{_name.lower()}")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+pytest.register_assert_rewrite("backends", "helpers")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("triton"):
+        pytest.importorskip("triton")
+
+
+@pytest.fixture
+def data():
+    if "SMALLMAT_DATA" not in os.environ:
+        pytest.skip("set SMALLMAT_DATA to the folder of public data sets")
+    return Path(os.environ["SMALLMAT_DATA"])
+
+
+@pytest.fixture
+def backend(request, monkeypatch):
+    import backends
+
+    chosen = backends.make(request.param, monkeypatch)
+    yield chosen
+    chosen.check_canaries()
+
+
+@pytest.fixture
+def threads():
+    """Sets the thread count for one test."""
+    import smallmat
+
+    before = smallmat.get_num_threads()
+    yield smallmat.set_num_threads
+    smallmat.set_num_threads(before)
