@@ -28,7 +28,7 @@ def _torch_paths(has_entry: bool) -> dict[str, str]:
     torch = state.torch
     if not state.CAN_INSPECT:
         return {"torch calls": "plain torch operations (this torch lacks a private name)"}
-    is_native = has_entry and state.tensor_code(torch.zeros(1)) is not None
+    is_native = has_entry and lazy("_interop.torch_native").tensor_code(torch.zeros(1)) is not None
     cuda = "no device"
     if torch.cuda.is_available():
         cuda = f"{'Triton' if lazy('_cuda.support').has_triton() else 'plain torch'} on {torch.cuda.get_device_name()}"

@@ -9,7 +9,6 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._dispatch.dispatcher import dynamo_twin
 from ._dispatch.forwarding import forwarder
 from ._dispatch.function import Function
 from ._dispatch.signature import Parameter, record_of, result_annotations
@@ -57,12 +56,9 @@ class Fused(functools.partial):  # type: ignore[type-arg]
         if len(results) == 1:
             out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
             signature = signature.replace(parameters=[*signature.parameters.values(), out])
-        entry = "_smallmat_entry"  # no parameter will have this name
-        body = [f"return {entry}({names}, {'out' if len(results) == 1 else None})"]
-        forward = forwarder(signature, op.name, body, function.share_entry(entry))
-        forward._torchdynamo_inline = forwarder(signature, op.name, body, {entry: dynamo_twin(function.key)})
-
-        fused = cls(forward)
+        function.home["_smallmat_call"] = function.call
+        body = [f"return _smallmat_call({names}, {'out' if len(results) == 1 else None})"]
+        fused = cls(forwarder(signature, op.name, body, function.home))
         fused._functions, fused._op, fused.__signature__ = (function,), op, signature
         fused.__name__ = fused.__qualname__ = op.name
         return fused

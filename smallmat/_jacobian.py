@@ -131,8 +131,8 @@ def _jacobian(f: Any, wrt: str | tuple[str, ...]) -> Jacobian:
         function = _differentiated(f._functions[0], names)
         parameters = [p for p in inspect.signature(f).parameters.values() if p.name in function.names]
         body = f"return _smallmat_nest(_smallmat_call({', '.join(function.names)}, None), {len(names)}, {isinstance(wrt, str)})"
-        namespace = {"_smallmat_nest": _nest, "_smallmat_call": function.call, "__name__": __name__}
-        result = Jacobian(forwarder(inspect.Signature(parameters), function.name, [body], namespace))
+        function.home.update(_smallmat_nest=_nest, _smallmat_call=function.call)
+        result = Jacobian(forwarder(inspect.Signature(parameters), function.name, [body], function.home))
         result._functions, result._origin = (function,), (f, wrt)
         made[wrt] = result
     return made[wrt]

@@ -31,7 +31,8 @@ class _Kernel:
         self.builder, self.spec, self.frame = builder, spec, frame
         self.graph = for_kernel(spec.op.graph, spec.single)
         self.scalar = Arithmetic(builder, spec.single)
-        self.lanes = vector_bytes // (4 if spec.single else 8) if spec.vectorised else 1
+        self.width = vector_bytes // (4 if spec.single else 8)
+        self.lanes = self.width if spec.vectorised else 1
         self.inputs = len(spec.op.inputs)
         self.is_scan = spec.layouts[0].dtype == "i8"
         self.summed = [k for k, layout in enumerate(spec.layouts[self.inputs :]) if layout.adds and layout.step == 0]
@@ -107,12 +108,12 @@ class _Kernel:
     def _packing(self, operands: list[Records]) -> Packing | None:
         """The within-record lowering, where it applies and beats transposing."""
         dtype = "f4" if self.spec.single else "f8"
-        if self.lanes == 1 or any(x.dtype != dtype or x.strides is None or x.adds for x in self.spec.layouts):
+        if any(x.dtype != dtype or x.strides is None or x.adds for x in self.spec.layouts):
             return None
         for operand, output in zip(operands[self.inputs :], self.graph.outputs):
             if any(operand.offset(element) != element for element in range(len(output))):
                 return None
-        packing = Packing(self.graph, self.lanes)
+        packing = Packing(self.graph, self.width)
         moved = sum(len(self.graph.reads(k)) for k in range(self.inputs)) + sum(map(len, self.graph.outputs))
         return packing if packing.possible and packing.cost * self.lanes < 5 * moved + self.graph.cost else None
 

@@ -62,7 +62,7 @@ def optimised(text: str, name: str) -> str:
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != name:
             value.linkage = "internal"
-    builder = llvm.create_pass_builder(_target_machine(host()), llvm.create_pipeline_tuning_options(speed_level=1))
+    builder = llvm.create_pass_builder(_target_machine(host()), llvm.create_pipeline_tuning_options(speed_level=2))
     builder.getModulePassManager().run(module, builder)
     return str(module)
 

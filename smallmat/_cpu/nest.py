@@ -14,7 +14,7 @@ from .._levels import Level, batch_strides, merge_axes
 from .kernels import generic, kernel_for
 from .spec import LOOPS, Layout, Spec
 
-FEW_RECORDS = 32  # below this, no layout is worth a kernel of its own
+FEW_RECORDS = 32  # below this, only a single contiguous record is worth a kernel of its own
 PIECE_NANOSECONDS = 100_000  # less work than this does not repay waking a thread
 _LONGEST_BAKED_STRIDE = 16  # longer ones tend to vary with the batch, and would compile again and again
 
@@ -66,7 +66,8 @@ class Nest:
             known = None if None in within else tuple(s or 0 for s in within)
             layouts.append(Layout(array.dtype.str[1:], _in_elements(step, size, longest), known, k in adds, parent_in))
         spec = Spec(op, single, tuple(layouts), vectorised=self.levels[-1].size > 1)
-        self.spec = spec if self.count >= FEW_RECORDS else generic(spec)
+        is_plain_record = self.count == 1 and all(array.flags.c_contiguous for array in arrays)
+        self.spec = spec if self.count >= FEW_RECORDS or is_plain_record else generic(spec)
 
     @staticmethod
     def _arrange(batch: tuple[int, ...], strides: list[list[int]], scan_axis: int | None) -> list[Level]:
@@ -95,8 +96,8 @@ class Nest:
         starts = [address + shift for address, shift in zip(self.addresses, shifts or itertools.repeat(0))]
         if pieces > 1:
             free = [k for k in range(len(sizes)) if not (self.is_scan and k == len(sizes) - 2)]
-            cut = next((k for k in free if sizes[k] >= 8 * pieces), max(free, key=sizes.__getitem__))
-            unit = 16 if sizes[cut] >= 256 * pieces else 1  # whole vectors
+            cut = next((k for k in free if sizes[k] >= pieces), max(free, key=sizes.__getitem__))
+            unit = 16 if cut == len(sizes) - 1 and sizes[cut] > 16 else 1  # whole vectors
             first, last = (min(sizes[cut], -(-sizes[cut] * p // (pieces * unit)) * unit) for p in (piece, piece + 1))
             starts = [start + first * stride for start, stride in zip(starts, self.levels[cut].strides)]
             sizes[cut] = last - first

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._locking import lazy
-from . import checking, host, inline, native
+from . import checking, host, inline, native, shortcut
 from .arguments import Argument, promote, read, result_kind, weak_array
 from .request import Binding, Request
 from .signature import ArgumentError, Parameter
@@ -41,10 +41,10 @@ class Dispatcher:
         self.name, self.parameters = name, parameters
         self.names = [parameter.name for parameter in parameters]
         self.plans: list[Any] = [NO_PLAN, self._unknown, self._declined]
-        # Python frames are what torch.compile can see, and a global is the cheapest thing for one to call.
         self.namespace: dict[str, Any] = {"entry": self._first_call}
-        self.entry_names = ["entry"]
-        self.call: Any = types.FunctionType(_forwarding_code(len(parameters) + 1), self.namespace, name)
+        self.home: dict[str, Any] = {}  # the globals of the public function
+        code = _forwarding_code(len(parameters) + 1).replace(co_name=name)  # a copy, with inline caches of its own
+        self.call: Any = types.FunctionType(code, self.namespace)
 
     def bind(self, args: Sequence[Any], arguments: dict[int, Argument]) -> Binding:
         raise NotImplementedError
@@ -56,16 +56,10 @@ class Dispatcher:
     def dtype(self, arguments: dict[int, Argument]) -> str | None:
         return promote(arguments.values())
 
-    def share_entry(self, name: str) -> dict[str, Any]:
-        """The globals for another function that calls the entry, under this name."""
-        self.namespace[name] = self.namespace["entry"]
-        self.entry_names.append(name)
-        return self.namespace
-
     def install(self) -> None:
         entry = None if checking.ENABLED else native.make_entry(self.plans)
-        for name in self.entry_names:
-            self.namespace[name] = entry or (lambda *args: self.general(args, learn=False))
+        self.namespace["entry"] = entry or (lambda *args: self.general(args, learn=False))
+        shortcut.take(self.home, self.call, self.namespace["entry"])
 
     def forget(self) -> None:
         """Drop what the native entry has learnt."""

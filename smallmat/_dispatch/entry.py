@@ -43,7 +43,7 @@ MANAGED_SIZE, NUMBER_OFFSET = ctypes.sizeof(structs.DLManagedTensorVersioned), s
 new_views = stack_space(VIEW_SIZE * structs.MOST_SLOTS)
 new_frame = stack_space(8 * structs.MOST_FRAME_WORDS)
 new_scratch = stack_space(8 * structs.MOST_AXES)
-call_1, call_8, call_for_status = calling(1), calling(8), calling(2, types.int32)
+call_0, call_1, call_8, call_for_status = calling(0), calling(1), calling(8), calling(2, types.int32)
 
 incref, decref = python_api("Py_IncRef", 1, types.void), python_api("Py_DecRef", 1, types.void)
 list_item, bytes_address = python_api("PyList_GetItem", 2), python_api("PyBytes_AsString", 1)
@@ -70,20 +70,26 @@ def torch_is_plain(plan_address: int, args: int, count: int, views: int) -> bool
     """The checks that a DLPack export skips. They may run Python code, so they all come before any export."""
     plan = plan_at(plan_address, 0)
     runtime = runtime_at(plan.runtime, 0)
-    guards = words(runtime.guards)
-    for k in range(runtime.guard_count):
-        if not returned(vectorcall(guards[2 * k], 0, 0, 0), guards[2 * k + 1]):
-            return False
+    guards, guard_count = words(runtime.guards), runtime.mode_guards
+    if runtime.tracing_state != 0 and words(call_0(runtime.tracing_state))[0] != 0:  # a shared_ptr, by reference
+        return False
     for k in range(count):
         if slot_at(plan.slots, k).kind == TENSOR:
-            if not returned(vectorcall(runtime.is_neg, args + 8 * k, 1, 0), runtime.false):
+            tensor, no_gradient = words(args)[k], True
+            fields = words(words(tensor)[runtime.impl_word])
+            if fields[runtime.keys_word] & runtime.negative_key:
                 return False
-            no_gradient = returned(get_attribute(words(args)[k], runtime.requires_grad), runtime.false)
-            if error_occurred():
-                return False
-            no_gradient = no_gradient or returned(vectorcall(runtime.grad_enabled, 0, 0, 0), runtime.false)
+            if fields[runtime.autograd_word] != 0:
+                guard_count = runtime.all_guards
+                no_gradient = returned(get_attribute(tensor, runtime.requires_grad), runtime.false)
+                if error_occurred():
+                    return False
+                no_gradient = no_gradient or returned(vectorcall(runtime.grad_enabled, 0, 0, 0), runtime.false)
             view_at(views, k).code = 0 if no_gradient else NEEDS_GRADIENT
-    return not error_occurred()
+    for k in range(guard_count):  # noqa: SIM110 (Numba has no all() without its runtime)
+        if not returned(vectorcall(guards[2 * k], 0, 0, 0), guards[2 * k + 1]):
+            return False
+    return True
 
 
 def view_array(view_address: int, address: int) -> int:
@@ -138,6 +144,12 @@ def fit(slot_address: int, view_address: int, symbols: int, frame_address: int, 
     if view.code != slot.code or view.ndim != slot.ndim:
         return False
     frame[slot.word] = view.data
+    if slot.span:
+        view.low, view.high, differs = view.data, view.data + slot.span, False
+        for k in range(view.ndim):
+            axis, size = axis_at(slot.axes, k), words(view.shape)[k]
+            differs |= (size != axis.size) | ((size > 1) & (words(view.strides)[k] * view.scale != axis.stride))
+        return not differs
     low, high, continuation = view.data, view.data + view.itemsize, 0
     k = view.ndim
     while k > 0:
@@ -236,7 +248,10 @@ def execute(plan_address: int, args: int, count: int, views: int, symbols: int, 
                 decref(words(made)[earlier])
             decref(result if plan.result_count > 1 else 0)
             return 0
-        fit(slot, views, symbols, frame, False)
+        if slot_at(slot, 0).span:
+            words(frame)[slot_at(slot, 0).word] = view_at(views, 0).data
+        else:
+            fit(slot, views, symbols, frame, False)
 
     holds_gil = words(frame)[0] * words(frame)[1] * words(frame)[2] <= plan.most_with_gil
     thread = 0 if holds_gil else release_gil()

@@ -125,6 +125,8 @@ def exposes(*operations: Any) -> Callable[[_Public], _Public]:
 
     def mark(public: _Public) -> _Public:
         public.__dict__["_functions"] = tuple(call.function for call in operations)
+        for call in operations:
+            call.function.home = public.__globals__
         public.__module__ = "smallmat"  # pickles must not name a private module
         return public
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._cpu import run as cpu
 from .._cpu.nest import Nest
-from .._graph.ops import Computation
+from .._graph.ops import Computation, Scan
 from .._levels import overlaps_itself
 from . import plans
 from .request import Constant, Dims, Request, pack
@@ -76,6 +76,8 @@ def compute(
         direct = result.dtype in _NATIVE and not (
             out is not None and any(_is_in_the_way(out, shape, *x) for x in zip(inputs, computation.inputs))
         )
+        if isinstance(computation, Scan) and not computation.wrt:
+            direct = direct and result.itemsize >= real.itemsize  # a scan reads its own results back
         results.append(result)
         targets.append(result if direct else _empty(result.shape, result.dtype if boolean else real))
 

@@ -173,6 +173,9 @@ def learn_kernel(
 
     def place(position: int, operand: int, shape: Sequence[int]) -> None:
         slots[position].word, axes[position] = rules.offsets[operand] + ADDRESS, rules.axes(operand, shape)
+        array = nest.arrays[operand]
+        if array.flags.c_contiguous and all(x.size == 1 or (x.size > 1 and x.stride > 0) for x in axes[position]):
+            slots[position].span = array.nbytes
 
     def form(k: int) -> tuple[Any, ...]:
         return nest.arrays[k].shape, nest.arrays[k].dtype, rules.spec.shapes[k]

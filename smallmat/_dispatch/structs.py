@@ -58,11 +58,16 @@ class DLPackExchangeAPI(Structure):
 
 
 class Runtime(Structure):
-    """What all plans share. `guards` points to pairs of (callable, the object it returns when all is plain)."""
+    """What all plans share.
+
+    `guards` points to pairs of (callable, the object it returns when all is plain). The first `mode_guards` are always
+    asked, and the rest only if a tensor has autograd state. The `_word` fields say where torch keeps a tensor's parts.
+    """
 
     _fields_ = _words(
-        "thread_count exception ndarray new_array as_scalar "
-        "export_tensor import_tensor free guards guard_count is_neg storage_offset requires_grad grad_enabled false"
+        "thread_count exception ndarray new_array as_scalar export_tensor import_tensor free guards mode_guards "
+        "all_guards impl_word keys_word autograd_word negative_key storage_offset requires_grad grad_enabled false "
+        "tracing_state"
     )
 
 
@@ -80,9 +85,12 @@ class Plan(Structure):
 
 
 class Slot(Structure):
-    """`value` is an option's value or a result's NumPy dtype; `word` is where its address goes in the frame."""
+    """`value` is an option's value or a result's NumPy dtype; `word` is where its address goes in the frame.
 
-    _fields_ = _words("type kind value code ndim axes word may_be_out")
+    `span` is its length in bytes if it is C-contiguous and its shape is fixed, and otherwise 0.
+    """
+
+    _fields_ = _words("type kind value code ndim axes span word may_be_out")
 
 
 class Axis(Structure):
@@ -103,7 +111,7 @@ ANY_STRIDE, MERGED = -(2**62), 1 - 2**62  # Axis.stride; a merged axis continues
 MOST_SLOTS, MOST_SYMBOLS, MOST_AXES, MOST_FRAME_WORDS = 24, 8, 16, 384
 
 WRITEABLE = 0x400  # NdArray.flags
-DL_CPU, DL_PINNED, DL_FLOAT, DL_BOOL = 1, 3, 2, 6
+DL_CPU, DL_PINNED, DL_FLOAT, DL_BFLOAT, DL_BOOL = 1, 3, 2, 4, 6
 # A tensor's code is its bits, plus these times its type code, device type, device id and need of a gradient.
 PER_TYPE_CODE, PER_DEVICE_TYPE, PER_DEVICE_ID, NEEDS_GRADIENT = 2**8, 2**16, 2**24, 2**48
 # The list that an entry is bound to holds the newest plan, and where calls go that are unknown or declined.

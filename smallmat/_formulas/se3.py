@@ -64,7 +64,7 @@ def _translation(v: Any, w: Any) -> Any:
     squared = w @ w
     cosine, sine_ratio = so3.half_angle(squared)
     near = series(squared, [(-1) ** k / factorial(2 * k + 3) for k in range(9)], 5)
-    third = where(squared < 1, near, (1 - 2 * sine_ratio * cosine) / squared)  # (x - sin x) / x^3
+    third = where(squared < 1, near, (1 - 2 * sine_ratio * cosine) * (1 / squared))  # (x - sin x) / x^3
     swept = cross(w, v)
     return v + (2 * sine_ratio * sine_ratio) * swept + third * cross(w, swept)
 

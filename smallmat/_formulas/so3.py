@@ -21,7 +21,7 @@ def half_angle(squared: Any) -> tuple[Any, Any]:
     angle = np.sqrt(squared)
     cosine = series(squared, [(-1 / 4) ** k / factorial(2 * k) for k in range(9)], 5)
     sine = series(squared, [(-1 / 4) ** k / factorial(2 * k + 1) / 2 for k in range(8)], 5)
-    return where(squared < 1, cosine, np.cos(angle / 2)), where(squared < 1, sine, np.sin(angle / 2) / angle)
+    return where(squared < 1, cosine, np.cos(angle / 2)), where(squared < 1, sine, np.sin(angle / 2) * (1 / angle))
 
 
 def arctan_ratio(squared: Any, x: Any) -> Any:

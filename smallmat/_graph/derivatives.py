@@ -15,8 +15,8 @@ from typing import Any
 from .graph import Graph, record
 from .nodes import BOOLEAN_KINDS, Node, build, lift, number, select
 
-# An OR of ANDs of (test, wanted value), where a test is an instruction's position or a nested condition.
-Condition = frozenset[frozenset[tuple[Any, bool]]]
+# An OR of ANDs of (test, wanted value). A test is an instruction's position or, if negative, a named condition.
+Condition = frozenset[frozenset[tuple[int, bool]]]
 _ALWAYS: Condition = frozenset({frozenset()})
 _MOST_TERMS = 6
 
@@ -33,18 +33,7 @@ def _either(conditions: Iterable[Condition]) -> Condition:
         if not merged:
             break
         terms = {term for term in terms | merged if not any(other < term for other in terms | merged)}
-    terms = {term for term in terms if not any(other < term for other in terms)}
-    return frozenset(terms) if len(terms) <= _MOST_TERMS else frozenset({frozenset({(frozenset(terms), True)})})
-
-
-def _ordered(condition: Condition) -> list[list[tuple[Any, bool]]]:
-    """Sets of integers iterate alike in every process, but not in an order to rely on."""
-
-    def key(literal: tuple[Any, bool]) -> str:
-        test, wanted = literal
-        return f"{test if isinstance(test, int) else [list(map(key, term)) for term in _ordered(test)]}{wanted}"
-
-    return sorted((sorted(term, key=key) for term in condition), key=lambda term: list(map(key, term)))
+    return frozenset(term for term in terms if not any(other < term for other in terms))
 
 
 class _Liveness:
@@ -53,6 +42,7 @@ class _Liveness:
     def __init__(self, graph: Graph, values: list[Node], wrt: Collection[int], roots: Iterable[int]) -> None:
         self._graph, self._values = graph, values
         self._masks: dict[Condition, Node] = {}
+        self._names: dict[Condition, int] = {}
         self.active: set[int] = set()
         for i, (kind, args, detail) in enumerate(graph.instructions):
             if kind == "input" and detail[0] in wrt:
@@ -64,9 +54,18 @@ class _Liveness:
         self.of: dict[int, Condition] = {}
         for i in reversed(range(len(graph.instructions))):
             if i in uses:
-                self.of[i] = _ALWAYS if graph.instructions[i].kind == "input" else _either(uses[i])
+                self.of[i] = _ALWAYS if graph.instructions[i].kind == "input" else self._short(uses[i])
                 for _, arg, condition in self.edges(i):
                     uses[arg].add(condition)
+
+    def _short(self, uses: set[Condition]) -> Condition:
+        """Their OR. A long one becomes a single test, so that conditions stay cheap to combine."""
+        condition = _either(uses)
+        if len(condition) <= _MOST_TERMS:
+            return condition
+        self.mask(condition)  # now, so that naming never recurses deeply
+        name = self._names.setdefault(condition, -1 - len(self._names))
+        return frozenset({frozenset({(name, True)})})
 
     def edges(self, i: int) -> Iterable[tuple[int, int, Condition]]:
         kind, args, _ = self._graph.instructions[i]
@@ -80,13 +79,16 @@ class _Liveness:
 
     def mask(self, condition: Condition) -> Node:
         if condition not in self._masks:
-            terms = [functools.reduce(operator.and_, map(self._literal, t), lift(True)) for t in _ordered(condition)]
+            terms = [
+                functools.reduce(operator.and_, map(self._literal, t), lift(True))
+                for t in sorted(map(sorted, condition))
+            ]
             self._masks[condition] = functools.reduce(operator.or_, terms, lift(False))
         return self._masks[condition]
 
-    def _literal(self, literal: tuple[Any, bool]) -> Node:
+    def _literal(self, literal: tuple[int, bool]) -> Node:
         test, wanted = literal
-        node = self._values[test] if isinstance(test, int) else self.mask(test)
+        node = self._values[test] if test >= 0 else self._masks[list(self._names)[-1 - test]]
         return node if wanted else ~node
 
 

@@ -19,6 +19,9 @@ def epsilon() -> Any:
 
 def polynomial(x: Any, coefficients: Sequence[Any]) -> Any:
     """The sum of `coefficients[k] * x**k`."""
+    if len(coefficients) > 6:  # two chains of half the length run side by side
+        even, odd = (polynomial(x * x, coefficients[start::2]) for start in (2, 1))
+        return coefficients[0] + x * (odd + x * even)
     total = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient

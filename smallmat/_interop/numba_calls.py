@@ -168,9 +168,8 @@ def _register(public: Any, target: Any) -> None:
     namespace = {"_choose": lambda kinds: _implementation(public, signature, kinds)}
     kinds = ", ".join(f"{name!r}: {name}" for name in signature.parameters)
     typer = forwarder(signature, public.__name__, [f"return _choose({{{kinds}}})"], namespace)
-    overload(target, prefer_literal=True, jit_options={"forceinline": True, "error_model": "numpy"}, strict=False)(
-        typer
-    )
+    # Only inlining at this level lets Numba drop the reference counting of views such as a[i].
+    overload(target, prefer_literal=True, inline="always", strict=False)(typer)
 
 
 @typeof_impl.register(Fused)

@@ -13,9 +13,9 @@ from .._dispatch import host, plans
 from .._dispatch.request import Binding, Constant, Request, pack
 from .._levels import overlaps_itself
 from .._locking import lazy
-from . import torch_direct, torch_plain
+from . import torch_autograd, torch_direct, torch_plain
 from . import torch_state as state
-from .torch_autograd import Smallmat
+from .torch_native import tensor_code
 from .torch_state import Route
 
 
@@ -35,9 +35,9 @@ def run(request: Request) -> Any:
         request = request._replace(plans=None)  # the default dtype may change
 
     if route is Route.AUTOGRAD:
-        differentiable = functools.partial(_differentiable, binding, dtype, device)
-        plans.learn_handler(request, lambda *args: differentiable(args), state.tensor_code, fix_strides=False)
-        return differentiable(values)
+        handler = _differentiable(binding, dtype, device, [type(value) for value in values.values()])
+        plans.learn_handler(request, handler, tensor_code, fix_strides=False)
+        return handler(*map(values.get, range(len(request.args))))
     if route is Route.DIRECT:
         return _direct(request, binding.operands(values.__getitem__, _maker(device)), dtype, device)
 
@@ -73,14 +73,20 @@ def _traceable(device: Any, dtype: str, constant: Constant) -> Any:
     return torch.arange(constant.length, dtype=real, device=device) if constant.values is None else constant.array()
 
 
-def _differentiable(binding: Binding, dtype: str, device: Any, values: Any) -> Any:
-    def kept(k: int) -> Any:  # the caller may change a NumPy array before the backward pass
-        value = values[k]
+def _differentiable(binding: Binding, dtype: str, device: Any, kinds: Sequence[type]) -> Callable[..., Any]:
+    """The function of a call's arguments that records it for autograd."""
+    apply, make = functools.partial(torch_autograd.apply, binding.computation, dtype), _maker(device)
+    real = np.dtype(np.float64 if dtype == "float64" else np.float32)
+
+    def kept(value: Any) -> Any:  # the caller may change a NumPy array before the backward pass
         if isinstance(value, np.ndarray):
-            return host.copy_as(np.asarray(value), np.dtype(np.float64 if dtype == "float64" else np.float32))
+            return host.copy_as(np.asarray(value), real)
         return value if isinstance(value, torch.Tensor) else float(value)
 
-    return Smallmat.apply(binding.computation, dtype, *binding.operands(kept, _maker(device)))
+    count = len(kinds)
+    if binding.sources == tuple(range(count)) and not any(binding.indices) and set(kinds) <= set(state.PLAIN_TYPES):
+        return lambda *args: apply(*args[:count])
+    return lambda *args: apply(*binding.operands(lambda k: kept(args[k]), make))
 
 
 def _direct(request: Request, operands: Sequence[Any], dtype: str, device: Any) -> Any:
@@ -93,9 +99,9 @@ def _direct(request: Request, operands: Sequence[Any], dtype: str, device: Any) 
     results, repeatable = torch_direct.compute(binding.computation, operands, binding.batch, dtype, out)
     if repeatable is not None and request.plans is not None:
         if device.type == "cpu":
-            plans.learn_kernel(request, repeatable, state.tensor_code, claim)
+            plans.learn_kernel(request, repeatable, tensor_code, claim)
         elif handler := lazy("_cuda.repeat").handler_for(request, repeatable, operands, results, claim):
-            plans.learn_handler(request, handler, state.tensor_code, fix_strides=True)
+            plans.learn_handler(request, handler, tensor_code, fix_strides=True)
     return pack(results)
 
 

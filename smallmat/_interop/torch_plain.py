@@ -27,7 +27,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "not": torch.logical_not,
     "select": torch.where,
     "stop": torch.detach,
-    "gate": lambda live, x: torch.where(live, x, x.detach()),
+    "gate": lambda live, x: torch.where(live, x, 1),
 }
 
 
@@ -78,19 +78,19 @@ def _evaluate(graph: Graph, inputs: Sequence[Sequence[Any]], real: Any, device: 
     return graph.evaluate(inputs, rule)
 
 
+def _elements(tensor: Any, ndim: int) -> list[Any]:
+    return [x for row in tensor.unbind(-ndim) for x in _elements(row, ndim - 1)] if ndim else [tensor]
+
+
 def _map(op: Op, tensors: Sequence[Any], real: Any) -> list[Any]:
-    inputs = [
-        tensor.to(real).flatten(-len(shape)).unbind(-1) if shape else [tensor.to(real)]
-        for tensor, shape in zip(tensors, op.inputs)
+    """`is_grads_batched` has rules for few view operations, so this keeps to unbind, expand and reshape."""
+    inputs = [_elements(tensor.to(real), len(shape)) for tensor, shape in zip(tensors, op.inputs)]
+    batch = torch.broadcast_shapes(*(elements[0].shape for elements in inputs))
+    outputs = _evaluate(_gated(op, real == torch.float32), inputs, real, tensors[0].device)
+    return [
+        torch.stack([value.expand(batch) for value in values], -1).reshape((*batch, *output.shape))
+        for values, output in zip(outputs, op.outputs)
     ]
-    batched = [elements[0] for elements in inputs]  # an output need not depend on every input
-    results = []
-    for values, output in zip(
-        _evaluate(_gated(op, real == torch.float32), inputs, real, tensors[0].device), op.outputs
-    ):
-        stacked = torch.stack(torch.broadcast_tensors(*values, *batched)[: len(values)], -1)
-        results.append(stacked.unflatten(-1, output.shape) if output.shape else stacked.squeeze(-1))
-    return results
 
 
 def _scan(scan: Scan, tensors: Sequence[Any], real: Any) -> Any:

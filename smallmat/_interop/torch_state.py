@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import enum
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +10,6 @@ from typing import Any
 import torch
 import torch.utils._device
 
-from .._dispatch import native, structs
 from .._locking import lazy
 
 PRIVATE_NAMES = (
@@ -31,7 +28,7 @@ PRIVATE_NAMES = (
     "autograd.forward_ad._current_level",
     "utils._device.DeviceContext",
 )
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _C, _forward_ad = torch._C, torch.autograd.forward_ad
 
 
@@ -75,7 +72,7 @@ def route_for(tensors: Sequence[Any]) -> Route:
         return Route.PLAIN
     if device == "meta" or _C._len_torch_dispatch_stack() or _C._is_torch_function_mode_enabled():
         return Route.LIBRARY
-    if any(type(tensor) not in _PLAIN_TYPES or torch._is_functional_tensor(tensor) for tensor in tensors):
+    if any(type(tensor) not in PLAIN_TYPES or torch._is_functional_tensor(tensor) for tensor in tensors):
         return Route.LIBRARY
     return Route.AUTOGRAD if needs_gradient(tensors) else Route.DIRECT
 
@@ -103,54 +100,3 @@ def with_real_memory(what: str, tensor: Any) -> Any:
     if tensor.numel() and tensor.untyped_storage().nbytes() <= last * tensor.element_size():
         raise ValueError(f"{what} is a tensor whose storage has been freed, but it takes one that holds values")
     return tensor.resolve_neg()
-
-
-@functools.cache
-def _connect_native_entry() -> bool:
-    """Give the entry torch's DLPack exchange table, and the checks that an export through it skips."""
-    capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-    if not CAN_INSPECT or type(capsule).__name__ != "PyCapsule":
-        return False
-    table = structs.DLPackExchangeAPI.from_address(native.capsule_pointer(capsule, b"dlpack_exchange_api"))
-    if table.major != 1 or not table.dltensor_from_object or not _exports_as_expected(table):
-        return False
-    guards = native.keep_forever(
-        [
-            *(_C._are_functorch_transforms_active, False, _C._is_tracing, False),
-            *(_C._len_torch_dispatch_stack, 0, _C._is_torch_function_mode_enabled, False),
-            *(functools.partial(vars(_forward_ad).get, "_current_level"), -1),
-        ]
-    )
-    runtime = native.runtime
-    runtime.guards = ctypes.addressof(native.keep_forever((ctypes.c_int64 * len(guards))(*map(id, guards))))
-    runtime.guard_count, runtime.false = len(guards) // 2, id(False)
-    runtime.is_neg, runtime.storage_offset, runtime.requires_grad, runtime.grad_enabled = map(
-        id,
-        native.keep_forever([torch.Tensor.is_neg, torch.Tensor.storage_offset, "requires_grad", torch.is_grad_enabled]),
-    )
-    runtime.free = ctypes.cast(ctypes.pythonapi.PyMem_RawFree, ctypes.c_void_p).value
-    runtime.import_tensor, runtime.export_tensor = table.managed_to_object, table.dltensor_from_object
-    return True
-
-
-def _exports_as_expected(table: structs.DLPackExchangeAPI) -> bool:
-    probe, found = torch.empty(3, 5, dtype=torch.float32, device="cpu")[:, 1:], structs.DLTensor()
-    export = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(table.dltensor_from_object)
-    export(probe, ctypes.addressof(found))
-    if (found.data + found.byte_offset, found.ndim, found.bits) != (probe.data_ptr(), 2, 32):
-        return False
-    return (native.words_at(found.shape, 2), native.words_at(found.strides, 2)) == (probe.shape, probe.stride())
-
-
-_DLPACK_TYPES = {torch.float16: 2, torch.float32: 2, torch.float64: 2, torch.bfloat16: 4, torch.bool: 6}
-
-
-def tensor_code(value: Any) -> int | None:
-    """What the native entry computes for this tensor, or None if it must not learn to take it."""
-    if type(value) not in _PLAIN_TYPES or value.dtype not in _DLPACK_TYPES or not _connect_native_entry():
-        return None
-    code = 8 * value.element_size() + _DLPACK_TYPES[value.dtype] * structs.PER_TYPE_CODE
-    if not value.is_cpu:
-        device_type, device_id = value.__dlpack_device__()
-        code += int(device_type) * structs.PER_DEVICE_TYPE + device_id * structs.PER_DEVICE_ID
-    return code + structs.NEEDS_GRADIENT * needs_gradient([value])
