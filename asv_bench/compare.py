@@ -2,13 +2,18 @@
 
 import argparse
 import json
+import platform
+import re
 import statistics
+import sys
 import timeit
 from pathlib import Path
 
 import numpy as np
 
-from .benchmarks.contests import CONTESTS, use_threads
+from smallmat._cpu import machine
+
+from .benchmarks.contests import ALL_CORES, CONTESTS, use_threads
 
 _SAMPLE_SECONDS = 0.01
 _CONTEST_SECONDS = 1.5
@@ -96,11 +101,23 @@ def verdict(row):
     return f"{'met' if row['ratio'] <= row['goal'] else 'MISSED'}: {row['goal']:.3g}"
 
 
-def run(filters):
+def hardware():
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
+    parts = [f"{model[1] if model else platform.machine()} ({machine.host().cpu}), {ALL_CORES} cores"]
+    torch = sys.modules.get("torch")
+    parts += [torch.cuda.get_device_name()] if torch and torch.cuda.is_available() else []
+    versions = [
+        f"{name} {sys.modules[name].__version__}"
+        for name in ("numpy", "llvmlite", "torch", "triton")
+        if name in sys.modules
+    ]
+    return f"Measured on {' and '.join(parts)}, with Python {platform.python_version()}, {', '.join(versions)}."
+
+
+def run(contests):
     print(f"{'call':36} {'rival':24} {'ours':>9} {'theirs':>9} {'ratio':>7}  goal")
-    for contest in CONTESTS.values():
-        if filters and not any(text.lower() in contest.name.lower() for text in filters):
-            continue
+    for contest in contests:
         for row in measure(contest):
             figures = f"skipped: {row['skipped']}" if "skipped" in row else (
                 f"{duration(row['ours']):>9} {duration(row['theirs']):>9} {row['ratio']:7.3g}  {verdict(row)}"
@@ -114,11 +131,14 @@ def main():
     parser.add_argument("names", nargs="*", help="run only the calls whose name contains one of these")
     parser.add_argument("--json", type=Path, help="also save the rows here")
     args = parser.parse_args()
-    rows = list(run(args.names))
-    if not rows:
+    chosen = [c for name, c in CONTESTS.items() if any(text.lower() in name.lower() for text in args.names or [""])]
+    if not chosen:
         parser.error(f"no call is named like {args.names}")
+    rows = list(run(chosen))
+    print(hardware())
     if args.json:
-        args.json.write_text(json.dumps(rows, indent=1))
+        args.json.parent.mkdir(parents=True, exist_ok=True)
+        args.json.write_text(json.dumps({"hardware": hardware(), "rows": rows}, indent=1))
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def _completed(value: Any, record: Record | None) -> Any:
     return se3.join(*se3.split(value)) if _is_pose(record) else value
 
 
-class Fused(functools.partial):  # type: ignore[type-arg]
+class Fused(functools.partial):
     """A fused function. As a `partial` it is called with no frame of its own, yet can say how it pickles."""
 
     _functions: tuple[Function]
@@ -143,7 +143,7 @@ class _Definition:
 
     def _formula(self, *records: Any) -> tuple[Any, ...]:
         values = dict(zip(self.signature.parameters, map(_completed, records, self.inputs)))
-        bound = inspect.BoundArguments(self.signature, values)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.signature, values)
         returned = self.f(*bound.args, **bound.kwargs)
         returned = returned if len(self.results) > 1 else (returned,)
         if not isinstance(returned, tuple) or len(returned) != len(self.results):

@@ -75,8 +75,10 @@ def _differentiated(function: Function, names: tuple[str, ...]) -> Function:
     return Function(name, formula, function.parameters, [None], strict=function.strict, prepare=function.preparation)
 
 
-def _nest(flat: tuple[Any, ...], inputs: int, is_single: bool) -> tuple[Any, Any]:
+def _nest(flat: Any, inputs: int, is_single: bool) -> tuple[Any, Any]:
     """Kernels give the results and then a Jacobian for each input and each result that is not boolean."""
+    if not isinstance(flat, tuple):
+        return flat, None
     if len(flat) == 1 + inputs and "bool" not in str(flat[0].dtype):
         return flat[0], flat[1] if is_single else flat[1:]
     booleans = [k for k, x in enumerate(flat) if "bool" in str(x.dtype)]
@@ -85,10 +87,10 @@ def _nest(flat: tuple[Any, ...], inputs: int, is_single: bool) -> tuple[Any, Any
     for k in range(count):
         jacobians.append(None if k in booleans else flat[at] if is_single else flat[at : at + inputs])
         at += 0 if k in booleans else inputs
-    return (flat[0], jacobians[0]) if count == 1 else (flat[:count], tuple(jacobians))
+    return flat[:count], tuple(jacobians)
 
 
-class Jacobian(functools.partial):  # type: ignore[type-arg]
+class Jacobian(functools.partial):
     _functions: tuple[Function]
     _origin: tuple[Any, Any]
 
@@ -130,7 +132,8 @@ def _jacobian(f: Any, wrt: str | tuple[str, ...]) -> Jacobian:
         names = (wrt,) if isinstance(wrt, str) else wrt
         function = _differentiated(f._functions[0], names)
         parameters = [p for p in inspect.signature(f).parameters.values() if p.name in function.names]
-        body = f"return _smallmat_nest(_smallmat_call({', '.join(function.names)}, None), {len(names)}, {isinstance(wrt, str)})"
+        call = f"_smallmat_call({', '.join(function.names)}, None)"
+        body = f"return _smallmat_nest({call}, {len(names)}, {isinstance(wrt, str)})"
         function.home.update(_smallmat_nest=_nest, _smallmat_call=function.call)
         result = Jacobian(forwarder(inspect.Signature(parameters), function.name, [body], function.home))
         result._functions, result._origin = (function,), (f, wrt)

@@ -18,7 +18,7 @@ _Vector = Annotated[Array, Record(*((n,) for n in _SIZES))]
 def _require_size(name: str, value: Array, other_name: str, other: Array) -> None:
     require(
         len(value) == len(other),
-        f"{name} has records of shape {value.shape}, but beside {other_name}'s {other.shape} it takes size {len(other)}",
+        f"{name} has records of shape {value.shape}, but it takes {other_name}'s size, {len(other)}",
     )
 
 

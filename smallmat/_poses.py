@@ -21,7 +21,7 @@ def _require_alike(name: str, value: Array, a: Array) -> None:
     takes = "a (3, 3) rotation" if se3.is_rotation(a) else "a (4, 4) or (3, 4) pose"
     require(
         se3.is_rotation(value) == se3.is_rotation(a),
-        f"{name} has records of shape {value.shape}, but like a it takes {takes}; make_pose turns a rotation into a pose",
+        f"{name} has records of shape {value.shape}, but like a it takes {takes}; see make_pose",
     )
 
 
@@ -206,7 +206,8 @@ def interpolate(
 ) -> Array:
     """The pose a fraction `s` `(...)` of the way from `a` to `b`; `s` may leave [0, 1].
 
-    "linear" turns at a constant rate and moves in a straight line. "screw" is `a @ se3_exp(s * se3_log(between(a, b)))`.
+    "linear" turns at a constant rate and moves in a straight line.
+    "screw" is `a @ se3_exp(s * se3_log(between(a, b)))`.
 
     Examples:
         >>> smallmat.interpolate(np.eye(4), smallmat.make_pose(np.eye(3), [4, 0, 0]), [0.25, 2])[:, 0, 3]
@@ -263,7 +264,8 @@ def _is_pose(T: _AlmostPose, tol: Scalar) -> Array:
 def is_pose(T: Array, *, tol: float = 1e-5, out: Array | None = None) -> Array:
     """Whether each `(..., 4, 4)` or `(..., 3, 4)` record is a finite rigid pose, as bool `(...)`.
 
-    `R.T @ R` must be within `tol` of the identity, the determinant positive, and any last row within `tol` of `0 0 0 1`.
+    `R.T @ R` must be within `tol` of the identity, the determinant positive,
+    and any last row within `tol` of `0 0 0 1`.
 
     Examples:
         >>> smallmat.is_pose([np.eye(4), 2 * np.eye(4)])

@@ -32,7 +32,7 @@ _forward_kinematics = TreeScan("forward_kinematics", _joint, se3.compose).call
 def _as_tuple(values: Any) -> Any:
     """The native entry remembers options, so they must be immutable."""
     values = values.tolist() if hasattr(values, "tolist") else values
-    return tuple(values) if isinstance(values, (list, range)) else values  # noqa: UP038 (Dynamo takes no union)
+    return tuple(values) if isinstance(values, (list, range)) else values
 
 
 @exposes(_forward_kinematics)

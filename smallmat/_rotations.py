@@ -62,7 +62,8 @@ def _quat_to_matrix(q: Quat, order: _Order) -> Rot3:
 def quat_to_matrix(q: Array, *, order: _Order, out: Array | None = None) -> Array:
     """The rotation `(..., 3, 3)` of a quaternion `(..., 4)`, which is normalised first; zero gives NaN.
 
-    `order` is "xyzw" (SciPy, ROS) or "wxyz" (COLMAP, MuJoCo, PyTorch3D). It has no default: a wrong guess cannot be detected.
+    `order` is "xyzw" (SciPy, ROS) or "wxyz" (COLMAP, MuJoCo, PyTorch3D).
+    It has no default: a wrong guess cannot be detected.
 
     Examples:
         >>> smallmat.quat_to_matrix([0, 0, 1, 0], order="xyzw").diagonal()
@@ -231,7 +232,8 @@ def rot6d_to_matrix(x: Array, *, layout: _Layout, out: Array | None = None) -> A
     """The rotation `(..., 3, 3)` that Gram-Schmidt makes of two vectors `(..., 6)`.
 
     `layout` says what they are: the first two "rows" (PyTorch3D), the first two "columns" (Zhou et al.), or
-    `R[:, :2]` flattened, "interleaved" (SPIN). Zero or parallel vectors determine no rotation; the missing axes are zero.
+    `R[:, :2]` flattened, "interleaved" (SPIN).
+    Zero or parallel vectors determine no rotation; the missing axes are zero.
 
     Examples:
         >>> smallmat.rot6d_to_matrix([2, 0, 0, 1, 3, 0], layout="rows").diagonal()

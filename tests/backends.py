@@ -79,8 +79,7 @@ class WithoutGpu(Torch):
         # Forget what the native entry has learnt, or it would run CPU kernels.
         monkeypatch.setattr(function, "_computation_calls", {})
         for known in list(function.by_key.values()):
-            for name in known.entry_names:
-                monkeypatch.setitem(known.namespace, name, lambda *args, f=known: f.general(args, learn=False))
+            known.forget()
 
     def guarded(self, tensor):
         block = self.torch.full((tensor.nbytes + 8192,), CANARY, dtype=self.torch.uint8)

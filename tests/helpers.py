@@ -1,13 +1,18 @@
+import contextlib
 import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from asv_bench.benchmarks.calls import CALLS
+from smallmat._dispatch import function
+from smallmat._dispatch.dispatcher import Dispatcher
+from smallmat._dispatch.structs import NO_PLAN
 
 ROOT = Path(__file__).parent.parent
 DTYPES = (np.float32, np.float64)
@@ -36,18 +41,29 @@ def assert_same(actual, expected):
         np.testing.assert_array_equal(a, e, strict=True)
 
 
-def general_path(call, *arrays, **more):
-    """The call as the Python path alone makes it."""
-    functions = call.function._functions
-    saved = [dict(function.namespace) for function in functions]
-    for function in functions:
-        for name in function.entry_names:
-            function.namespace[name] = lambda *args, function=function: function.general(args, learn=False)
+@contextlib.contextmanager
+def python_path_only():
+    """Within this, no call that the native entry has learnt is recognised, and it learns none."""
+    known = list(function.by_key.values())
+    saved = [list(x.plans) for x in known]
+    for x in known:
+        x.plans[:] = NO_PLAN, *[lambda *args, x=x: x.general(args, learn=False)] * 2
     try:
-        return call(*arrays, **more)
+        yield
     finally:
-        for function, namespace in zip(functions, saved):
-            function.namespace.update(namespace)
+        for x, plans in zip(known, saved):
+            x.plans[:] = plans
+
+
+@contextlib.contextmanager
+def native_entry_only():
+    """Within this, a call that reaches the general path fails."""
+
+    def general(self, args, learn):
+        raise AssertionError(f"{self.name} took the Python path")
+
+    with mock.patch.object(Dispatcher, "general", general):
+        yield
 
 
 def python_environment(**variables):

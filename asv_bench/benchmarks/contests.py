@@ -241,7 +241,7 @@ def _fusion():
 
 
 def _ten_million_products():
-    """The case of candle's issue 1139. A loop's time per product does not depend on its length, so loops are shorter."""
+    """A loop's time per product does not depend on its length, so the loops are shorter."""
     rivals = [
         Rival("np.dot inside Numba", "numba_dot_loop(a, b, out)", 1 / 10),
         Rival("ours from Python", "[matmul(x, y) for x, y in zip(a, b)]"),

@@ -64,6 +64,7 @@ class Packing:
         if deepest is None or self._depths[deepest] == 0:
             self._steps[lanes] = "load", []
             return
+        operands: list[tuple[Lane, ...]]
         if len(computed) < len(lanes) - lanes.count(None) and self._depths[deepest] > 1:
             kind, operands = "blend", [tuple(lane if isinstance(lane, int) else None for lane in lanes)]
         else:

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +76,8 @@ def _summed_axes(computation: Computation, outputs: Arrays, batch: Dims) -> list
 def _take(array: np.ndarray, record: Dims, block: Sequence[slice]) -> np.ndarray:
     """The part of an operand that a block of the batch uses."""
     own = array.shape[: array.ndim - len(record)]
-    return array[(*(cut if size > 1 else slice(None) for cut, size in zip(block[len(block) - len(own) :], own)), ...)]
+    cuts: list[Any] = [cut if size > 1 else slice(None) for cut, size in zip(block[len(block) - len(own) :], own)]
+    return array[(*cuts, ...)]
 
 
 def _blocks(batch: Dims, axes: Sequence[int], most: int) -> Iterator[tuple[list[slice], Dims]]:

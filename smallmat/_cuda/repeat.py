@@ -15,6 +15,14 @@ from .planning import same_form, span
 from .spec import Launch
 
 
+def _allocation(result: Any, args: dict[str, Any]) -> str:
+    """`empty_like` parses no shape, dtype or device, which makes it the quickest."""
+    for name, x in args.items():
+        if same_form(x, (), result, ()):
+            return f"empty_like({name})"
+    return f"empty({', '.join(map(str, result.shape)) or '()'}, dtype={result.dtype}, device=device)"
+
+
 def handler_for(
     request: Request, job: Launch, operands: Sequence[Any], results: Sequence[Any], claim: Callable[[Any], None] | None
 ) -> Callable[..., Any] | None:
@@ -39,7 +47,7 @@ def handler_for(
             values.append(f"{name}_at")
         else:
             values.append(f"{name}.data_ptr()")
-    after = [f"{name} = empty({tuple(y.shape)}, dtype={y.dtype}, device=device)" for name, y in zip(outputs, results)]
+    after = [f"{name} = {_allocation(y, dict(zip(args, request.args)))}" for name, y in zip(outputs, results)]
     if claim:
         out, after = f"{args[-1]}_at", [f"claim({args[-1]})"]
         for name, x, record in zip(inputs, operands, computation.inputs):
@@ -57,6 +65,7 @@ def handler_for(
     namespace = {
         "torch": torch,
         "empty": torch.empty,
+        "empty_like": torch.empty_like,
         "device": device,
         "claim": claim,
         "general": request.plans[ON_DECLINED],

@@ -45,7 +45,8 @@ def run(
     else:
         launch = _forward(computation, single, inputs, targets, batch)
         if (launch.spec.op, single, device) in _settled and not launcher.is_loaded(launch.spec, device):
-            return run_canonical(computation, single, inputs, outputs, batch)
+            run_canonical(computation, single, inputs, outputs, batch)
+            return None
         launcher.launch(launch, device)
     for output, target in zip(outputs, targets):
         if output is not target:
@@ -188,11 +189,11 @@ def run_canonical(
     def ordered(x: Any) -> Any:
         return x if axis is None else x.movedim(axis, len(batch) - 1)
 
-    dense = [
-        ordered(torch.as_tensor(x if isinstance(x, torch.Tensor) else np.array(x)).to(device, real).expand(batch + record))
-        .clone(memory_format=torch.contiguous_format).view(flat + record)
-        for x, record in zip(inputs, computation.inputs)
-    ]  # fmt: skip
+    def staged(x: Any, record: Dims) -> Any:
+        tensor = torch.as_tensor(x if isinstance(x, torch.Tensor) else np.array(x)).to(device, real)
+        return ordered(tensor.expand(batch + record)).clone(memory_format=torch.contiguous_format).view(flat + record)
+
+    dense = list(map(staged, inputs, computation.inputs))
     shape = tuple(dense[0].shape[: len(flat)])
     results = [
         dense[0].new_empty(shape + o.shape, dtype=torch.bool if o.boolean else real) for o in computation.outputs

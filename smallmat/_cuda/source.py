@@ -149,7 +149,7 @@ class _Operand:
         """How many of a record's elements move together."""
         if style == "scalar" or not (self.per_lane and self.access.packed) or self.access.adds:
             return 1
-        if style == "tile":
+        if style == "tile" or (style == "mixed" and self.access.aligned):
             return min(1 << (count - 1).bit_length(), 64)
         unit = 16 // item_bytes(self.access.dtype)
         return unit if self.access.aligned else 1
@@ -166,7 +166,7 @@ class _Operand:
             return {e: code.let(f"tl.full((), p{self.k}_{e}, {code.real})") for e in elements}
         if not elements:
             return {}
-        address, values = self.address(), {}
+        address, values = self.address(), dict[int, str]()
         width = self._width(self.spec.style.load, max(elements) + 1)
         for start in sorted({element - element % width for element in elements}):
             if width == 1:

@@ -12,11 +12,14 @@ from .._graph.ops import Op
 
 BLOCK = 128
 SPACES = ("group", "lane", "turn")
-STYLES = ("scalar", "chunk", "tile")
+STYLES = ("scalar", "chunk", "tile", "mixed")
 
 
 class Style(NamedTuple):
-    """How records move: an element at a time, 16 bytes per thread, or as a tile that a warp reads in order."""
+    """How records move: an element at a time, 16 bytes per thread, or as a tile that a warp reads in order.
+
+    "mixed" takes tiles for records that start on 16 bytes, and single elements for the others.
+    """
 
     load: str
     store: str

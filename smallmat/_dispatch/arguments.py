@@ -105,8 +105,8 @@ def read(what: str, value: Any) -> Argument:
         dtype = value.dtype if isinstance(value.dtype, np.dtype) else np.from_dlpack(value).dtype
         return Argument(value, "dlpack", tuple(value.shape), _float_name(what, dtype))
     if hasattr(value, "__array__"):
-        array = np.asarray(value)
-        return Argument(array, "numpy", array.shape, _float_name(what, array.dtype))
+        value = np.asarray(value)
+        return Argument(value, "numpy", value.shape, _float_name(what, value.dtype))
     raise TypeError(f"{what} is a {type(value).__name__}, but it takes an array, a tensor or a list of real numbers")
 
 

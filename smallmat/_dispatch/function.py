@@ -82,7 +82,7 @@ class Function(Dispatcher):
         return map(self.op, self.variants())
 
     def split(self, args: Sequence[Any], arguments: dict[int, Argument]) -> tuple[list[Split], Variant]:
-        splits, variant = [], []
+        splits, variant = list[Split](), list[Any]()
         for k, ((name, record, _, choices), value) in enumerate(zip(self.parameters, args)):
             if k in arguments and record is not None:
                 splits.append(split(name, record, arguments[k].shape))

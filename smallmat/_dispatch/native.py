@@ -17,11 +17,12 @@ from . import structs
 
 _METH_FASTCALL = 0x80
 _NEW_FROM_DESCR, _ARRAY_RETURN = 94, 76  # places in NumPy's C API table, which never change
-_PYTHON_SYMBOLS = """
-    Py_IncRef Py_DecRef PyList_GetItem PyBytes_AsString PyTuple_New PyTuple_SetItem PyObject_Vectorcall
-    PyObject_GetAttr PyObject_RichCompareBool PyFloat_AsDouble PyLong_AsLongLong PyErr_Occurred PyErr_Clear
-    PyErr_ExceptionMatches PyErr_NoMemory PyMem_RawMalloc PyEval_SaveThread PyEval_RestoreThread
-""".split()
+_PYTHON_SYMBOLS = (
+    "Py_IncRef", "Py_DecRef", "PyList_GetItem", "PyBytes_AsString", "PyTuple_New", "PyTuple_SetItem",
+    "PyObject_Vectorcall", "PyObject_GetAttr", "PyObject_RichCompareBool", "PyFloat_AsDouble", "PyLong_AsLongLong",
+    "PyErr_Occurred", "PyErr_Clear", "PyErr_ExceptionMatches", "PyErr_NoMemory", "PyMem_RawMalloc",
+    "PyEval_SaveThread", "PyEval_RestoreThread",
+)  # fmt: skip
 
 runtime = structs.Runtime()
 

@@ -67,5 +67,5 @@ class TreeScan(ScanFunction):
             require(flag in (False, True), f"{self.names[-1]}[{j}] is {flag!r}, but it takes True or False")
         scan = Scan(self.chain(variant), -1, None if parents is None else tuple(map(int, parents)))
         values = tuple(map(float, flags or (0,)))
-        sources = (*arguments, Constant(len(values), values))
+        sources: tuple[int | Constant, ...] = (*arguments, Constant(len(values), values))
         return Binding(scan, sources, (None,) * len(sources), broadcast(splits))

@@ -166,10 +166,11 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): operator.attrgetter(name)(Traced) for name in ("all", "any", "min", "max")},
 }  # fmt: skip
 # NumPy's own code for these only moves elements about, adds and multiplies.
-_STRUCTURAL = frozenset(
-    "stack vstack hstack column_stack concatenate append block reshape ravel transpose swapaxes moveaxis squeeze "
-    "expand_dims broadcast_to flip roll copy diag diagonal trace dot outer cross sum prod shape ndim size".split()
-)
+_STRUCTURAL = (
+    "stack", "vstack", "hstack", "column_stack", "concatenate", "append", "block", "reshape", "ravel", "transpose",
+    "swapaxes", "moveaxis", "squeeze", "expand_dims", "broadcast_to", "flip", "roll", "copy", "diag", "diagonal",
+    "trace", "dot", "outer", "cross", "sum", "prod", "shape", "ndim", "size",
+)  # fmt: skip
 
 
 def apply_function(function: Any, _types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -45,9 +45,8 @@ class _Liveness:
         self._names: dict[Condition, int] = {}
         self.active: set[int] = set()
         for i, (kind, args, detail) in enumerate(graph.instructions):
-            if kind == "input" and detail[0] in wrt:
-                self.active.add(i)
-            elif kind not in BOOLEAN_KINDS and kind not in ("stop", "loop") and self.active.intersection(args):
+            passes_on = kind not in BOOLEAN_KINDS and kind not in ("stop", "loop") and self.active.intersection(args)
+            if passes_on or (kind == "input" and detail[0] in wrt):
                 self.active.add(i)
 
         uses: dict[int, set[Condition]] = defaultdict(set, {root: {_ALWAYS} for root in roots if root in self.active})

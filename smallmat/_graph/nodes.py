@@ -82,8 +82,8 @@ class Node:
     __le__, __ge__ = _operator("le"), _operator("le", swap=True)
     __and__ = __rand__ = _operator("and")
     __or__ = __ror__ = _operator("or")
-    __eq__ = _operator("eq")  # type: ignore[assignment]
-    __ne__ = _operator(lambda a, b: ~build("eq", a, b))  # type: ignore[assignment]
+    __eq__ = _operator("eq")
+    __ne__ = _operator(lambda a, b: ~build("eq", a, b))
     __hash__ = object.__hash__
 
     def __neg__(self) -> Node:

@@ -100,7 +100,7 @@ def _branch(k: int, function: Function, variant: Variant, kinds: dict[str, Any])
         exact = all(isinstance(kinds[name], types.Integer) for name in ("s", "ref"))
         difference = "np.int64(s) - np.int64(ref)" if exact else "np.float64(s) - np.float64(ref)"
         inputs = [{"s": difference, "ref": "0"}.get(name, name) for name in inputs]
-    lines, results, made = [], [], []
+    lines, results, made = list[str](), list[str](), list[str]()
     for at, output in enumerate(op.outputs):
         if not output.shape:
             results.append(f"_scalars[{at - len(made)}]")

@@ -1,0 +1,30 @@
+site_name: smallmat
+theme:
+  name: material
+  font: false
+nav:
+  - index.md
+  - conventions.md
+  - migrating.md
+  - torch.md
+  - gpu.md
+  - fuse.md
+  - deployment.md
+  - performance.md
+  - architecture.md
+  - api.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            show_source: false
+            show_root_toc_entry: false
+            show_bases: false
+markdown_extensions:
+  - pymdownx.superfences
+validation:
+  omitted_files: warn
+  anchors: warn

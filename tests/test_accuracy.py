@@ -1,0 +1,260 @@
+"""Rounding errors against mpmath: values within 8 eps of their norm, and derivatives within 100 eps of theirs."""
+
+import mpmath as mp
+import numpy as np
+import oracles
+import pytest
+from backends import on
+from helpers import both_dtypes
+
+import smallmat as sm
+from asv_bench.benchmarks import calls
+
+mp.mp.dps = 130
+STEP = mp.mpf(10) ** -35
+# The cut-offs: the exponential's series (1), the logarithm's (2 atan(1/8)), and the reductions of atan2 and sin.
+CUT_OFFS = np.array([1, 2 * np.arctan(1 / 8), np.pi / 4, np.pi / 2, 2 * np.pi / 3, 3 * np.pi / 4])
+ANGLES = np.concatenate(
+    [
+        np.logspace(-12, 0, 13),
+        np.linspace(0.2, 3.1, 9),
+        np.pi - np.logspace(-6, -2, 3),
+        *(CUT_OFFS * (1 + x) for x in (-1e-6, 1e-6)),
+    ]
+)
+
+
+def exact(x):
+    return np.frompyfunc(mp.mpf, 1, 1)(np.asarray(x, np.float64))
+
+
+def length(x):
+    return mp.sqrt(sum(item**2 for item in np.ravel(x)))
+
+
+def hat(w):
+    return np.array([[0, -w[2], w[1]], [w[2], 0, -w[0]], [-w[1], w[0], 0]])
+
+
+def left_jacobian(w):
+    angle, W = length(w), hat(w)
+    return np.eye(3) + (
+        W * ((1 - mp.cos(angle)) / angle**2) + W @ W * ((angle - mp.sin(angle)) / angle**3) if angle else 0
+    )
+
+
+def so3_exp(w):
+    return np.eye(3) + hat(w) @ left_jacobian(w)
+
+
+def pose(R, t):
+    return np.vstack([np.column_stack([R, t]), [0, 0, 0, 1]])
+
+
+def se3_exp(x):
+    return pose(so3_exp(x[3:]), left_jacobian(x[3:]) @ x[:3])
+
+
+def inverse(m):
+    return np.array((mp.matrix(m.tolist()) ** -1).tolist())
+
+
+def nearest(R):
+    for _ in range(6):  # Newton's iteration for the polar factor
+        R = R @ (3 * np.eye(3) - R.T @ R) / 2
+    return R
+
+
+def so3_log(R):
+    R = nearest(R)
+    axis = np.array([R[2, 1] - R[1, 2], R[0, 2] - R[2, 0], R[1, 0] - R[0, 1]])
+    return axis * (mp.atan2(length(axis), R.trace() - 1) / length(axis))
+
+
+def se3_log(T):
+    w = so3_log(T[:3, :3])
+    return np.append(inverse(left_jacobian(w)) @ T[:3, 3], w)
+
+
+def quaternion(w):
+    return np.append(w * (mp.sin(length(w) / 2) / length(w)), mp.cos(length(w) / 2))
+
+
+def quat_to_matrix(q):
+    return so3_exp(q[:3] * (2 * mp.atan2(length(q[:3]), q[3]) / length(q[:3])))
+
+
+def slerp(a, b, s):
+    a, b = a / length(a), b / length(b)
+    angle = max(2 * mp.asin(length(a - b) / 2), STEP**2)
+    return (a * mp.sin((1 - s) * angle) + b * mp.sin(s * angle)) / mp.sin(angle)
+
+
+def rpy_to_matrix(rpy):
+    return np.linalg.multi_dot([so3_exp(exact(np.eye(3)[k]) * rpy[k]) for k in (2, 1, 0)])
+
+
+def matrix_to_rpy(R):
+    R = nearest(R)
+    return np.array([mp.atan2(R[2, 1], R[2, 2]), -mp.asin(R[2, 0]), mp.atan2(R[1, 0], R[0, 0])])
+
+
+def radtan(p, d):
+    x, y = p[:2] / p[2]
+    s = x * x + y * y
+    radial = (1 + d[0] * s + d[1] * s**2 + d[4] * s**3) / (1 + d[5] * s + d[6] * s**2 + d[7] * s**3)
+    return np.array(
+        [x * radial + 2 * d[2] * x * y + d[3] * (s + 2 * x * x), y * radial + d[2] * (s + 2 * y * y) + 2 * d[3] * x * y]
+    )
+
+
+def fisheye(p, d):
+    angle = mp.atan2(length(p[:2]), p[2])
+    return p[:2] / length(p[:2]) * (angle + sum(k * angle ** (2 * n + 3) for n, k in enumerate(d)))
+
+
+def undistort(pixel, d):
+    return np.append(list(mp.findroot(lambda x, y: list(radtan(np.array([x, y, 1]), d) - pixel), list(pixel))), 1)
+
+
+def gram_schmidt(x):
+    a = x[:3] / length(x[:3])
+    b = x[3:] - a * (a @ x[3:])
+    return np.array([a, b / length(b), hat(a) @ b / length(b)])
+
+
+def interpolate(a, b, s):
+    a, b = (pose(nearest(T[:3, :3]), T[:3, 3]) for T in (a, b))
+    return a @ se3_exp(se3_log(inverse(a) @ b) * s)
+
+
+def inputs():
+    rng, count = np.random.default_rng(0), len(ANGLES)
+    w = oracles.normalize(rng.standard_normal((count, 3))) * ANGLES[:, None]
+    v, s, start = rng.standard_normal((count, 3)), rng.random(count), calls.poses(rng, count)
+    R, q = oracles.so3_exp(w), np.array([quaternion(x) for x in exact(w)], float)
+    T, q0, tame = oracles.make_pose(R, v), oracles.normalize(rng.standard_normal((count, 4))), ANGLES < 3.11
+    rays = np.column_stack([np.sin(0.6 * ANGLES)[:, None] * [0.6, -0.8], np.cos(0.6 * ANGLES)])
+    ahead, dist = np.column_stack([w[:, :2] / 4, np.ones(count)]), np.tile(calls.RADTAN, (count, 1))
+    eye = np.eye(3, dtype=int)
+    return {
+        "so3_exp": (sm.so3_exp, so3_exp, w),
+        "se3_exp": (sm.se3_exp, se3_exp, np.hstack([v, w])),
+        "so3_log": (sm.so3_log, so3_log, R),
+        "se3_log": (sm.se3_log, se3_log, T),
+        "matrix_to_quat": (lambda R: sm.matrix_to_quat(R, order="xyzw"), lambda R: quaternion(so3_log(R)), R),
+        "quat_to_matrix": (lambda q: sm.quat_to_matrix(q, order="xyzw"), quat_to_matrix, 3 * q),
+        "slerp": (sm.slerp, slerp, q0[tame], oracles.quat_multiply(q0, q, "xyzw")[tame], s[tame]),
+        "interpolate": (
+            lambda *x: sm.interpolate(*x, method="screw"),
+            interpolate,
+            start[tame],
+            (start @ T)[tame],
+            s[tame],
+        ),
+        "rpy_to_matrix": (sm.rpy_to_matrix, rpy_to_matrix, w),
+        "matrix_to_rpy": (sm.matrix_to_rpy, matrix_to_rpy, oracles.rpy_to_matrix(w * [1, 0.3, 1])),
+        "rot6d_to_matrix": (
+            lambda x: sm.rot6d_to_matrix(x, layout="rows"),
+            gram_schmidt,
+            R[:, :2].reshape(-1, 6) + 0.1,
+        ),
+        "orthonormalize": (sm.orthonormalize, lambda x: nearest(nearest(x.reshape(3, 3))), R + 0.01 * v[:, None]),
+        "angle": (lambda T: sm.pose_error(np.eye(4, dtype=int), T)[1], lambda T: length(so3_log(T[:3, :3])), T),
+        "normalize": (sm.normalize, lambda w: w / length(w), w),
+        "inv": (sm.inv, inverse, calls.invertible(4)(rng, 8) + 0.5),
+        "radtan": (lambda p, d: sm.project(p, eye, dist=d), radtan, ahead, dist),
+        "fisheye": (
+            lambda p, d: sm.project(p, eye, dist=d, model="fisheye"),
+            fisheye,
+            rays,
+            calls.fisheye(rng, count) / 5,
+        ),
+        "undistort": (lambda p, d: sm.unproject(p, 1, eye, dist=d), undistort, ahead[::4, :2], dist[::4]),
+    }
+
+
+CASES = inputs()
+RIGID = {"so3_log", "se3_log", "matrix_to_quat", "interpolate", "matrix_to_rpy", "angle"}
+
+
+def directions(x, rigid):
+    """Tangent directions of a rotation or pose, and else each element's."""
+    if not rigid or x.ndim != 2:
+        return list(np.eye(x.size).reshape(-1, *x.shape))
+    turns = [hat(axis) for axis in np.eye(3)]
+    if len(x) == 4:
+        turns = [np.pad(turn, (0, 1)) for turn in turns] + [np.outer(axis, np.eye(4)[3]) for axis in np.eye(4)[:3]]
+    return [x @ turn for turn in turns]
+
+
+def in_epsilons(actual, expected, dtype):
+    return float(length(exact(actual) - expected) / length(expected)) / np.finfo(dtype).eps
+
+
+@on("cpu", "cuda")
+@both_dtypes
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_derivatives(name, dtype, backend):
+    ours, reference, *arrays = CASES[name]
+    arrays = [x.astype(dtype) for x in arrays]
+    tensors = [backend.put(x).requires_grad_() for x in arrays]
+    results = ours(*tensors)
+    columns = results.reshape(len(results), -1).unbind(1)
+    rows = [backend.get(backend.torch.autograd.grad(column.sum(), tensors, retain_graph=True)) for column in columns]
+    for n, result in enumerate(backend.get(results)):
+        args = [np.asarray(exact(x[n])) for x in arrays]
+        value = reference(*(x[()] for x in args))
+        assert in_epsilons(result, value, dtype) <= 8, f"record {n}"
+        found, expected = [], []
+        for k, x in enumerate(args):
+            for direction in directions(x, name in RIGID):
+                moved = [y[()] for y in args[:k]] + [x[()] + direction[()] * STEP] + [y[()] for y in args[k + 1 :]]
+                expected.append(np.ravel((reference(*moved) - value) / STEP))
+                found.append(
+                    [np.sum(row[k][n].astype(np.longdouble) * direction.astype(np.longdouble)) for row in rows]
+                )
+        assert in_epsilons(np.array(found), np.array(expected), dtype) <= 100, f"record {n}"
+
+
+def elementary_functions():
+    @sm.fuse
+    def f(x: sm.Scalar, y: sm.Scalar) -> sm.Shape(5):
+        return np.stack([np.sin(x), np.cos(x), np.exp(x), np.log(x), np.arctan2(y, x)])
+
+    return f
+
+
+@on("numpy", "interpreter", "cuda")
+@both_dtypes
+def test_elementary_functions_over_their_whole_range(dtype, backend):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    wide = np.exp(rng.uniform(np.log(info.smallest_subnormal), np.log(info.max), 400))
+    x = np.concatenate(
+        [
+            wide,
+            rng.uniform(0, 9, 400),
+            rng.uniform(0, 750, 200),
+            np.arange(1, 4000, 13) * np.pi / 2,
+            1 + wide[:50] % 1e-3,
+        ]
+    )
+    x = (x * rng.choice([-1, 1], len(x))).astype(dtype)
+    special = np.array([0, -0.0, 1, -1, np.inf, -np.inf, np.nan, info.max], dtype)
+    x, y = np.append(x, np.repeat(special, 8)), np.append(rng.permutation(x), np.tile(special, 8))
+    with np.errstate(all="ignore"):
+        X, Y = x.astype(np.longdouble), y.astype(np.longdouble)
+        expected = np.stack([np.sin(X), np.cos(X), np.exp(X), np.log(X), np.arctan2(Y, X)], axis=1).astype(dtype)
+    found = backend.call(elementary_functions(), x, y)
+    np.testing.assert_allclose(found, expected, rtol=3 * info.eps, atol=2 * info.smallest_subnormal)
+
+
+@both_dtypes
+@pytest.mark.parametrize("size", [2, 3, 4])
+def test_inverses_lose_only_the_condition_number(size, dtype):
+    rng, condition = np.random.default_rng(0), np.finfo(dtype).eps ** -0.6
+    U, V = (np.linalg.qr(rng.standard_normal((20, size, size)))[0] for _ in range(2))
+    matrices = (U * np.append(1, np.full(size - 1, 1 / condition)) @ V).astype(dtype)
+    for m, found, solved in zip(matrices, sm.inv(matrices), sm.solve(matrices, [1] * size)):
+        assert in_epsilons(found, inverse(exact(m)), dtype) <= 8 * condition
+        assert in_epsilons(solved, inverse(exact(m)).sum(1), dtype) <= 8 * condition

@@ -1,0 +1,52 @@
+"""Every benchmark runs once, untimed, so that none rots."""
+
+import itertools
+
+import pytest
+
+from asv_bench import compare
+from asv_bench.benchmarks import contests, suite
+from asv_bench.benchmarks.contests import CONTESTS, Contest, Rival
+
+pytestmark = pytest.mark.usefixtures("threads")
+
+
+@pytest.mark.parametrize("name", CONTESTS)
+def test_each_rival_computes_what_we_do(name, monkeypatch):
+    contest, arrays = CONTESTS[name], contests._arrays
+    monkeypatch.setattr(
+        contests, "_arrays", lambda count, *args, **makers: arrays(count and min(count, 100_000), *args, **makers)
+    )
+    try:
+        names = contest.namespace()
+        for rival in contest.rivals:
+            names.update(rival.setup(names) if rival.setup else {})
+            compare.check(contest, rival, names)
+    except ImportError as error:
+        pytest.skip(f"needs {error.name}")
+
+
+def test_a_wrong_rival_is_caught_and_a_missing_one_is_shown(monkeypatch):
+    monkeypatch.setattr(compare, "_CONTEST_SECONDS", 0)
+    rivals = [Rival("absent", "0", setup=lambda _: __import__("no_such_peer")), Rival("right", "np.ones(1)", goal=1e9)]
+    contest = Contest("ones", dict, "np.ones(1)", rivals)
+    absent, right = compare.run([contest])
+    assert absent["skipped"] == "needs no_such_peer" and compare.verdict(right).startswith("met")
+    with pytest.raises(AssertionError, match="another result"):
+        compare.measure(contest._replace(expression="np.ones(1) + 1"))
+
+
+@pytest.mark.parametrize("kind", [suite.Functions, suite.Gradients, suite.Memory, suite.StartUp, suite.Sizes])
+def test_the_asv_suite_runs(kind):
+    methods = [name for name in vars(kind) if name.startswith(("time_", "track_", "peakmem_"))]
+    assert methods
+    smallest = [values if isinstance(values[0], str) else values[:1] for values in getattr(kind, "params", ())]
+    for params in itertools.product(*smallest):
+        benchmark = kind()
+        try:
+            getattr(benchmark, "setup", int)(*params)
+        except NotImplementedError as reason:
+            pytest.skip(str(reason))
+        for name in methods:
+            result = getattr(benchmark, name)(*params)
+            assert result > 0 if name.startswith("track_") else result is None

@@ -1,0 +1,213 @@
+"""Threads, forks, exit, interrupts and leaks."""
+
+import contextlib
+import gc
+import multiprocessing
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import assert_close, assert_same, run_python
+
+import smallmat as sm
+from asv_bench.benchmarks.calls import CALLS
+from smallmat._cpu import pool
+
+
+@pytest.mark.parametrize(
+    "name", ["se3_exp", "compose", "forward_kinematics-tree", "reproject_depth", "unproject-radtan"]
+)
+def test_results_do_not_depend_on_the_thread_count(name, threads):
+    arrays = CALLS[name].arguments(60_001, np.float32)
+    threads(1)
+    expected = CALLS[name](*arrays)
+    for count in (2, 7):
+        threads(count)
+        assert_same(CALLS[name](*arrays), expected)
+    assert len(pool._workers) >= 1
+
+
+def test_bad_thread_counts():
+    for error, count in ((ValueError, 0), (TypeError, 1.5), (TypeError, True)):
+        with pytest.raises(error, match="set_num_threads: n is"):
+            sm.set_num_threads(count)
+
+
+def test_the_default_thread_count():
+    code = "import smallmat; print(smallmat.get_num_threads())"
+    assert run_python(code, OMP_NUM_THREADS="1") == "1\n"
+    assert (
+        run_python("import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);" + code, OMP_NUM_THREADS="")
+        == "1\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "max 100000"}, np.inf),
+        ({"cpu.max": "250000 100000"}, 2.5),
+        ({"pod/cpu.max": "100000 100000", "pod/task/cpu.max": "max 100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, np.inf),
+    ],
+)
+def test_container_quotas(files, cores, tmp_path):
+    for name, text in {**files, "membership": "0::/pod/task"}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert pool._container_quota(tmp_path, tmp_path / "membership") == cores
+
+
+def test_torch_keeps_its_thread_count(threads):
+    torch = pytest.importorskip("torch")
+    before = torch.get_num_threads()
+    threads(before + 1)
+    sm.se3_exp(torch.zeros(200_000, 6))
+    assert torch.get_num_threads() == before
+
+
+def test_many_python_threads_learning_and_calling():
+    a, b = CALLS["matmul-3x3"].arguments(40_000)
+    expected = a @ b
+
+    def work(seed):
+        rng = np.random.default_rng(seed)
+        for count in rng.choice([1, 6, 5000, 40_000], 150, p=[0.4, 0.5, 0.08, 0.02]):
+            shape = (*[1] * rng.integers(15), count, 3, 3)  # more kinds of call than the entry keeps plans for
+            assert_close(sm.matmul(a[:count].reshape(shape), b[:count]), expected[:count].reshape(shape))
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as executor:
+            list(executor.map(work, range(8)))
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_forking_while_another_thread_compiles():
+    run_python(
+        """
+        import os, random, threading, numpy as np, smallmat as sm
+
+        def compile_something_new():
+            constant = random.SystemRandom().random()
+            def f(x: sm.Scalar) -> sm.Scalar:
+                return np.sin(x) + constant
+            assert (sm.fuse(f)(np.zeros(500_000)) == constant).all()
+
+        def keep_compiling():
+            while not done:
+                compile_something_new()
+
+        done = False
+        sm.set_num_threads(3)
+        (thread := threading.Thread(target=keep_compiling)).start()
+        try:
+            for _ in range(8):
+                if (child := os.fork()) == 0:
+                    compile_something_new()
+                    os._exit(0)
+                assert os.waitpid(child, 0)[1] == 0
+        finally:
+            done = True
+        """,
+        timeout=90,
+    )
+
+
+def test_spawned_processes():
+    with multiprocessing.get_context("spawn").Pool(1) as workers:
+        assert workers.apply(sm.cross, ([1, 0, 0], [0, 1, 0])).tolist() == [0, 0, 1]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_data_loader_workers(threads):
+    torch = pytest.importorskip("torch")
+    threads(2)
+    twists = [torch.randn(count, 6) for count in (3, 3, 100_000, 3)]
+    expected = list(map(sm.se3_exp, twists))
+    loader = torch.utils.data.DataLoader(
+        twists, None, collate_fn=sm.se3_exp, num_workers=2, timeout=60, multiprocessing_context="fork"
+    )
+    assert all(torch.equal(*pair) for pair in zip(loader, expected, strict=True))
+
+
+def test_calls_during_interpreter_exit():
+    printed = run_python("""
+        import atexit, threading, numpy as np, smallmat as sm
+        x = np.zeros((300_000, 6))
+        sm.set_num_threads(2)
+        def forever():
+            while True:
+                sm.se3_exp(x), sm.se3_exp(x[:2000])
+        atexit.register(lambda: print(sm.se3_exp(x)[-1, 0, 0]))
+        sm.se3_exp(x)
+        threading.Thread(target=forever, daemon=True).start()
+    """)
+    assert printed == "1.0\n"
+
+
+def test_an_interrupt_leaves_no_worker_writing():
+    run_python("""
+        import signal, time, numpy as np, smallmat as sm
+        sm.set_num_threads(3)
+        x, out = np.broadcast_to(np.eye(3) + 0.3, (2_000_000, 3, 3)).copy(), np.zeros((2_000_000, 3, 3))
+        sm.orthonormalize(x[:50_000], out=out[:50_000])
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+            while True:
+                sm.orthonormalize(x, out=out)
+        except KeyboardInterrupt:
+            out[:] = 7
+        time.sleep(0.3)
+        assert (out == 7).all() and sm.orthonormalize(x[:50_000])[-1, 0, 0] == 1
+    """)
+
+
+def leak_paths():
+    torch = pytest.importorskip("torch")
+    a, out, frozen, K = np.eye(4), np.eye(4), np.broadcast_to(np.eye(4), (4, 4)), np.eye(3)
+    t, t_out, trained = torch.eye(4), torch.eye(4), torch.eye(4, requires_grad=True)
+    zero, v, fill = torch._efficientzerotensor(4, 4), np.ones(3), 0.125
+
+    def failing(*args, **options):
+        with contextlib.suppress(ValueError):
+            sm.compose(*args, **options)
+
+    watched = a, out, frozen, K, t, t_out, trained, zero, v, fill, a.dtype, False, None
+    return watched, {
+        "array": (lambda: sm.compose(a, a), 1),
+        "out": (lambda: sm.compose(a, a, out=out), 1),
+        "scalar result": (lambda: sm.det(a), 1),
+        "several results": (lambda: sm.project(v, K, fill=fill, return_valid=True), 1),
+        "tensor": (lambda: sm.compose(t, t), 3),
+        "tensor out": (lambda: sm.compose(t, t, out=t_out), 10),
+        "list": (lambda: sm.dot(v, [1, 2, 3]), 10),
+        "autograd": (lambda: torch.autograd.grad(sm.compose(trained, t), trained, t), 200),
+        "declined": (lambda: sm.compose(zero, t), 100),
+        "bad shape": (lambda: failing(a, v), 100),
+        "bad out": (lambda: failing(a, a, out=frozen), 100),
+    }
+
+
+def test_no_path_leaks_memory_or_references():
+    watched, paths = leak_paths()
+    for name, (work, slowness) in paths.items():
+        count = 100_000 // slowness
+        tracemalloc.start()
+        try:
+            snapshots = []
+            for repeats in (min(count, 1000), count):  # the first round fills the interpreter's free lists
+                for _ in range(repeats):
+                    work()
+                gc.collect()
+                snapshots.append([tracemalloc.get_traced_memory()[0], *map(sys.getrefcount, watched)])
+        finally:
+            tracemalloc.stop()
+        grown, *references = np.diff(snapshots, axis=0)[0]
+        assert grown < 16 * count and max(map(abs, references)) < count / 2, name

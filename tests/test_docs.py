@@ -1,0 +1,30 @@
+"""The examples in docstrings and in the manual run."""
+
+import doctest
+import re
+
+import numpy as np
+import pytest
+from helpers import ROOT
+
+import smallmat
+
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+
+
+@pytest.mark.parametrize("name", [name for name in smallmat.__all__ if name.islower() or name == "Shape"])
+def test_docstring_example(name):
+    example = doctest.DocTestParser().get_doctest(
+        getattr(smallmat, name).__doc__, {"np": np, "smallmat": smallmat}, name, None, 0
+    )
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page):
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+    for module in {"torch", "dask"} & set(re.findall(r"import (\w+)", code)):
+        pytest.importorskip(module)
+    assert "assert" in code
+    exec(compile(code, page, "exec"), {"__name__": "manual"})

@@ -1,0 +1,266 @@
+"""Fused functions, their Jacobians, and calls inside @njit."""
+
+import inspect
+import math
+import pickle
+from pathlib import Path
+from typing import Annotated
+
+import numba
+import numpy as np
+import oracles
+import pytest
+from helpers import assert_close, assert_same, run_python, several
+
+import smallmat as sm
+from asv_bench.benchmarks.calls import CALLS, residual
+from smallmat import Mat3, Pose, Rot3, Scalar, Shape, Vec3
+
+PER_RECORD = [name for name in CALLS if not name.startswith(("accumulate", "forward", "depth_to", "reproject"))]
+
+
+def kitchen_sink(
+    T: Pose, v: Vec3, k: Annotated[np.ndarray, Shape(5)], *, gain: "Scalar" = 2.0
+) -> tuple[Mat3, Scalar, bool]:
+    R, mixed = (T @ T)[:3, :3].T, np.zeros_like(v)
+    mixed[1:] = np.cross(v, k[:3])[:2] ** 2
+    mixed += np.clip(v, -0.5, 0.5) - np.where(v > 0, v, k[::2]) + np.array([1, 2, 3]) / (1 + abs(v))
+    corners = sm.transform_points(T, np.stack([v, mixed, [0, 0, 1]]))
+    size = np.linalg.norm(corners, axis=1).max() + np.sum(k) * np.tan(0.1 * v[0]) + np.mean(v) + np.arccos(np.sin(v[2]))
+    return gain * R + np.outer(mixed, v) @ corners, size + abs(k[0]) ** 1.5, (v[0] > 0) & ~(v > k[:3]).all()
+
+
+def test_a_fused_function_computes_what_its_python_does():
+    fused, (T, v), k = sm.fuse(kitchen_sink), CALLS["transform_points"].arguments(40), np.linspace(-1, 1, 5)
+    expected = tuple(map(np.array, zip(*(kitchen_sink(*record, k) for record in zip(T, v)))))
+    assert_close(fused(T[:, :3], v, k), expected)
+    assert_close(fused(T, k=k, v=v, gain=1.0)[0][0], kitchen_sink(T[0], v[0], k, gain=1.0)[0])
+    assert fused(T, v, k)[2].dtype == bool
+    assert list(inspect.signature(fused).parameters) == ["T", "v", "k", "gain"]
+
+
+def test_fused_functions_call_each_other_and_scans():
+    origins, axes, q = CALLS["forward_kinematics"].arguments(5)
+
+    @sm.fuse
+    def reach(q: Shape(4), goal: Pose) -> Scalar:
+        return np.linalg.norm(residual(np.eye(4), sm.forward_kinematics(origins[0], axes[0], q)[-1], goal))
+
+    tips = sm.forward_kinematics(origins[0], axes[0], q)[:, -1]
+    assert_close(reach(q, np.eye(4)), np.linalg.norm(oracles.residual(np.eye(4), tips, np.eye(4)), axis=1))
+
+
+def test_each_argument_has_no_batch_axes_or_all():
+    T = np.tile(np.eye(4), (3, 3, 1, 1))
+    assert residual(np.eye(4), T[:, :1], T[:1]).shape == (3, 3, 6)
+    with pytest.raises(ValueError, match=r"residual: a has shape \(3, 4, 4\).*a\[:, None\].*a\[None\]"):
+        residual(np.eye(4), T[0], T)
+
+
+def test_constants_are_read_at_fuse_and_an_edit_gets_a_new_kernel():
+    scale = np.array([1.0, 2, 3])
+
+    def scaled(v: Vec3) -> Vec3:
+        return scale * v
+
+    before = sm.fuse(scaled)
+    scale *= 2
+    assert before(np.ones(3)).tolist() == [1, 2, 3]
+    assert sm.fuse(scaled)(np.ones(3)).tolist() == [2, 4, 6]
+
+
+def test_the_arm_not_taken_never_reaches_a_gradient():
+    @sm.fuse
+    def guarded(x: Scalar) -> Scalar:
+        root = np.sqrt(x)
+        return sm.where(x > 4, root, sm.where(x > 0, np.log(root), 3 * x))
+
+    assert_close(sm.jacobian(guarded, wrt="x")([-1, 0, 1, 16])[1].ravel(), [3, 3, 0.5, 0.125])
+
+
+def branches(x: Scalar) -> Scalar:
+    y = 2 * x
+    return y if y > 0 else x
+
+
+def uses_math(x: Scalar) -> Scalar:
+    return math.sin(x)
+
+
+def uses_svd(m: Mat3) -> Vec3:
+    return np.linalg.svd(m)[1]
+
+
+def uses_tanh(v: Vec3) -> Vec3:
+    return np.tanh(v)
+
+
+def fills_floats(v: Vec3) -> Vec3:
+    result = np.zeros(3)
+    result[0] = v[0]
+    return result
+
+
+def wrong_shape(v: Vec3) -> Pose:
+    return v
+
+
+def no_parameter_annotation(v) -> Vec3:
+    return v
+
+
+def no_result_annotation(v: Vec3):
+    return v
+
+
+def endless(x: Scalar) -> Scalar:
+    while True:
+        x = np.sin(x)
+
+
+@pytest.mark.parametrize(
+    ("f", "error", "offset", "message"),
+    [
+        (branches, TypeError, 2, "use smallmat.where"),
+        (uses_math, TypeError, 1, "use NumPy's functions"),
+        (uses_svd, TypeError, 1, "np.linalg.svd cannot be traced; use"),
+        (uses_tanh, TypeError, 1, "np.tanh cannot be traced; use"),
+        (fills_floats, TypeError, 2, "np.stack"),
+        (wrong_shape, ValueError, 0, r"shape \(3,\), but its annotation takes \(4, 4\)"),
+        (no_parameter_annotation, TypeError, 0, "`v` has no shape annotation; annotate"),
+        (no_result_annotation, TypeError, 0, "the result has no shape annotation"),
+        (endless, ValueError, 2, "more than 20000 scalar operations"),
+    ],
+)
+def test_mistakes_name_the_line_and_the_remedy(f, error, offset, message):
+    with pytest.raises(error, match=rf"test_fuse.py, line {f.__code__.co_firstlineno + offset}\): .*{message}"):
+        sm.fuse(f)
+
+
+def nearest_times(x: Mat3, s: Scalar = 2.0) -> tuple[Rot3, Vec3]:
+    return sm.orthonormalize(x), s * x[0]
+
+
+def test_pickling_by_name_and_by_value():
+    assert pickle.loads(pickle.dumps(residual)) is residual
+    fused, (x,) = sm.fuse(nearest_times), CALLS["orthonormalize"].arguments(3)
+    assert_same(pickle.loads(pickle.dumps(fused))(x), fused(x))
+    linearise = sm.jacobian(fused, wrt="x")
+    assert_same(pickle.loads(pickle.dumps(linearise))(x)[1], linearise(x)[1])
+
+
+def test_a_pickle_of_format_1_opens():
+    fused, (x,) = (
+        pickle.loads((Path(__file__).parent / "fused_format_1.pickle").read_bytes()),
+        CALLS["orthonormalize"].arguments(3),
+    )
+    assert_close(fused(x), (oracles.orthonormalize(x), 2 * x[:, 0]))
+    assert sm.jacobian(fused, wrt="s")(x)[1][0].shape == (3, 3, 1)
+
+
+def moved(x, rigid, delta):
+    if not rigid:
+        return x + delta.reshape(x.shape[1:])
+    return x @ (oracles.so3_exp if x.shape[-1] == 3 else oracles.se3_exp)(delta[None])
+
+
+def difference(after, before, rigid):
+    if not rigid:
+        return (after - before).reshape(len(after), -1)
+    return (oracles.so3_log if after.shape[-1] == 3 else oracles.se3_log)(np.linalg.inv(before) @ after)
+
+
+@pytest.mark.parametrize("name", [name for name in PER_RECORD if name not in ("compose-rotations", "where")])
+def test_jacobians_against_finite_differences_of_the_oracle(name):
+    call = CALLS[name]
+    arrays, (function, *_) = call.arguments(4), call.function._functions
+    value, jacobians = sm.jacobian(call.function, wrt=tuple(call.makers))(
+        **dict(zip(call.makers, arrays)), **call.options
+    )
+    assert_close(value, oracles.expected(call, arrays))
+    for r, (result, by_input) in enumerate(zip(several(value), jacobians if isinstance(value, tuple) else [jacobians])):
+        assert (by_input is None) == (result.dtype == bool)
+        rigid_result = r < len(function.results) and getattr(function.results[r], "rigid", False)
+        for k, (key, J) in enumerate(zip(call.makers, by_input or ())):
+            delta = 1e-6 * np.random.default_rng(k).standard_normal(J.shape[-1])
+            if key == "K":  # only these are read, and OpenCV takes no skew
+                delta *= [1, "dist" not in call.makers, 1, 0, 1, 1, 0, 0, 0]
+            rigid = function.parameters[function.names.index(key)].record.rigid
+            ends = ([*arrays[:k], moved(arrays[k], rigid, d), *arrays[k + 1 :]] for d in (delta, -delta))
+            change = difference(*(several(oracles.expected(call, x))[r] for x in ends), rigid_result)
+            np.testing.assert_allclose(J @ delta, change / 2, rtol=0, atol=1e-11 * max(1, np.abs(J).max()))
+
+
+def test_the_forms_of_a_jacobian():
+    T, points = np.eye(4), np.ones((2, 7, 3))
+    assert sm.jacobian(sm.transform_points, wrt="T")(np.stack([T, T]), points)[1].shape == (2, 7, 3, 6)
+    assert [J.shape for J in sm.jacobian(sm.transform_points, wrt=("points",))(T, points[0, 0])[1]] == [(3, 3)]
+    assert [J.shape for J in sm.jacobian(sm.pose_error, wrt="b")(T, T)[1]] == [(1, 6), (1, 6)]
+    assert_close(sm.jacobian(sm.se3_log, wrt="T")(T)[1], np.eye(6))
+    with pytest.raises(ValueError, match="wrt is 'x'"):
+        sm.jacobian(sm.se3_log, wrt="x")
+    with pytest.raises(ValueError, match="dist is None"):
+        sm.jacobian(sm.project, wrt="dist")(points, np.eye(3))
+    for f in (sm.accumulate, kitchen_sink):
+        with pytest.raises(TypeError, match="per-record function"):
+            sm.jacobian(f, wrt="T")
+
+
+def test_a_jacobian_is_differentiable():
+    torch = pytest.importorskip("torch")
+    tensors = [torch.from_numpy(x).requires_grad_() for x in CALLS["residual"].arguments(2)]
+    assert torch.autograd.gradcheck(lambda *x: sm.jacobian(residual, wrt="a")(*x), tensors, fast_mode=True)
+
+
+@pytest.mark.parametrize("name", PER_RECORD)
+def test_calls_inside_njit(name):
+    call = CALLS[name]
+    names = ", ".join(call.makers)
+    options = "".join(f", {key}={value!r}" for key, value in call.options.items())
+    arguments = names if call.function is sm.compose else ", ".join(f"{key}={key}" for key in call.makers)
+    jitted = numba.njit(eval(f"lambda {names}: f({arguments}{options})", {"f": call.function}))
+    arrays = call.arguments(1)
+    assert_close(jitted(*(x[0] for x in arrays)), tuple(x[0] for x in several(oracles.expected(call, arrays))))
+
+
+def test_njit_out_views_dtypes_and_errors():
+    @numba.njit
+    def in_place(a, b):
+        for n in range(len(a)):
+            sm.matmul(a[n].T, b[n], out=a[n])
+        return sm.matvec(a[0], b[0, 0])
+
+    for name in ("matmul-2x2", "matmul-4x4"):
+        a, b = CALLS[name].arguments(5, np.float32)
+        expected = a.swapaxes(1, 2) @ b
+        assert in_place(a, b).dtype == np.float32
+        assert_close(a, expected, np.float32)
+    with pytest.raises(ValueError, match="matmul: an array has the wrong shape"):
+        in_place(a, b[:, :3, :3])
+    assert_close(a, expected, np.float32)
+    with pytest.raises(numba.TypingError, match="takes single records"):
+        numba.njit(lambda T: sm.invert_pose(T))(a)
+    with pytest.raises(numba.TypingError, match="call it outside"):
+        numba.njit(lambda T: sm.accumulate(T))(a)
+
+
+@pytest.mark.parametrize("imports", ["numba, smallmat", "smallmat, numba"])
+def test_njit_with_out_allocates_nothing_in_either_import_order(imports):
+    run_python(
+        f"""
+        import {imports}, numpy as np
+        from numba.core.runtime import rtsys
+
+        @numba.njit
+        def chain(T, step, count):
+            for _ in range(count):
+                smallmat.compose(T, step, out=T)
+
+        T, step, allocations = np.eye(4), smallmat.se3_exp([1, 0, 0, 0, 0, 0]), []
+        for count in (1, 1, 1000):
+            chain(T, step, count)
+            allocations.append(rtsys.get_allocation_stats().alloc)
+        assert T[0, 3] == 1002 and allocations[2] - allocations[1] == allocations[1] - allocations[0]
+        """,
+        NUMBA_NRT_STATS="1",
+    )

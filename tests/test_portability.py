@@ -1,0 +1,71 @@
+"""Other processors, and interpreters in which the native entry cannot be used."""
+
+import platform
+
+import numpy as np
+import pytest
+from helpers import run_python
+from test_cache import COMPOSE
+
+from asv_bench.benchmarks.calls import CALLS
+from smallmat._cpu import emit, machine, run
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86-64 code")
+@pytest.mark.parametrize(("cpu", "features"), [("x86-64", ""), ("haswell", "+avx,+avx2,+fma")])
+def test_kernels_for_older_processors(cpu, features):
+    if features and "+avx2" not in machine.host().features:
+        pytest.skip("this processor cannot run AVX2")
+    run_python(
+        """
+        import numpy as np, oracles
+        from asv_bench.benchmarks.calls import CALLS
+        from helpers import assert_close
+        for call in CALLS.values():
+            for dtype in (np.float32, np.float64):
+                arrays = call.arguments(43, dtype)
+                assert_close(call(*arrays), oracles.expected(call, arrays), dtype)
+        """,
+        NUMBA_CPU_NAME=cpu,
+        NUMBA_CPU_FEATURES=features,
+        SMALLMAT_NATIVE="0",
+    )
+
+
+def assembly(name, target):
+    call = CALLS[name]
+    computation = next(c for c in call.function._functions[0].computations())
+    inputs = [np.zeros((40, 40, *shape), np.float32) for shape in computation.inputs]
+    outputs = [np.zeros((40, 40, *output.shape), np.float32) for output in computation.outputs]
+    spec = run.nest_for(computation, True, inputs, outputs, (40, 40)).spec
+    return machine.compile_ir(str(emit.emit_module(spec, "kernel", target.vector_bytes)), target, assembly=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["compose", "transform_points", "se3_log", "unproject", "forward_kinematics", "elementary"]
+)
+def test_kernels_compile_to_neon(name):
+    machine.llvm.initialize_all_targets()
+    machine.llvm.initialize_all_asmprinters()
+    try:
+        text = assembly(name, machine.Target("aarch64-unknown-linux-gnu", "generic", "+neon"))
+    except RuntimeError as error:
+        if "No available targets" not in str(error):
+            raise
+        pytest.skip("this build of llvmlite has no AArch64 back end")
+    assert "fmla\tv" in text
+
+
+def test_an_unknown_object_layout_takes_the_python_path():
+    grown = """
+import ctypes
+from smallmat._dispatch import structs
+class Grown(ctypes.Structure):
+    _fields_ = [("owner", ctypes.c_int64), *structs.PyObject._fields_]
+structs.PyObject = Grown
+"""
+    run_python(grown + COMPOSE + "assert sm.matmul._functions[0].plans[0] is structs.NO_PLAN")
+
+
+def test_numba_may_be_disabled(tmp_path):
+    run_python(COMPOSE, NUMBA_DISABLE_JIT="1", SMALLMAT_CACHE_DIR=str(tmp_path))
