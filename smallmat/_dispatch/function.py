@@ -106,12 +106,12 @@ class Function(Dispatcher):
             batch, appended = broadcast(splits), [0] * len(splits)
         sources: list[int | Constant] = list(arguments)
         indices = [
-            (slice(None),) * len(part.batch) + (None,) * count if count else part.squeeze
+            (..., *[None] * count, *[slice(None)] * len(part.record)) if count else part.squeeze
             for part, count in zip(splits, appended)
         ]
         if "image" in self.roles:
             sources += [Constant(batch[-1]), Constant(batch[-2])]
-            indices += [None, (slice(None), None)]
+            indices += [None, (..., None)]
         return Binding(op, tuple(sources), tuple(indices), batch)
 
 

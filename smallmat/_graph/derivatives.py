@@ -119,6 +119,8 @@ def _partial(kind: str, k: int, g: Node, args: list[Node], y: Node) -> Node:
             return g * y
         case "log":
             return g / x
+        case "series":
+            return g * build("series", x, detail=tuple(tuple(n * c for n, c in enumerate(cs))[1:] for cs in y.detail))
         case "atan2":
             squared = x * x + args[1] * args[1]
             return select(squared == 0, 0, g / squared * (-x if k else args[1]))

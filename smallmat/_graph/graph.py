@@ -44,7 +44,7 @@ class Graph:
     @cached_property
     def cost(self) -> int:
         """Roughly how many arithmetic instructions one record takes."""
-        weights = {"input": 0, "const": 0, "stop": 0, "div": 4, "sqrt": 6}
+        weights = {"input": 0, "const": 0, "stop": 0, "series": 8, "div": 4, "sqrt": 6}
         weights.update(dict.fromkeys(("sin", "cos", "atan2", "exp", "log"), 25))
         return sum(4 * i.detail.body.cost if i.kind == "loop" else weights.get(i.kind, 1) for i in self.instructions)
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from .graph import Graph, Instruction, Loop, record
 from .nodes import Node, lift
-from .special import expand
+from .special import expand, polynomial
 
 ELEMENTARY = ("sin", "cos", "atan2", "exp", "log")
 
@@ -17,6 +17,8 @@ def for_precision(graph: Graph, single: bool) -> Graph:
         kind, _, detail = instruction
         if kind == "loop":
             return Node(kind, tuple(args), Loop(for_precision(detail.body, single), detail.limit))
+        if kind == "series":
+            return lift(polynomial(args[0], detail[not single] or [0]))
         return lift(single) if kind == "single" else record(instruction, args)
 
     return graph.rewrite(rule)

@@ -29,8 +29,11 @@ def polynomial(x: Any, coefficients: Sequence[Any]) -> Any:
 
 
 def series(x: Any, coefficients: Sequence[float], single_terms: int) -> Any:
-    """A power series of which float32 needs only the first terms."""
-    return polynomial(x, [c if k < single_terms else by_precision(0, c) for k, c in enumerate(coefficients)])
+    """A power series of which float32 needs only the first terms.
+
+    It stays one node until the precision is known, so its derivative is another series and no partial sum is kept.
+    """
+    return build("series", x, detail=(tuple(coefficients[:single_terms]), tuple(coefficients)))
 
 
 def _nearest_integer(x: Node, single: bool) -> Node:
