@@ -19,7 +19,9 @@ class Line(NamedTuple):
 
     @property
     def is_comment(self):
-        return self.text.lstrip(' \t"').startswith(("#", "%", "//"))
+        text = self.text.lstrip(' \t"')
+        is_spreadsheet_error = re.match(r'(#N/A|#[A-Z/0]+[!?]|#{4,})"?\s*[,;\t]\s*"?-?\d', text)
+        return text.startswith(("#", "%", "//")) and not is_spreadsheet_error
 
     @property
     def fields(self):

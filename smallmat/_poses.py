@@ -56,10 +56,10 @@ def compose(a: Array, b: Array, *more: Array, out: Array | None = None) -> Array
     """
     if not more:
         return _compose(a, b, out)
+    if any(factor is None for factor in more):
+        raise TypeError("compose: a factor is None, but it takes an array; pass a result array as out=")
     if len(more) > 2:
         return compose(_compose_several(a, b, more[0], more[1], None), *more[2:], out=out)
-    if more[-1] is None:
-        raise TypeError("compose: the last factor is None, but it takes an array; pass a result array as out=")
     return _compose_several(a, b, more[0], more[1] if len(more) == 2 else None, out)
 
 

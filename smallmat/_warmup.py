@@ -35,11 +35,11 @@ def _precisions(dtypes: Any) -> list[bool]:
 
 
 def _usual_call(
-    function: Function, computation: Computation, real: Any
+    function: Function, computation: Computation, real: Any, length: int = FEW_RECORDS + 1
 ) -> tuple[list[Any], list[Any], tuple[int, ...]]:
     """Contiguous operands in the commonest pattern: many points under one pose, or else a record each."""
     is_scan, is_image = isinstance(computation, Scan), "image" in function.roles
-    batch = (FEW_RECORDS + 1,) * (2 if is_scan or is_image else 1)
+    batch = (length,) * (2 if is_scan or is_image else 1)
     shapes, inputs = list(computation.inputs), []
     candidates = (parameter for parameter in function.parameters if parameter.record is not None)
     present = [parameter for parameter in candidates if not parameter.optional]
@@ -60,8 +60,10 @@ def _usual_call(
 
 
 def _warm_cpu(function: Function, computation: Computation, single: bool) -> None:
-    spec = nest_for(computation, single, *_usual_call(function, computation, np.float32 if single else np.float64)).spec
-    kernels.kernel_for(spec, even_if_settled=True)
+    for length in (1, FEW_RECORDS + 1):
+        call = _usual_call(function, computation, np.float32 if single else np.float64, length)
+        spec = nest_for(computation, single, *call).spec
+        kernels.kernel_for(spec, even_if_settled=True)
     kernels.settle(spec)
 
 

@@ -60,6 +60,7 @@ def test_trajectories_as_people_save_them(text, encoding, tmp_path):
     ("row", "problem"),
     [
         ("3 1 2 3 0 0 0", "expected 8"),
+        ("#N/A,1,2,3,0,0,0,1", "'#N/A' is not"),
         ("3 1 x 3 0 0 0 1", "'x' is not"),
         ("3 nan 2 3 0 0 0 1", "'nan' is not"),
         ("3 1 2 3 0 0 0 0", "unit"),

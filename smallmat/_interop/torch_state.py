@@ -63,7 +63,7 @@ def route_for(tensors: Sequence[Any]) -> Route:
     if not CAN_INSPECT or _C._are_functorch_transforms_active() or in_forward_mode():
         return Route.PLAIN
     # A saved program should load where smallmat is not installed.
-    if _C._is_tracing() or getattr(torch.compiler, "is_exporting", bool)():
+    if _C._is_tracing() or torch.compiler.is_exporting():
         return Route.PLAIN
     if any(_C._functorch.is_legacy_batchedtensor(t) or _C._functorch.is_functorch_wrapped_tensor(t) for t in tensors):
         return Route.PLAIN
