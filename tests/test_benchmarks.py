@@ -1,4 +1,4 @@
-"""Every benchmark runs once, untimed, so that none rots."""
+"""Every benchmark runs, with no check on its time, so that none rots."""
 
 import itertools
 
@@ -38,7 +38,7 @@ def test_a_wrong_rival_is_caught_and_a_missing_one_is_shown(monkeypatch):
 
 @pytest.mark.parametrize("kind", [suite.Functions, suite.Gradients, suite.Memory, suite.StartUp, suite.Sizes])
 def test_the_asv_suite_runs(kind):
-    methods = [name for name in vars(kind) if name.startswith(("time_", "track_", "peakmem_"))]
+    methods = [name for name in vars(kind) if name.startswith(("track_", "peakmem_"))]
     assert methods
     smallest = [values if isinstance(values[0], str) else values[:1] for values in getattr(kind, "params", ())]
     for params in itertools.product(*smallest):
@@ -50,3 +50,9 @@ def test_the_asv_suite_runs(kind):
         for name in methods:
             result = getattr(benchmark, name)(*params)
             assert result > 0 if name.startswith("track_") else result is None
+
+
+def test_a_contest_is_an_asv_benchmark():
+    track = suite.Peers.track_one_compose_4x4
+    track.setup("a.dot(b)")
+    assert track(suite.Peers(), "a.dot(b)") > 0

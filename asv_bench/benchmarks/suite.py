@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import timeit
 import tracemalloc
 
 import numpy as np
@@ -10,14 +11,26 @@ from .calls import CALLS
 from .contests import CONTESTS, use_threads
 
 with contextlib.suppress(ImportError):
-    import torch  # once, before asv forks a process for each benchmark
+    # Once, before asv forks a process for each benchmark. The first backward pass would import the second.
+    import torch
+    import torch.fx.experimental.symbolic_shapes
 
 # The first variant of each function.
 _FUNCTIONS = list({call.function: name for name, call in reversed(CALLS.items())}.values())[::-1]
 
 
-class _Brief:
-    rounds, repeat, sample_time, warmup_time, timeout = 1, (3, 5, 0.5), 0.005, 0.0, 300
+class _Timed:
+    """These are `track_` benchmarks: asv's `time_` repeats `setup` before every call, and so times a cold one."""
+
+    unit, timeout = "seconds", 300
+
+
+def _seconds(call):
+    """The least time per call, over five samples of about 5 ms, or two of a slow call."""
+    call()
+    first = timeit.timeit(call, number=1)
+    number = max(1, int(0.005 / first))
+    return min(timeit.repeat(call, number=number, repeat=5 if first < 0.2 else 2)) / number
 
 
 def _arguments(name, count, dtype):
@@ -30,19 +43,18 @@ def _bound(name, arrays):
     return functools.partial(call.function, **dict(zip(call.makers, arrays)), **call.options)
 
 
-class Functions(_Brief):
+class Functions(_Timed):
     params = (_FUNCTIONS, ["float32", "float64"], [1, 100, 10_000, 300_000])
     param_names = ("function", "dtype", "records")
 
     def setup(self, name, dtype, count):
         self.call = _bound(name, _arguments(name, count, dtype))
-        self.call()
 
-    def time_forward(self, *_):
-        self.call()
+    def track_forward(self, *_):
+        return _seconds(self.call)
 
 
-class Gradients(_Brief):
+class Gradients(_Timed):
     params = ([name for name in _FUNCTIONS if name != "is_pose"], ["float32", "float64"], [1, 10_000])
     param_names = Functions.param_names
 
@@ -53,13 +65,12 @@ class Gradients(_Brief):
         result = _bound(name, self.inputs)()
         self.result = result[0] if isinstance(result, tuple) else result
         self.cotangent = torch.ones_like(self.result)
-        self.time_backward()
 
-    def time_backward(self, *_):
-        torch.autograd.grad(self.result, self.inputs, self.cotangent, retain_graph=True)
+    def track_backward(self, *_):
+        return _seconds(lambda: torch.autograd.grad(self.result, self.inputs, self.cotangent, retain_graph=True))
 
 
-class Memory(_Brief):
+class Memory:
     """One pose and many points. tracemalloc sees NumPy's allocator, from which large results and gradients come."""
 
     params = ([10**6, 10**7],)
@@ -92,7 +103,7 @@ class Memory(_Brief):
         return self._excess(lambda: torch.autograd.grad(moved, self.inputs, self.inputs[1], retain_graph=True))
 
 
-class StartUp(_Brief):
+class StartUp:
     unit = "bytes"
 
     def track_peak_memory_with_a_warm_cache(self):
@@ -110,43 +121,40 @@ def _prepared(contest, contender):
         raise NotImplementedError(f"needs {error.name}") from None
     use_threads((rival and rival.threads) or contest.threads, names)
     wait = ", torch.cuda.synchronize()" if names.get("on_gpu") else ""
-    call = eval(f"lambda: (({(rival or contest).expression}){wait})", names)
-    call()
-    return call
+    return eval(f"lambda: (({(rival or contest).expression}){wait})", names)
 
 
 def _contenders(contest):
     return ["smallmat", *(rival.name for rival in contest.rivals)]
 
 
-class Sizes(_Brief):
+class Sizes(_Timed):
     params = ([2**power for power in range(23)], _contenders(CONTESTS["sizes: compose, 2^0"]))
     param_names = ("records", "contender")
 
     def setup(self, count, contender):
         self.call = _prepared(CONTESTS[f"sizes: compose, 2^{count.bit_length() - 1}"], contender)
 
-    def time_compose(self, *_):
-        self.call()
+    def track_compose(self, *_):
+        return _seconds(self.call)
 
 
-class Peers:
+class Peers(_Timed):
     """One benchmark for each contest, with its contenders side by side."""
+
+    param_names = ("contender",)
 
 
 def _add_contest(contest):
-    calls = []
+    prepared = {}
 
-    def time_contest(self, contender):
-        calls[-1]()
+    def track(self, contender):
+        return _seconds(prepared.pop(contender))
 
-    vars(time_contest).update({name: value for name, value in vars(_Brief).items() if not name.startswith("_")})
-    time_contest.__name__ = "time_" + "_".join("".join(c if c.isalnum() else " " for c in contest.name).split())
-    time_contest.pretty_name, time_contest.version = contest.name, contest.expression
-    time_contest.params, time_contest.param_names = (_contenders(contest),), ("contender",)
-    time_contest.setup = lambda contender: calls.__setitem__(slice(None), [_prepared(contest, contender)])
-    time_contest.teardown = lambda contender: calls.clear()
-    setattr(Peers, time_contest.__name__, time_contest)
+    track.__name__ = "track_" + "_".join("".join(c if c.isalnum() else " " for c in contest.name).split())
+    track.pretty_name, track.version, track.params = contest.name, contest.expression, (_contenders(contest),)
+    track.setup = lambda contender: prepared.update({contender: _prepared(contest, contender)})
+    setattr(Peers, track.__name__, track)
 
 
 for _contest in CONTESTS.values():

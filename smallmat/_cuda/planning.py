@@ -19,7 +19,7 @@ _TRITON_TYPES = {"float": "fp", "bfloat": "bf", "int": "i", "uint": "u", "bool":
 
 
 def _chosen_style() -> Style:
-    names = os.environ.get("SMALLMAT_GPU_STYLE", "mixed,tile").split(",")
+    names = os.environ.get("SMALLMAT_GPU_STYLE", "chunk,tile").split(",")
     if len(names) != 2 or not set(names) <= set(STYLES):
         raise ValueError(f"SMALLMAT_GPU_STYLE is {','.join(names)!r}, but it takes LOAD,STORE, each one of {STYLES}")
     return Style(*names)

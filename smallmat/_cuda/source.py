@@ -149,7 +149,7 @@ class _Operand:
         """How many of a record's elements move together."""
         if style == "scalar" or not (self.per_lane and self.access.packed) or self.access.adds:
             return 1
-        if style == "tile" or (style == "mixed" and self.access.aligned):
+        if style == "tile":
             return min(1 << (count - 1).bit_length(), 64)
         unit = 16 // item_bytes(self.access.dtype)
         return unit if self.access.aligned else 1

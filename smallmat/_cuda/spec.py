@@ -12,14 +12,11 @@ from .._graph.ops import Op
 
 BLOCK = 128
 SPACES = ("group", "lane", "turn")
-STYLES = ("scalar", "chunk", "tile", "mixed")
+STYLES = ("scalar", "chunk", "tile")
 
 
 class Style(NamedTuple):
-    """How records move: an element at a time, 16 bytes per thread, or as a tile that a warp reads in order.
-
-    "mixed" takes tiles for records that start on 16 bytes, and single elements for the others.
-    """
+    """How records move: an element at a time, 16 bytes per thread, or as a tile that a warp reads in order."""
 
     load: str
     store: str
