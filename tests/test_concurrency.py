@@ -20,7 +20,7 @@ from smallmat._cpu import pool
     "name", ["se3_exp", "compose", "forward_kinematics-tree", "reproject_depth", "unproject-radtan"]
 )
 def test_results_do_not_depend_on_the_thread_count(name, threads):
-    arrays = CALLS[name].arguments(60_001, np.float32)
+    arrays = [np.resize(x, (250_001, *x.shape[1:])) for x in CALLS[name].arguments(999, np.float32)]
     threads(1)
     expected = CALLS[name](*arrays)
     for count in (2, 7):

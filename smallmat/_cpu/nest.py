@@ -15,7 +15,8 @@ from .kernels import generic, kernel_for
 from .spec import LOOPS, Layout, Spec
 
 FEW_RECORDS = 32  # below this, only a single contiguous record is worth a kernel of its own
-PIECE_NANOSECONDS = 100_000  # less work than this does not repay waking a thread
+THREADED_NANOSECONDS = 800_000  # less work than this does not repay the Python path and waking a thread
+PIECE_NANOSECONDS = 200_000
 _LONGEST_BAKED_STRIDE = 16  # longer ones tend to vary with the batch, and would compile again and again
 
 

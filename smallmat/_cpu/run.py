@@ -13,7 +13,7 @@ import numpy as np
 from .._graph.ops import Computation, Op, Scan
 from . import pool
 from .kernels import kernel_for
-from .nest import PIECE_NANOSECONDS, Nest
+from .nest import PIECE_NANOSECONDS, THREADED_NANOSECONDS, Nest
 
 _WORKSPACE_BYTES = 384 * 1024
 _MOST_PARTIAL_SUMS = 32
@@ -36,8 +36,7 @@ def run(computation: Computation, single: bool, inputs: Arrays, outputs: Arrays,
         return None
     nest = nest_for(computation, single, inputs, outputs, batch)
     threads = pool.get_num_threads()
-    pieces = max(1, min(int(nest.nanoseconds // PIECE_NANOSECONDS), 4 * threads if threads > 1 else 1))
-    _run_pieces(nest, [None] * pieces)
+    _run_pieces(nest, [None] * min(_worthwhile_pieces(nest), 4 * threads if threads > 1 else 1))
     return nest
 
 
@@ -51,6 +50,10 @@ def nest_for(computation: Computation, single: bool, inputs: Arrays, outputs: Ar
 
 def _along(links: np.ndarray, axis: int) -> np.ndarray:
     return links.reshape(-1, *(1,) * (-1 - axis))
+
+
+def _worthwhile_pieces(nest: Nest) -> int:
+    return int(nest.nanoseconds // PIECE_NANOSECONDS) if nest.nanoseconds > THREADED_NANOSECONDS else 1
 
 
 def _run_pieces(nest: Nest, shifts: Sequence[Sequence[int] | None]) -> None:
@@ -114,7 +117,7 @@ def _map_and_sum(op: Op, single: bool, inputs: Arrays, outputs: Arrays, batch: D
     arrays = [*inputs, *(totals[k][0, ...] if k in totals else output for k, output in enumerate(outputs))]
     nest = Nest(op, single, arrays, batch, adds=[len(inputs) + k for k in summed])
     apart = [0] * len(inputs) + [totals[k].strides[0] if k in totals else 0 for k in range(len(outputs))]
-    parts = max(1, min(most, int(nest.nanoseconds // PIECE_NANOSECONDS)))
+    parts = min(most, _worthwhile_pieces(nest))
     _run_pieces(nest, [[part * distance for distance in apart] for part in range(parts)])
     with np.errstate(all="ignore"):
         for k, total in totals.items():

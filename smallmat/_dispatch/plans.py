@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._cpu.kernels import kernel_for
-from .._cpu.nest import FEW_RECORDS, PIECE_NANOSECONDS, Nest
+from .._cpu.nest import FEW_RECORDS, THREADED_NANOSECONDS, Nest
 from .._cpu.spec import ADDRESS, LOOP_STRIDES, LOOPS, RECORD_STRIDES
 from . import native, structs
 from .arguments import Weak
@@ -207,7 +207,7 @@ def learn_kernel(
         kernel=kernel_for(nest.spec).address,
         fewer_than=FEW_RECORDS if nest.count < FEW_RECORDS else 2**62,
         most=most,
-        most_unthreaded=min(most, records_in(2 * PIECE_NANOSECONDS)),
+        most_unthreaded=min(most, records_in(THREADED_NANOSECONDS)),
         most_with_gil=records_in(_GIL_NANOSECONDS),
     )
     _install(request, plan, slots, axes, rules.frame(), claim_out, dtypes, [nest.arrays[k] for k in rules.constants])
