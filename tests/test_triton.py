@@ -105,3 +105,14 @@ def test_on_the_stand_in_driver():
         text=True,
     )
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout[-6000:] + done.stderr
+
+
+def test_a_repeated_launch_allocates_the_same_result():
+    torch = pytest.importorskip("torch")
+    from smallmat._cuda.repeat import _allocation
+
+    args = {"transposed": torch.ones(5, 4, 4).mT, "trained": torch.nn.Parameter(torch.ones(5, 4, 4)), "out": None}
+    for result in (torch.ones(5, 4, 4), torch.ones(5, 4, 4).double(), torch.ones(5), torch.ones((), dtype=bool)):
+        made = eval(_allocation(result, args), {**vars(torch), **args, "torch": torch, "device": "cpu"})
+        assert (made.shape, made.stride(), made.dtype) == (result.shape, result.stride(), result.dtype)
+        assert not made.requires_grad
