@@ -68,7 +68,7 @@ def nearest(R):
 def so3_log(R):
     R = nearest(R)
     axis = np.array([R[2, 1] - R[1, 2], R[0, 2] - R[2, 0], R[1, 0] - R[0, 1]])
-    return axis * (mp.atan2(length(axis), R.trace() - 1) / length(axis))
+    return axis * (mp.atan2(length(axis), R.trace() - 1) / length(axis)) if any(axis) else axis
 
 
 def se3_log(T):
