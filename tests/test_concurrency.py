@@ -196,6 +196,12 @@ def leak_paths():
 
 
 def test_no_path_leaks_memory_or_references():
+    pytest.importorskip("torch")
+    # The counts are those of the whole process, so no other test's threads or garbage may be in it.
+    run_python("import test_concurrency; test_concurrency.check_for_leaks()")
+
+
+def check_for_leaks():
     watched, paths = leak_paths()
     for name, (work, slowness) in paths.items():
         count = 100_000 // slowness
