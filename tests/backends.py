@@ -97,7 +97,8 @@ class Interpreter(WithoutGpu):
         from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
 
         self.interpreted = InterpretedFunction
-        monkeypatch.setattr(tl, "sum", InterpretedFunction(tl.sum.fn))  # Triton chose at import not to interpret it
+        # tl.sum is a Triton function, and interpreting a call to one patches the language for good.
+        monkeypatch.setattr(tl, "sum", lambda x, axis: tl.reduce(x, axis, tl.standard._sum_combine))
         binary_op = InterpreterBuilder.binary_op
 
         def typed(*args):  # it labels a comparison with its operands' type, and then cannot broadcast one

@@ -82,6 +82,20 @@ def test_a_shared_gradient_takes_two_launches_and_no_atomics(backend):
     assert not any(re.search(r"\b(atom|red)\.", compiled(job).asm["ptx"]) for job in (partial, total))
 
 
+@on("interpreter")
+def test_the_interpreter_leaves_the_compiler_working(backend, monkeypatch):
+    import triton
+
+    jobs, interpret = [], backend.launch
+    monkeypatch.setattr(
+        "smallmat._cuda.launcher.launch", lambda job, device: jobs.append(job) or interpret(job, device)
+    )
+    gradients(sm.transform_points, [np.eye(4), np.ones((200, 3))], backend)
+    monkeypatch.undo()
+    monkeypatch.setattr(triton.knobs.compilation, "always_compile", True)
+    assert "shfl" in compiled(jobs[-1]).asm["ptx"]  # it holds a sum
+
+
 def test_without_triton_there_is_one_warning():
     printed = run_python("""
         import sys, warnings
