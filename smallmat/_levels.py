@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from ._graph.ops import Computation
 
 
 class Level(NamedTuple):
@@ -33,6 +35,17 @@ def merge_axes(batch: Sequence[int], strides: Sequence[Sequence[int]], axes: Ite
         else:
             levels.append(Level(size, along, (axis,)))
     return levels
+
+
+def summed_axes(computation: Computation, outputs: Sequence[Any], batch: Sequence[int]) -> list[frozenset[int]]:
+    """For each output array, the batch axes along which it is summed, being the gradient of a broadcast argument."""
+    own = [(1,) * len(batch) + y.shape[: y.ndim - len(output.shape)] for y, output in zip(outputs, computation.outputs)]
+    return [frozenset(a for a, size in enumerate(batch) if sizes[a - len(batch)] != size) for sizes in own]
+
+
+def distinct_part(strides: Sequence[int]) -> tuple[Any, ...]:
+    """The index that shortens an array's broadcast axes to length 1."""
+    return (*(slice(None) if stride else slice(1) for stride in strides), ...)
 
 
 def overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:

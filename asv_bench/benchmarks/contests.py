@@ -211,6 +211,14 @@ def _training():
     yield Contest(
         "compose and backward, 10,000", _tensors(cotangent, "a", "b"), "grad(compose(a, b), (a, b), g)", rivals, 10_000
     )
+    plain = "grad(points @ T[:3, :3].T + T[:3, 3], (T, points), points)"
+    yield Contest(
+        "transform_points and backward, 1,000",
+        _tensors(functools.partial(_camera, 1000, np.float32), "T", "points"),
+        "grad(transform_points(T, points), (T, points), points)",
+        [Rival("plain torch", plain)],
+        1000,
+    )
     setup = _tensors(functools.partial(_arrays, 10_000, np.float32, x=calls.rotvecs, g=calls.normal(3, 3)), "x")
     rival = Rival("RoMa", "grad(roma.rotvec_to_rotmat(x), x, g)", 1 / 10, peers.roma)
     yield Contest("so3_exp and backward, 10,000", setup, "grad(so3_exp(x), x, g)", [rival], 10_000)

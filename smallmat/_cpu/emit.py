@@ -34,7 +34,6 @@ class _Kernel:
         self.width = vector_bytes // (4 if spec.single else 8)
         self.lanes = self.width if spec.vectorised else 1
         self.inputs = len(spec.op.inputs)
-        self.is_scan = spec.layouts[0].dtype == "i8"
         self.summed = [k for k, layout in enumerate(spec.layouts[self.inputs :]) if layout.adds and layout.step == 0]
         self.varying = self.graph.depending_on([k for k, layout in enumerate(spec.layouts) if layout.step != 0])
 
@@ -48,7 +47,7 @@ class _Kernel:
         builder = self.builder
         planes, rows, count = (self._word(k) for k in range(LOOPS))
         with for_range(builder, WORD(0), planes) as plane:
-            if self.is_scan:
+            if self.spec.is_scan:
                 with for_range(builder, WORD(0), count, _SCAN_TILE) as start:
                     stop = self._smaller(builder.add(start, WORD(_SCAN_TILE)), count)
                     with for_range(builder, WORD(0), rows) as row:
@@ -70,7 +69,7 @@ class _Kernel:
         builder, layouts, real = self.builder, self.spec.layouts, self.scalar.real
         shared: dict[int, dict[int, Value]] = {}
         parent_row = row
-        if self.is_scan:
+        if self.spec.is_scan:
             linked = builder.add(row, builder.load(self._operand(0, plane, row).piece(0, 1)))
             is_root = builder.icmp_unsigned(">=", linked, rows)
             parent_row = builder.select(is_root, row, linked)  # the formula ignores a root's parent

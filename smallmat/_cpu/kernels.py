@@ -12,6 +12,7 @@ from .spec import Layout, Spec
 
 class Kernel(NamedTuple):
     spec: Spec
+    offsets: list[int]  # the spec's, kept at hand
     address: int
     run: Callable[[bytes], None]  # takes a frame, and releases the GIL
 
@@ -48,7 +49,7 @@ def kernel_for(spec: Spec, *, even_if_settled: bool = False) -> Kernel:
             kernel = kernel_for(generic(spec))
         else:
             _addresses[spec.key] = address
-            kernel = Kernel(spec, address, _SIGNATURE(address))
+            kernel = Kernel(spec, spec.offsets, address, _SIGNATURE(address))
         _by_spec[spec] = kernel
     return kernel
 

@@ -78,8 +78,8 @@ def _engine() -> Any:
 def _toolchain() -> bytes:
     """Everything but the graph that decides what code is generated."""
     package = Path(__file__).parent.parent
-    sources = [*sorted(package.glob("_cpu/*.py")), *sorted(package.glob("_graph/*.py"))]
-    sources += sorted(package.glob("_dispatch/entry*.py")) + sorted(package.glob("_dispatch/structs.py"))
+    patterns = ("_cpu/*.py", "_graph/*.py", "_dispatch/entry/*.py", "_dispatch/structs.py")
+    sources = [path for pattern in patterns for path in sorted(package.glob(pattern))]
     versions = (llvmlite.__version__, sys.version, sys.modules["smallmat"].__version__, host())
     return hashlib.sha256(repr(versions).encode() + b"".join(path.read_bytes() for path in sources)).digest()
 

@@ -1,22 +1,20 @@
-"""One pass of a kernel over NumPy arrays: its loops, its frames, and its division into pieces."""
+"""One pass of a kernel over NumPy arrays: its loops and its frames."""
 
 from __future__ import annotations
 
 import itertools
 import math
-import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from .._graph.ops import Op
 from .._levels import Level, batch_strides, merge_axes
+from . import pieces
 from .kernels import generic, kernel_for
 from .spec import LOOPS, Layout, Spec
 
 FEW_RECORDS = 32  # below this, only a single contiguous record is worth a kernel of its own
-THREADED_NANOSECONDS = 800_000  # less work than this does not repay the Python path and waking a thread
-PIECE_NANOSECONDS = 200_000
 _LONGEST_BAKED_STRIDE = 16  # longer ones tend to vary with the batch, and would compile again and again
 
 
@@ -47,7 +45,7 @@ class Nest:
         scan_axis: int | None = None,
         parents: dict[int, int] | None = None,
     ) -> None:
-        self.arrays, self.is_scan = arrays, scan_axis is not None
+        self.arrays, self.adds, is_scan = arrays, adds, scan_axis is not None
         self.addresses = [array.__array_interface__["data"][0] for array in arrays]
         shapes = [*op.inputs, *(output.shape for output in op.outputs)]
         self.record_strides = [a.strides[a.ndim - len(shape) :] for a, shape in zip(arrays, shapes)]
@@ -63,7 +61,7 @@ class Nest:
                 _in_elements(s if n > 1 else 0, size, _LONGEST_BAKED_STRIDE)
                 for s, n in zip(self.record_strides[k], shape)
             ]
-            longest = 0 if self.is_scan else max(_LONGEST_BAKED_STRIDE, math.prod(shape))
+            longest = 0 if is_scan else max(_LONGEST_BAKED_STRIDE, math.prod(shape))
             known = None if None in within else tuple(s or 0 for s in within)
             layouts.append(Layout(array.dtype.str[1:], _in_elements(step, size, longest), known, k in adds, parent_in))
         spec = Spec(op, single, tuple(layouts), vectorised=self.levels[-1].size > 1)
@@ -91,20 +89,15 @@ class Nest:
             words += self.record_strides[k]
         return words
 
-    def run(self, piece: int = 0, pieces: int = 1, shifts: Sequence[int] | None = None) -> None:
-        """Run one of `pieces` equal parts, with each operand's address moved by its `shifts` entry."""
+    def run(self, piece: int = 0, count: int = 1, shifts: Sequence[int] | None = None) -> None:
+        """Run one of `count` equal parts, with each operand's address moved by its `shifts` entry."""
         kernel, sizes = kernel_for(self.spec), [level.size for level in self.levels]
         starts = [address + shift for address, shift in zip(self.addresses, shifts or itertools.repeat(0))]
-        if pieces > 1:
-            free = [k for k in range(len(sizes)) if not (self.is_scan and k == len(sizes) - 2)]
-            cut = next((k for k in free if sizes[k] >= pieces), max(free, key=sizes.__getitem__))
-            unit = 16 if cut == len(sizes) - 1 and sizes[cut] > 16 else 1  # whole vectors
-            first, last = (min(sizes[cut], -(-sizes[cut] * p // (pieces * unit)) * unit) for p in (piece, piece + 1))
-            starts = [start + first * stride for start, stride in zip(starts, self.levels[cut].strides)]
-            sizes[cut] = last - first
-        for index in itertools.product(*map(range, sizes[:-LOOPS])):
+        outer: Iterable[tuple[int, ...]] = itertools.product(*map(range, sizes[:-LOOPS]))
+        if math.prod(sizes[:-LOOPS]) >= count:
+            outer, piece, count = itertools.islice(outer, piece, None, count), 0, 1
+        for index in outer:
             addresses = starts
             for i, level in zip(index, self.levels):
                 addresses = [address + i * stride for address, stride in zip(addresses, level.strides)]
-            words = self.frame(addresses, sizes[-LOOPS:])
-            kernel.run(struct.pack(f"{len(words)}q", *words))
+            pieces.run(kernel, self.frame(addresses, sizes[-LOOPS:]), piece, count)

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from .._graph.ops import Computation, Op, Scan
-from . import pool
+from .._levels import summed_axes
+from . import pieces, pool
 from .kernels import kernel_for
-from .nest import PIECE_NANOSECONDS, THREADED_NANOSECONDS, Nest
+from .nest import Nest
 
 _WORKSPACE_BYTES = 384 * 1024
 _MOST_PARTIAL_SUMS = 32
@@ -31,12 +32,10 @@ def run(computation: Computation, single: bool, inputs: Arrays, outputs: Arrays,
     if isinstance(computation, Scan) and computation.wrt:
         _scan_backward(computation, single, inputs, outputs, batch)
         return None
-    if isinstance(computation, Op) and any(_summed_axes(computation, outputs, batch)):
-        _map_and_sum(computation, single, inputs, outputs, batch)
-        return None
+    if isinstance(computation, Op) and any(summed_axes(computation, outputs, batch)):
+        return _map_and_sum(computation, single, inputs, outputs, batch)
     nest = nest_for(computation, single, inputs, outputs, batch)
-    threads = pool.get_num_threads()
-    _run_pieces(nest, [None] * min(_worthwhile_pieces(nest), 4 * threads if threads > 1 else 1))
+    _run_pieces(nest, [None] * pieces.for_the_threads(nest.nanoseconds))
     return nest
 
 
@@ -52,28 +51,12 @@ def _along(links: np.ndarray, axis: int) -> np.ndarray:
     return links.reshape(-1, *(1,) * (-1 - axis))
 
 
-def _worthwhile_pieces(nest: Nest) -> int:
-    return int(nest.nanoseconds // PIECE_NANOSECONDS) if nest.nanoseconds > THREADED_NANOSECONDS else 1
-
-
 def _run_pieces(nest: Nest, shifts: Sequence[Sequence[int] | None]) -> None:
     if len(shifts) == 1:
         nest.run(shifts=shifts[0])
         return
     kernel_for(nest.spec)  # compile here, not in a worker
     pool.run_all([functools.partial(nest.run, k, len(shifts), shift) for k, shift in enumerate(shifts)])
-
-
-def _own_batch(array: np.ndarray, record: Dims, batch: Dims) -> Dims:
-    own = array.shape[: array.ndim - len(record)]
-    return (1,) * (len(batch) - len(own)) + own
-
-
-def _summed_axes(computation: Computation, outputs: Arrays, batch: Dims) -> list[set[int]]:
-    return [
-        {axis for axis, size in enumerate(_own_batch(array, output.shape, batch)) if size != batch[axis]}
-        for array, output in zip(outputs, computation.outputs)
-    ]
 
 
 def _take(array: np.ndarray, record: Dims, block: Sequence[slice]) -> np.ndarray:
@@ -94,9 +77,9 @@ def _blocks(batch: Dims, axes: Sequence[int], most: int) -> Iterator[tuple[list[
         yield [slice(start, start + size) for start, size in zip(starts, shape)], shape
 
 
-def _map_and_sum(op: Op, single: bool, inputs: Arrays, outputs: Arrays, batch: Dims) -> None:
+def _map_and_sum(op: Op, single: bool, inputs: Arrays, outputs: Arrays, batch: Dims) -> Nest | None:
     """Sums are formed in float64, in parts that depend on the shapes alone, so any thread count gives the same."""
-    axes = _summed_axes(op, outputs, batch)
+    axes = summed_axes(op, outputs, batch)
     summed = [k for k in range(len(outputs)) if axes[k]]
     needed = sum(8 * outputs[k].size for k in summed)
     largest = max(summed, key=lambda k: outputs[k].size)
@@ -106,22 +89,23 @@ def _map_and_sum(op: Op, single: bool, inputs: Arrays, outputs: Arrays, batch: D
         if others:  # they cannot be cut along the same axes
             for part in (others, tuple(k for k in range(len(outputs)) if k not in others)):
                 _map_and_sum(op.only(part), single, inputs, [outputs[k] for k in part], batch)
-            return
+            return None
         for block, shape in _blocks(batch, kept, math.prod(batch[a] for a in kept) * _WORKSPACE_BYTES // (2 * needed)):
             results = [_take(array, output.shape, block) for array, output in zip(outputs, op.outputs)]
             _map_and_sum(op, single, [_take(*operand, block) for operand in zip(inputs, op.inputs)], results, shape)
-        return
+        return None
 
     most = max(1, min(_MOST_PARTIAL_SUMS, _WORKSPACE_BYTES // needed, math.prod(batch) // 4096))
     totals = {k: np.zeros((most, *outputs[k].shape)) for k in summed}
     arrays = [*inputs, *(totals[k][0, ...] if k in totals else output for k, output in enumerate(outputs))]
     nest = Nest(op, single, arrays, batch, adds=[len(inputs) + k for k in summed])
     apart = [0] * len(inputs) + [totals[k].strides[0] if k in totals else 0 for k in range(len(outputs))]
-    parts = min(most, _worthwhile_pieces(nest))
+    parts = min(most, pieces.worthwhile(nest.nanoseconds))
     _run_pieces(nest, [[part * distance for distance in apart] for part in range(parts)])
     with np.errstate(all="ignore"):
         for k, total in totals.items():
             outputs[k][...] = total[:parts].sum(axis=0)
+    return nest
 
 
 def _scan_backward(scan: Scan, single: bool, inputs: Arrays, outputs: Arrays, batch: Dims) -> None:
@@ -129,7 +113,7 @@ def _scan_backward(scan: Scan, single: bool, inputs: Arrays, outputs: Arrays, ba
     *operands, result, cotangent = inputs
     record, axis = scan.inputs[-1], len(batch) + scan.axis
     records = [output.shape for output in scan.outputs]
-    summed = [k for k, axes in enumerate(_summed_axes(scan, outputs, batch)) if axes]
+    summed = [k for k, axes in enumerate(summed_axes(scan, outputs, batch)) if axes]
     totals = {k: np.zeros((_SCAN_PARTS, *outputs[k].shape)) for k in summed}
     real = np.dtype(np.float32 if single else np.float64)
     # A gradient with the cotangent's shape can hold it meanwhile: each record is read before it is written.

@@ -36,6 +36,10 @@ class Spec(NamedTuple):
         return [*self.op.inputs, *(output.shape for output in self.op.outputs)]
 
     @property
+    def is_scan(self) -> bool:
+        return self.layouts[0].dtype == "i8"
+
+    @property
     def offsets(self) -> list[int]:
         """Where each operand starts in the frame, and last the frame's length."""
         return list(itertools.accumulate((RECORD_STRIDES + len(shape) for shape in self.shapes), initial=LOOPS))

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from .._graph.ops import Computation, Op, Scan, trace
-from .._levels import Level
+from .._levels import Level, distinct_part, summed_axes
 from . import launcher
 from .constants import uploaded
 from .planning import Dims, Planner, same_form, span
@@ -40,7 +40,7 @@ def run(
     launch = None
     if isinstance(computation, Scan) and computation.wrt:
         _scan_backward(computation, single, inputs, targets, batch)
-    elif isinstance(computation, Op) and any(_summed_axes(computation, targets, batch)):
+    elif isinstance(computation, Op) and any(summed_axes(computation, targets, batch)):
         _map_and_sum(computation, single, inputs, targets, batch)
     else:
         launch = _forward(computation, single, inputs, targets, batch)
@@ -60,7 +60,7 @@ def _readable(value: Any, record: Dims, device: Any, real: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value if value.data_ptr() % value.element_size() == 0 else _realigned(value)
     array = np.asarray(value)
-    distinct = np.array(array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)], np.float64)
+    distinct = np.array(array[distinct_part(array.strides)], np.float64)
     if array.size == math.prod(record):
         return np.broadcast_to(distinct, array.shape)
     return torch.from_numpy(distinct).to(device, real).expand(array.shape)
@@ -71,8 +71,8 @@ def _realigned(tensor: Any) -> Any:
 
 
 def _needs_temporary(computation: Computation, inputs: Sequence[Any], y: Any, record: Dims, real: Any) -> bool:
-    if isinstance(computation, Scan) and not computation.wrt and y.element_size() < real.itemsize:
-        return True  # a scan reads its own results back
+    if computation.reads_results and y.element_size() < real.itemsize:
+        return True
     start = y.data_ptr()
     return any(
         x.data_ptr() < start + span(y) and start < x.data_ptr() + span(x)
@@ -99,11 +99,6 @@ def _scan(scan: Scan, single: bool, operands: Sequence[Any], batch: Dims, **role
     return planner.launch("scan_backward" if scan.wrt else "scan", [], lanes, [steps], **roles)
 
 
-def _summed_axes(computation: Computation, outputs: Sequence[Any], batch: Dims) -> list[frozenset[int]]:
-    own = [(1,) * len(batch) + y.shape[: y.ndim - len(output.shape)] for y, output in zip(outputs, computation.outputs)]
-    return [frozenset(a for a, size in enumerate(batch) if sizes[a - len(batch)] != size) for sizes in own]
-
-
 @functools.cache
 def _identity(shapes: tuple[Dims, ...]) -> Op:
     return trace("sum", lambda *records: records, shapes)
@@ -117,7 +112,7 @@ def _map_and_sum(
     op: Op, single: bool, inputs: Sequence[Any], outputs: Sequence[Any], batch: Dims, *, in_one_launch: bool = False
 ) -> None:
     """No atomics: the order of every sum depends on the shapes alone."""
-    axes, device = _summed_axes(op, outputs, batch), outputs[0].device
+    axes, device = summed_axes(op, outputs, batch), outputs[0].device
     over = max(axes, key=len)
     others = tuple(k for k, own in enumerate(axes) if own and own != over)
     if others:
@@ -164,7 +159,7 @@ def _scan_backward(scan: Scan, single: bool, inputs: Sequence[Any], outputs: Seq
     blocks = -(-math.prod(batch[a] for a in across) // BLOCK)
     first_gradient = len(operands) + 4
     targets, apart, sums = list(outputs), {}, []
-    for k, (axes, output) in enumerate(zip(_summed_axes(scan, outputs, batch), scan.outputs)):
+    for k, (axes, output) in enumerate(zip(summed_axes(scan, outputs, batch), scan.outputs)):
         if axes:
             # What every chain shares is summed within each block; what only some share, afterwards.
             shape = (blocks, *(1 if a in axes else n for a, n in enumerate(batch))) if axes == across else batch

@@ -14,6 +14,7 @@ from .._graph.arrays import Traced, is_traced, traced
 
 FLOATS = ("float64", "float32", "float16", "bfloat16")
 _NUMPY_FLOATS = {"d": "float64", "f": "float32", "e": "float16"}
+_NUMBERS = frozenset({float, int, np.float64, np.float32})
 _TAKES = "real numbers, as float16, bfloat16, float32, float64 or integers"
 
 
@@ -28,18 +29,22 @@ class Argument(NamedTuple):
     dtype: str | None  # None where it takes the others' float dtype
 
 
+def _is_plain(items: Sequence[Any]) -> bool:
+    if _NUMBERS.issuperset(map(type, items)):
+        return True
+    for item in items:
+        if isinstance(item, (list, tuple)):
+            if not _is_plain(item):
+                return False
+        elif not (item.dtype.kind in "fiub" if type(item) is np.ndarray else isinstance(item, numbers.Real | np.bool_)):
+            return False
+    return True
+
+
 def weak_array(value: Sequence[Any]) -> Weak | None:
     """Nested sequences of plain numbers and NumPy arrays as an array, and None for anything else."""
-
-    def is_plain(items: Sequence[Any]) -> bool:
-        return set(map(type, items)) <= {float, int} or all(
-            is_plain(item) if isinstance(item, list | tuple) else
-            isinstance(item, numbers.Real | np.bool_) or (type(item) is np.ndarray and item.dtype.kind in "fiub")
-            for item in items
-        )  # fmt: skip
-
     try:
-        return np.array(value, np.float64).view(Weak) if is_plain(value) else None
+        return np.array(value, float).view(Weak) if _is_plain(value) else None
     except (ValueError, OverflowError, RecursionError):
         return None
 

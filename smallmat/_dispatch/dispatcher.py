@@ -15,6 +15,7 @@ from .signature import ArgumentError, Parameter
 from .structs import NEWEST_PLAN, NO_PLAN
 
 _RUNNERS = {"torch": "_interop.torch_calls", "dlpack": "_interop.dlpack", "dask": "_interop.dask_blocks"}
+_SEQUENCES = (list, tuple)
 
 
 @functools.cache
@@ -40,6 +41,7 @@ class Dispatcher:
     def __init__(self, name: str, parameters: Sequence[Parameter]) -> None:
         self.name, self.parameters = name, parameters
         self.names = [parameter.name for parameter in parameters]
+        self._array_positions = [k for k, parameter in enumerate(parameters) if parameter.record is not None]
         self.plans: list[Any] = [NO_PLAN, self._unknown, self._declined]
         self.namespace: dict[str, Any] = {"entry": self._first_call}
         self.home: dict[str, Any] = {}  # the globals of the public function
@@ -70,14 +72,14 @@ class Dispatcher:
         return self.namespace["entry"](*args)
 
     def _unknown(self, *args: Any) -> Any:
-        if list in map(type, args) or tuple in map(type, args):
-            arrays = list(args)
-            for k, (parameter, value) in enumerate(zip(self.parameters, args)):
-                if parameter.record is not None and type(value) in (list, tuple):
-                    array = weak_array(value)
-                    arrays[k] = value if array is None else array
-            if self.prepare(args) is args and any(array is not value for array, value in zip(arrays, args)):
-                return self.namespace["entry"](*arrays)
+        """Lists go back to the entry as arrays."""
+        arrays = None
+        for k in self._array_positions:
+            if type(args[k]) in _SEQUENCES and (array := weak_array(args[k])) is not None:
+                arrays = arrays or list(args)
+                arrays[k] = array
+        if arrays and self.prepare(args) is args:
+            return self.namespace["entry"](*arrays)
         return self.general(args, learn=True)
 
     def _declined(self, *args: Any) -> Any:

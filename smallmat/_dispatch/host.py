@@ -9,8 +9,8 @@ import numpy as np
 
 from .._cpu import run as cpu
 from .._cpu.nest import Nest
-from .._graph.ops import Computation, Scan
-from .._levels import overlaps_itself
+from .._graph.ops import Computation
+from .._levels import distinct_part, overlaps_itself
 from . import plans
 from .request import Constant, Dims, Request, pack
 
@@ -29,7 +29,7 @@ def run(request: Request) -> Any:
     operands = binding.operands(lambda k: np.asarray(request.arguments[k].value), Constant.array)
     results, nest = compute(binding.computation, operands, binding.batch, request.dtype or "float64", out)
     if nest is not None:
-        plans.learn_kernel(request, nest)
+        plans.learn_kernel(request, nest, results)
     return request.out if out is not None else pack([result if result.ndim else result[()] for result in results])
 
 
@@ -40,8 +40,7 @@ def _readable(array: np.ndarray, real: np.dtype) -> np.ndarray:
 
 def copy_as(array: np.ndarray, real: np.dtype) -> np.ndarray:
     """A copy in which broadcast axes stay broadcast."""
-    distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
-    return np.broadcast_to(distinct.astype(real, order="C"), array.shape)
+    return np.broadcast_to(array[distinct_part(array.strides)].astype(real, order="C"), array.shape)
 
 
 def _is_in_the_way(out: np.ndarray, record: Dims, operand: np.ndarray, operand_record: Dims) -> bool:
@@ -76,8 +75,7 @@ def compute(
         direct = result.dtype in _NATIVE and not (
             out is not None and any(_is_in_the_way(out, shape, *x) for x in zip(inputs, computation.inputs))
         )
-        if isinstance(computation, Scan) and not computation.wrt:
-            direct = direct and result.itemsize >= real.itemsize  # a scan reads its own results back
+        direct = direct and not (computation.reads_results and result.itemsize < real.itemsize)
         results.append(result)
         targets.append(result if direct else _empty(result.shape, result.dtype if boolean else real))
 

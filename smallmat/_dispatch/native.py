@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import struct
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +22,7 @@ _PYTHON_SYMBOLS = (
     "Py_IncRef", "Py_DecRef", "PyList_GetItem", "PyBytes_AsString", "PyTuple_New", "PyTuple_SetItem",
     "PyObject_Vectorcall", "PyObject_GetAttr", "PyObject_RichCompareBool", "PyFloat_AsDouble", "PyLong_AsLongLong",
     "PyErr_Occurred", "PyErr_Clear", "PyErr_ExceptionMatches", "PyErr_NoMemory", "PyMem_RawMalloc",
-    "PyEval_SaveThread", "PyEval_RestoreThread",
+    "PyLong_FromLongLong", "PyEval_SaveThread", "PyEval_RestoreThread",
 )  # fmt: skip
 
 runtime = structs.Runtime()
@@ -41,8 +42,12 @@ def capsule_pointer(capsule: Any, name: bytes | None) -> int:
     return int(_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name))
 
 
+def function_address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 def words_at(address: int, count: int) -> tuple[int, ...]:
-    return tuple((ctypes.c_int64 * count).from_address(address))
+    return struct.unpack(f"{count}q", ctypes.string_at(address, 8 * count))
 
 
 def _layouts_agree() -> bool:
@@ -59,7 +64,7 @@ def _layouts_agree() -> bool:
 
 
 def _entry_ir(name: str) -> str:
-    return str(lazy("_cpu.machine").optimised(lazy("_dispatch.entry").llvm_ir(name), name))
+    return str(lazy("_cpu.machine").optimised(lazy("_dispatch.entry.compiling").llvm_ir(name), name))
 
 
 @functools.cache
@@ -70,10 +75,13 @@ def _method() -> structs.PyMethodDef | None:
     address = lazy("_cpu.machine").load("entry", _entry_ir if may_compile else None, _PYTHON_SYMBOLS)
     if address is None:
         return None
-    table = words_at(capsule_pointer(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None), 100)
+    core = sys.modules["numpy._core._multiarray_umath"]
+    table = words_at(capsule_pointer(core._ARRAY_API, None), 100)
     runtime.thread_count = ctypes.addressof(keep_forever(thread_count))
     runtime.exception, runtime.ndarray = id(Exception), id(np.ndarray)
     runtime.new_array, runtime.as_scalar = table[_NEW_FROM_DESCR], table[_ARRAY_RETURN]
+    if sys.platform == "linux" and getattr(core, "_get_madvise_hugepage", bool)():  # as NumPy is set to
+        runtime.advise = function_address(ctypes.CDLL(None).madvise)
     keep_forever(runtime)
     name = keep_forever(ctypes.create_string_buffer(b"entry"))
     return keep_forever(structs.PyMethodDef(ctypes.addressof(name), address, _METH_FASTCALL, 0))

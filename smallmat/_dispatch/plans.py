@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._cpu.kernels import kernel_for
-from .._cpu.nest import FEW_RECORDS, THREADED_NANOSECONDS, Nest
+from .._cpu import pieces
+from .._cpu.kernels import Kernel, kernel_for
+from .._cpu.nest import FEW_RECORDS, Nest
 from .._cpu.spec import ADDRESS, LOOP_STRIDES, LOOPS, RECORD_STRIDES
 from . import native, structs
 from .arguments import Weak
@@ -19,13 +22,8 @@ from .structs import ANY_STRIDE, ARRAY, FREE, MERGED, NEWEST_PLAN, NUMBER, OPTIO
 
 _MOST_PLANS = 24  # per function
 _GIL_NANOSECONDS = 20_000  # below this, getting the GIL back could cost more than the kernel
-_HUGE_PAGE_BYTES = 4 * 2**20  # from here NumPy's allocator asks for huge pages, so tensors should come from it too
-_UNLIMITED = 2**40
+_UNLIMITED = 2**40  # records; few enough that no size in bytes overflows
 _UNUSED_WORD = structs.MOST_FRAME_WORDS - 1
-_DL_TYPES = {
-    char: bits + code * structs.PER_TYPE_CODE
-    for char, bits, code in (("f", 32, structs.DL_FLOAT), ("d", 64, structs.DL_FLOAT), ("?", 8, structs.DL_BOOL))
-}
 TensorCode = Callable[[Any], int | None]
 
 
@@ -73,22 +71,22 @@ def _install(
     if plan.result_count > structs.MOST_AXES or any(slot.ndim > structs.MOST_AXES for slot in slots):
         return
     axis_arrays = {k: (Axis * len(rules))(*rules) for k, rules in axes.items()}
-    for k, array in axis_arrays.items():
-        slots[k].axes = ctypes.addressof(array)
+    shapes = {k: (ctypes.c_int64 * len(rules))(*(axis.size for axis in rules)) for k, rules in axes.items()}
+    for k in axes:
+        slots[k].axes, slots[k].shape = ctypes.addressof(axis_arrays[k]), ctypes.addressof(shapes[k])
     slot_array, frame_array = (Slot * len(slots))(*slots), (ctypes.c_int64 * len(frame))(*frame)
     plan.runtime, plan.slots = ctypes.addressof(native.runtime), ctypes.addressof(slot_array)
     plan.frame, plan.frame_length = ctypes.addressof(frame_array), len(frame)
     plan.has_tensors = any(slot.kind == TENSOR for slot in slots)
 
     older = request.plans[NEWEST_PLAN]
-    depth = (
-        getattr(older, "depth", 0) % _MOST_PLANS
-    )  # a full list starts afresh, and calls in use are soon learnt again
+    # A full list starts afresh, and calls in use are soon learnt again.
+    depth = getattr(older, "depth", 0) % _MOST_PLANS
     older = older if depth else None
     plan.next = ctypes.cast(ctypes.c_char_p(older), ctypes.c_void_p).value or 0
     options = [value for value, slot in zip(request.args, slots) if slot.kind == OPTION]
     newest = _Plan(bytes(plan))
-    newest.owned = [older, axis_arrays, slot_array, frame_array, options, *map(type, request.args), *owned]
+    newest.owned = [older, axis_arrays, shapes, slot_array, frame_array, options, *map(type, request.args), *owned]
     newest.depth = depth + 1
     request.plans[NEWEST_PLAN] = newest
 
@@ -121,13 +119,13 @@ class _Rules:
 
     def __init__(self, request: Request, nest: Nest) -> None:
         self.nest, self.batch = nest, request.binding.batch
-        self.spec = kernel_for(nest.spec).spec
-        self.offsets = self.spec.offsets
+        self.kernel = kernel_for(nest.spec)
+        self.spec = self.kernel.spec
         self.loop_of = {axis: loop for loop, level in enumerate(nest.levels) for axis in level.axes}
         sources = request.binding.sources
         self.first_input = len(nest.arrays) - len(sources) - len(request.binding.computation.outputs)
         constants = [k for k, source in enumerate(sources, self.first_input) if isinstance(source, Constant)]
-        self.constants = constants + [0] * nest.is_scan  # a scan's first operand is its links
+        self.constants = constants + [0] * nest.spec.is_scan  # a scan's first operand is its links
         free = [a for a, loop in self.loop_of.items() if not any(nest.levels[loop].strides[k] for k in self.constants)]
         self.symbols = {axis: symbol for symbol, axis in enumerate(free[: structs.MOST_SYMBOLS])}
 
@@ -139,7 +137,7 @@ class _Rules:
 
     def axes(self, k: int, shape: Sequence[int]) -> list[Axis]:
         """The rules for operand `k`, whose argument has this shape: they differ only by axes of length 1."""
-        array, layout, at = self.nest.arrays[k], self.spec.layouts[k], self.offsets[k]
+        array, layout, at = self.nest.arrays[k], self.spec.layouts[k], self.kernel.offsets[k]
         own = array.ndim - len(self.spec.shapes[k])
         rules = []
         for position, (size, stride) in enumerate(zip(array.shape, array.strides)):
@@ -161,53 +159,69 @@ class _Rules:
         return [Axis(1, 0, 0, ANY_STRIDE, _UNUSED_WORD) if size == 1 else next(remaining) for size in shape]
 
 
+def _run_threaded(kernel: Kernel, nanoseconds_per_record: float, frame_address: int, *owners: Any) -> None:
+    frame = native.words_at(frame_address, kernel.offsets[-1])
+    pieces.run_on_threads(kernel, frame, math.prod(frame[:LOOPS]) * nanoseconds_per_record, owners)
+
+
 def learn_kernel(
-    request: Request, nest: Nest, tensor_code: TensorCode | None = None, claim_out: Callable[[Any], Any] | None = None
+    request: Request,
+    nest: Nest,
+    results: Sequence[Any],
+    tensor_code: TensorCode | None = None,
+    claim_out: Callable[[Any], Any] | None = None,
 ) -> None:
     """Have calls like this one, of any batch size, run the nest's kernel without coming back to Python."""
     slots = _argument_slots(request, tensor_code) if request.plans is not None else None
-    if slots is None or len(nest.levels) > LOOPS:
+    if slots is None or len(nest.levels) > LOOPS or (nest.adds and tensor_code is None):
         return
-    rules, axes = _Rules(request, nest), {}
-    results = range(rules.first_input + len(request.binding.sources), len(nest.arrays))
+    rules, axes, owned = _Rules(request, nest), {}, list[Any]()
 
     def place(position: int, operand: int, shape: Sequence[int]) -> None:
-        slots[position].word, axes[position] = rules.offsets[operand] + ADDRESS, rules.axes(operand, shape)
-        array = nest.arrays[operand]
+        slot, array = slots[position], nest.arrays[operand]
+        slot.word, axes[position] = rules.kernel.offsets[operand] + ADDRESS, rules.axes(operand, shape)
+        slot.may_be_out = form(operand) == form(-1) and slot.ndim == array.ndim
         if array.flags.c_contiguous and all(x.size == 1 or (x.size > 1 and x.stride > 0) for x in axes[position]):
-            slots[position].span = array.nbytes
+            slot.span = array.nbytes
 
     def form(k: int) -> tuple[Any, ...]:
         return nest.arrays[k].shape, nest.arrays[k].dtype, rules.spec.shapes[k]
 
     for k, source in enumerate(request.binding.sources, rules.first_input):
-        if not isinstance(source, Constant):
+        if isinstance(source, Constant):
+            owned.append(nest.arrays[k])
+        else:
             place(source, k, request.arguments[source].shape)
-            slots[source].may_be_out = form(k) == form(-1) and slots[source].ndim == nest.arrays[k].ndim
-    dtypes = [nest.arrays[k].dtype for k in results]
-    if request.out is not None:
-        out = nest.arrays[-1]
-        if not _is_nested([Axis(size=size, stride=stride) for size, stride in zip(out.shape, out.strides)]):
+    for k, result in enumerate(results, len(nest.arrays) - len(results)):
+        array = nest.arrays[k]
+        if request.out is None:
+            kind, code = (TENSOR, tensor_code(result)) if tensor_code else (ARRAY, ord(array.dtype.char))
+            slots.append(Slot(kind=kind, value=id(array.dtype), code=code, ndim=array.ndim, is_sum=k in nest.adds))
+            owned.append(array.dtype)
+        elif not _is_nested([Axis(size=size, stride=stride) for size, stride in zip(array.shape, array.strides)]):
             return
-        place(len(slots) - 1, results[0], out.shape)
-    else:
-        for k, dtype in zip(results, dtypes):
-            kind, code = (TENSOR, _DL_TYPES[dtype.char]) if tensor_code else (ARRAY, ord(dtype.char))
-            slots.append(Slot(kind=kind, value=id(dtype), code=code, ndim=nest.arrays[k].ndim))
-            place(len(slots) - 1, k, nest.arrays[k].shape)
+        place(len(slots) - 1, k, array.shape)
 
-    def records_in(nanoseconds: float) -> int:
-        return int(nanoseconds * nest.count / nest.nanoseconds)
+    plan, run_threaded = _kernel_plan(rules.kernel, nest)
+    plan.result_count, plan.claim_out = len(slots) - len(request.args), id(claim_out) if claim_out else 0
+    is_fixed = all(slot.kind == OPTION or (slot.kind == ARRAY and slot.span) for slot in slots)
+    plan.is_exact = is_fixed and len(results) == 1 and nest.count <= plan.most_with_gil
+    links = nest.arrays[: nest.spec.is_scan]
+    _install(request, plan, slots, axes, rules.frame(), claim_out, run_threaded, links, owned)
 
-    allocates_tensor = tensor_code is not None and request.out is None
-    most = _HUGE_PAGE_BYTES * nest.count // nest.arrays[results[0]].nbytes if allocates_tensor else _UNLIMITED
+
+def _kernel_plan(kernel: Kernel, nest: Nest) -> tuple[structs.Plan, Callable[..., None]]:
+    """The batch sizes at which a kernel is run, and how."""
+    each = nest.nanoseconds / nest.count
+    run_threaded = functools.partial(_run_threaded, kernel, each)
     plan = structs.Plan(
-        result_count=len(slots) - len(request.args),
-        claim_out=id(claim_out) if claim_out else 0,
-        kernel=kernel_for(nest.spec).address,
-        fewer_than=FEW_RECORDS if nest.count < FEW_RECORDS else 2**62,
-        most=most,
-        most_unthreaded=min(most, records_in(THREADED_NANOSECONDS)),
-        most_with_gil=records_in(_GIL_NANOSECONDS),
+        kernel=kernel.address,
+        run_threaded=id(run_threaded),
+        fewer_than=FEW_RECORDS if nest.count < FEW_RECORDS else _UNLIMITED,
+        most=_UNLIMITED,
+        most_unthreaded=int(pieces.THREADED_NANOSECONDS / each),
+        most_with_gil=int(_GIL_NANOSECONDS / each),
     )
-    _install(request, plan, slots, axes, rules.frame(), claim_out, dtypes, [nest.arrays[k] for k in rules.constants])
+    if nest.adds:  # a sum must round as on the general path, which takes another kernel for few and parts for many
+        plan.fewest, plan.most = FEW_RECORDS * (nest.count >= FEW_RECORDS), plan.most_unthreaded - 1
+    return plan, run_threaded

@@ -62,12 +62,13 @@ class Runtime(Structure):
 
     `guards` points to pairs of (callable, the object it returns when all is plain). The first `mode_guards` are always
     asked, and the rest only if a tensor has autograd state. The `_word` fields say where torch keeps a tensor's parts.
+    The last three are C++ functions of torch, which stand in for the mode guards where they were found.
     """
 
     _fields_ = _words(
-        "thread_count exception ndarray new_array as_scalar export_tensor import_tensor free guards mode_guards "
+        "thread_count exception ndarray new_array as_scalar advise export_tensor import_tensor free guards mode_guards "
         "all_guards impl_word keys_word autograd_word negative_key storage_offset requires_grad grad_enabled false "
-        "tracing_state"
+        "tracing_state dispatch_modes has_function_mode"
     )
 
 
@@ -75,22 +76,25 @@ class Plan(Structure):
     """A call that the general path has checked, generalised over batch sizes.
 
     `slots` describes the arguments, `out`, and then the results. A plan with a `handler` calls that, not a kernel.
-    It matches fewer than `fewer_than` records, and is run for up to `most`, or `most_unthreaded` if threads exist.
+    It matches from `fewest` to fewer than `fewer_than` records, and is run for up to `most`. Past `most_unthreaded`,
+    `run_threaded(the frame's address, *arguments, *results)` runs the kernel. An exact plan is the commonest and
+    simplest sort: a short call on contiguous NumPy arrays of fixed shapes, with one result.
     """
 
     _fields_ = _words(
-        "next runtime slots result_count has_tensors handler claim_out kernel frame frame_length "
-        "fewer_than most most_unthreaded most_with_gil"
+        "next runtime slots result_count is_exact has_tensors handler claim_out kernel run_threaded frame frame_length "
+        "fewest fewer_than most most_unthreaded most_with_gil"
     )
 
 
 class Slot(Structure):
     """`value` is an option's value or a result's NumPy dtype; `word` is where its address goes in the frame.
 
-    `span` is its length in bytes if it is C-contiguous and its shape is fixed, and otherwise 0.
+    `span` is its length in bytes if it is C-contiguous and its `shape` is fixed, and otherwise 0. A result that
+    `is_sum` starts at zero, and is float64 while the kernel runs.
     """
 
-    _fields_ = _words("type kind value code ndim axes span word may_be_out")
+    _fields_ = _words("type kind value code ndim axes shape span word may_be_out is_sum")
 
 
 class Axis(Structure):
@@ -110,7 +114,7 @@ FREE = -1  # Axis.size
 ANY_STRIDE, MERGED = -(2**62), 1 - 2**62  # Axis.stride; a merged axis continues the next one
 MOST_SLOTS, MOST_SYMBOLS, MOST_AXES, MOST_FRAME_WORDS = 24, 8, 16, 384
 
-WRITEABLE = 0x400  # NdArray.flags
+C_CONTIGUOUS, WRITEABLE = 0x1, 0x400  # NdArray.flags
 DL_CPU, DL_PINNED, DL_FLOAT, DL_BFLOAT, DL_BOOL = 1, 3, 2, 4, 6
 # A tensor's code is its bits, plus these times its type code, device type, device id and need of a gradient.
 PER_TYPE_CODE, PER_DEVICE_TYPE, PER_DEVICE_ID, NEEDS_GRADIENT = 2**8, 2**16, 2**24, 2**48

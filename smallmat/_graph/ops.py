@@ -26,6 +26,8 @@ class Output(NamedTuple):
 class Op:
     """A function from input records to output records."""
 
+    reads_results = False
+
     def __init__(self, name: str, graph: Graph, inputs: Sequence[Dims], outputs: Sequence[Output]) -> None:
         self.name, self.graph, self.inputs, self.outputs = name, graph, tuple(inputs), tuple(outputs)
         self._derived: dict[Any, Op] = {}
@@ -100,6 +102,7 @@ class Scan:
         self.name = local.name + ("_backward" if wrt else "")
         self.inputs = local.inputs + (local.outputs[0].shape,) * (2 if wrt else 0)
         self.outputs = tuple(Output(local.inputs[k], like=k) for k in wrt) or local.outputs
+        self.reads_results = not wrt  # so they must not be stored in less than the working precision
         self.key = f"{local.key}{axis}{parents}{wrt}"
 
     @property

@@ -99,7 +99,7 @@ def _direct(request: Request, operands: Sequence[Any], dtype: str, device: Any) 
     results, repeatable = torch_direct.compute(binding.computation, operands, binding.batch, dtype, out)
     if repeatable is not None and request.plans is not None:
         if device.type == "cpu":
-            plans.learn_kernel(request, repeatable, tensor_code, claim)
+            plans.learn_kernel(request, repeatable, results, tensor_code, claim)
         elif handler := lazy("_cuda.repeat").handler_for(request, repeatable, operands, results, claim):
             plans.learn_handler(request, handler, tensor_code, fix_strides=True)
     return pack(results)

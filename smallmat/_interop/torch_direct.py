@@ -10,6 +10,7 @@ import torch
 
 from .._dispatch import host
 from .._graph.ops import Computation
+from .._levels import distinct_part
 from .._locking import lazy
 from .torch_plain import working_dtype
 from .torch_state import with_real_memory
@@ -45,7 +46,7 @@ def _as_array(value: Any) -> np.ndarray:
         return np.asarray(value)
     tensor = value.detach()
     if tensor.dtype == torch.bfloat16:  # which NumPy lacks
-        tensor = tensor[tuple(slice(None) if s else slice(1) for s in tensor.stride())].float().expand(tensor.shape)
+        tensor = tensor[distinct_part(tensor.stride())].float().expand(tensor.shape)
     return np.from_dlpack(tensor)  # .numpy() would leave the caller's tensor unable to grow
 
 

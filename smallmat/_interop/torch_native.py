@@ -69,13 +69,18 @@ def _locate_fields() -> dict[str, int] | None:
     }
 
 
-def _tracing_state_getter() -> int:
-    """The C++ function behind `_is_tracing()`, whose Python binding costs a tenth of a call; 0 if it is not there."""
+def _mode_getters() -> dict[str, int]:
+    """The C++ functions behind the three checks of modes, whose Python bindings cost a sixth of a call."""
+    symbols = {
+        "tracing_state": "_ZN5torch3jit6tracer15getTracingStateEv",
+        "dispatch_modes": "_ZN3c104impl20TorchDispatchModeTLS9stack_lenEv",
+        "has_function_mode": "_ZN2at4impl27torch_function_mode_enabledEv",
+    }
     try:
-        function = ctypes.CDLL(torch._C.__file__)._ZN5torch3jit6tracer15getTracingStateEv
+        library = ctypes.CDLL(torch._C.__file__)
+        return {field: native.function_address(library[symbol]) for field, symbol in symbols.items()}
     except (OSError, AttributeError):
-        return 0
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+        return {}
 
 
 @functools.cache
@@ -91,9 +96,8 @@ def _connect() -> bool:
         torch._C._len_torch_dispatch_stack: 0,
         torch._C._is_torch_function_mode_enabled: False,
     }
-    fields["tracing_state"] = _tracing_state_getter()
-    if fields["tracing_state"]:
-        del modes[torch._C._is_tracing]
+    if getters := _mode_getters():
+        fields, modes = fields | getters, {}
     # A tensor that a transform has wrapped fails to export, and one with no autograd state is a constant to it.
     forward_level = functools.partial(vars(torch.autograd.forward_ad).get, "_current_level")
     guards = {**modes, torch._C._are_functorch_transforms_active: False, forward_level: -1}
@@ -109,7 +113,7 @@ def _connect() -> bool:
     for name, value in (*fields.items(), *((name, id(x)) for name, x in objects.items())):
         setattr(runtime, name, value)
     runtime.guards, runtime.mode_guards, runtime.all_guards = ctypes.addressof(pairs), len(modes), len(guards)
-    runtime.free = ctypes.cast(ctypes.pythonapi.PyMem_RawFree, ctypes.c_void_p).value
+    runtime.free = native.function_address(ctypes.pythonapi.PyMem_RawFree)
     runtime.import_tensor, runtime.export_tensor = table.managed_to_object, table.dltensor_from_object
     return True
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-import types as python_types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, compiler
-from numba.core.registry import cpu_target
+from numba.core import cgutils
 from numba.extending import intrinsic
+
+from .. import structs
 
 WORD = types.int64
 _FIELD_TYPES = {
@@ -22,7 +22,7 @@ _FIELD_TYPES = {
 }
 
 
-def _intrinsic(signature: Any, codegen: Callable[..., Any]) -> Any:
+def typed_intrinsic(signature: Any, codegen: Callable[..., Any]) -> Any:
     names = ", ".join(f"a{k}" for k in range(len(signature.args)))  # Numba reads the arity off the typing function
     return intrinsic(eval(f"lambda _, {names}: typed", {"typed": (signature, codegen)}))
 
@@ -30,7 +30,9 @@ def _intrinsic(signature: Any, codegen: Callable[..., Any]) -> Any:
 def _primitive(result: Any, arity: int, emit: Callable[..., Any]) -> Any:
     """A function of words, given `emit(builder, LLVM result type, *arguments)`."""
     signature = result(*[WORD] * arity)
-    return _intrinsic(signature, lambda context, builder, _, args: emit(builder, context.get_value_type(result), *args))
+    return typed_intrinsic(
+        signature, lambda context, builder, _, args: emit(builder, context.get_value_type(result), *args)
+    )
 
 
 def _pointer_to(result: Any, size: int) -> Any:
@@ -75,38 +77,28 @@ def _copy_words(builder: Any, word: Any, target: Any, source: Any, count: Any) -
     return word(0)
 
 
-words = _primitive(types.CPointer(WORD), 1, lambda builder, kind, address: builder.inttoptr(address, kind))
-doubles = _primitive(types.CPointer(types.float64), 1, lambda builder, kind, address: builder.inttoptr(address, kind))
+words, doubles, floats = (
+    _primitive(types.CPointer(element), 1, lambda builder, kind, address: builder.inttoptr(address, kind))
+    for element in (WORD, types.float64, types.float32)
+)
 copy_words = _primitive(WORD, 3, _copy_words)
 
+object_at, array_at, descr_at = map(struct_at, (structs.PyObject, structs.NdArray, structs.Descr))
+tensor_at, managed_at = map(struct_at, (structs.DLTensor, structs.DLManagedTensorVersioned))
+runtime_at, plan_at, slot_at = map(struct_at, (structs.Runtime, structs.Plan, structs.Slot))
+axis_at, view_at = map(struct_at, (structs.Axis, structs.View))
+new_scratch = stack_space(8 * structs.MOST_AXES)
+call_0, call_1, call_3, call_8 = map(calling, (0, 1, 3, 8))
+call_for_status, call_for_flag = calling(2, types.int32), calling(0, types.uint8)
 
-def _call_of(compiled: Any) -> Callable[..., Any]:
-    """Nothing here raises, so Numba's status code is ignored."""
-    description, signature = compiled.fndesc, compiled.signature
-    return lambda context, builder, _, args: context.call_internal_no_propagate(builder, description, signature, args)[
-        1
-    ]
-
-
-def as_c_function(functions: Sequence[Any], name: str) -> str:
-    """LLVM IR in which the last function is the C function `name`. Each may call those before it.
-
-    `numba.cfunc` would optimise each callee again in every caller, and link to Numba's runtime for errors.
-    """
-    context, namespace = cpu_target.target_context, dict(functions[0].__globals__)
-    library = context.codegen().create_library(name)
-    flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
-    flags.nrt, flags.error_model, flags.forceinline = False, "numpy", True
-    for function in functions:
-        *args, result = ({"int": WORD, "bool": types.boolean}[kind] for kind in function.__annotations__.values())
-        copy = python_types.FunctionType(function.__code__, namespace, function.__name__)
-        compiled = compiler.compile_extra(cpu_target.typing_context, context, copy, args, result, flags, {}, library)
-        namespace[function.__name__] = _intrinsic(compiled.signature, _call_of(compiled))
-
-    module = context.create_module(name)
-    wrapper = ir.Function(module, ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * len(args)), name)
-    builder = ir.IRBuilder(wrapper.append_basic_block())
-    builder.ret(_call_of(compiled)(context, builder, None, wrapper.args))
-    library.add_ir_module(module)
-    return str(library.get_llvm_str())
+incref, decref = python_api("Py_IncRef", 1, types.void), python_api("Py_DecRef", 1, types.void)
+list_item, bytes_address = python_api("PyList_GetItem", 2), python_api("PyBytes_AsString", 1)
+new_tuple, set_tuple_item = python_api("PyTuple_New", 1), python_api("PyTuple_SetItem", 3, types.int32)
+vectorcall, get_attribute = python_api("PyObject_Vectorcall", 4), python_api("PyObject_GetAttr", 2)
+compare = python_api("PyObject_RichCompareBool", 3, types.int32)
+as_double, as_integer = python_api("PyFloat_AsDouble", 1, types.float64), python_api("PyLong_AsLongLong", 1)
+error_occurred, clear_error = python_api("PyErr_Occurred", 0), python_api("PyErr_Clear", 0, types.void)
+error_matches = python_api("PyErr_ExceptionMatches", 1, types.int32)
+allocate, no_memory = python_api("PyMem_RawMalloc", 1), python_api("PyErr_NoMemory", 0)
+release_gil, take_gil = python_api("PyEval_SaveThread", 0), python_api("PyEval_RestoreThread", 1, types.void)
+from_integer = python_api("PyLong_FromLongLong", 1)

@@ -1,0 +1,5 @@
+"""The native entry: one C function, compiled by Numba, behind every public function. It knows no op.
+
+It looks for a plan that the general path made for a call like this one, and repeats it. Whatever it has no plan
+for, or doubts, goes back to Python untouched. Every address, `PyObject *` included, is an int64 here.
+"""
