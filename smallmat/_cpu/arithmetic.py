@@ -57,6 +57,9 @@ def convert(builder: ir.IRBuilder, value: Value, element: ir.Type) -> Value:
 
 @contextmanager
 def for_range(builder: ir.IRBuilder, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+    if isinstance(start, int) and stop == start + 1:
+        yield start
+        return
     before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
     builder.cbranch(builder.icmp_signed("<", start, stop), body, after)
     builder.position_at_end(body)

@@ -32,7 +32,7 @@ class _Kernel:
         self.graph = for_kernel(spec.op.graph, spec.single)
         self.scalar = Arithmetic(builder, spec.single)
         self.width = vector_bytes // (4 if spec.single else 8)
-        self.lanes = self.width if spec.vectorised else 1
+        self.lanes = self.width if spec.loop == "vector" else 1
         self.inputs = len(spec.op.inputs)
         self.summed = [k for k, layout in enumerate(spec.layouts[self.inputs :]) if layout.adds and layout.step == 0]
         self.varying = self.graph.depending_on([k for k, layout in enumerate(spec.layouts) if layout.step != 0])
@@ -45,6 +45,9 @@ class _Kernel:
 
     def emit(self) -> None:
         builder = self.builder
+        if self.spec.loop == "once":  # inside loops, the compiler would copy each constant to the stack first
+            self._row(0, 0, 1, 0, 1)
+            return
         planes, rows, count = (self._word(k) for k in range(LOOPS))
         with for_range(builder, WORD(0), planes) as plane:
             if self.spec.is_scan:

@@ -30,7 +30,7 @@ def generic(spec: Spec) -> Spec:
         Layout("b1" if layout.dtype == "b1" else None, adds=layout.adds, parent_in=layout.parent_in)
         for layout in spec.layouts
     )  # fmt: skip
-    return Spec(spec.op, spec.single, layouts, vectorised=False)
+    return Spec(spec.op, spec.single, layouts, "scalar")
 
 
 def settle(spec: Spec) -> None:

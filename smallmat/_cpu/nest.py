@@ -64,7 +64,10 @@ class Nest:
             longest = 0 if is_scan else max(_LONGEST_BAKED_STRIDE, math.prod(shape))
             known = None if None in within else tuple(s or 0 for s in within)
             layouts.append(Layout(array.dtype.str[1:], _in_elements(step, size, longest), known, k in adds, parent_in))
-        spec = Spec(op, single, tuple(layouts), vectorised=self.levels[-1].size > 1)
+        is_once = self.count == 1 and not is_scan
+        spec = Spec(
+            op, single, tuple(layouts), "once" if is_once else "vector" if self.levels[-1].size > 1 else "scalar"
+        )
         is_plain_record = self.count == 1 and all(array.flags.c_contiguous for array in arrays)
         self.spec = spec if self.count >= FEW_RECORDS or is_plain_record else generic(spec)
 

@@ -7,7 +7,7 @@ the three lengths, then for each operand its address, item size, three loop stri
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .._graph.ops import Op
 
@@ -29,7 +29,7 @@ class Spec(NamedTuple):
     op: Op
     single: bool  # computes in float32
     layouts: tuple[Layout, ...]  # inputs, then outputs
-    vectorised: bool
+    loop: Literal["vector", "scalar", "once"]  # "once" is for a single record
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -49,4 +49,4 @@ class Spec(NamedTuple):
         # An input's first length does not change the code, so (3,4) and (4,4) poses share kernels.
         inputs = [(len(shape), shape[1:]) for shape in self.op.inputs]
         outputs = [output.shape for output in self.op.outputs]
-        return f"{self.op.graph.digest}{inputs}{outputs}{self.single}{self.layouts}{self.vectorised}"
+        return f"{self.op.graph.digest}{inputs}{outputs}{self.single}{self.layouts}{self.loop}"
