@@ -13,6 +13,7 @@ from .packing import Packing
 from .spec import ADDRESS, ITEMSIZE, LOOP_STRIDES, LOOPS, RECORD_STRIDES, Spec
 
 _SUM_RUN = 32  # additions in the working precision before a sum moves to float64
+_LONG_FORMULA = 100  # from this cost, the processor cannot look ahead to the next records by itself
 _SCAN_TILE = 64  # records scanned together, so that a parent is still in the cache
 
 
@@ -130,6 +131,8 @@ class _Kernel:
 
         def run(first: Value, last: Value) -> None:
             with for_range(builder, first, last, lanes) as index:
+                for operand in operands if self.graph.cost >= _LONG_FORMULA else ():
+                    operand.moved(index).prefetch(lanes)
                 for k, values in enumerate(self._compute(operands, spread, index, lanes)):
                     if k not in sums:
                         outputs[k].moved(index).store(values)

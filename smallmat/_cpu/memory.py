@@ -11,8 +11,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from llvmlite import ir
 
-from .arithmetic import INT, TYPES, WORD, Value, convert, join, lanes_of, shuffle, widened
+from .arithmetic import INT, POINTER, TYPES, WORD, Value, convert, join, lanes_of, shuffle, widened
 from .spec import Layout
+
+_CACHE_LINE, _PREFETCH_BYTES = 64, 2048
 
 
 def pick(builder: ir.IRBuilder, choices: Sequence[tuple[Value, int]]) -> Value:
@@ -93,6 +95,14 @@ class Records:
         assert self.layout.dtype is not None
         address = self._plus(self._plus(self.address, self._times(lane, self.step)), offset * self.itemsize)
         return self.builder.bitcast(address, widened(TYPES[self.layout.dtype], count).as_pointer())
+
+    def prefetch(self, lanes: int) -> None:
+        """Ask for records that the loop will soon reach. A prefetch never faults, so it may pass the array's end."""
+        module, name = self.builder.module, "llvm.prefetch.p0"
+        kind = ir.FunctionType(ir.VoidType(), [POINTER, INT, INT, INT])
+        function = module.globals.get(name) or ir.Function(module, kind, name)
+        for offset in range(0, self.step * lanes if isinstance(self.step, int) else 0, _CACHE_LINE):
+            self.builder.call(function, [self._plus(self.address, _PREFETCH_BYTES + offset), INT(0), INT(3), INT(1)])
 
     def _is_double(self) -> Value:
         return self.builder.icmp_signed("==", self.itemsize, WORD(8))

@@ -18,10 +18,10 @@ FEW_RECORDS = 32  # below this, only a single contiguous record is worth a kerne
 _LONGEST_BAKED_STRIDE = 16  # longer ones tend to vary with the batch, and would compile again and again
 
 
-def nanoseconds_per_record(op: Op, single: bool) -> float:
-    """A rough estimate, which must depend on the op alone: it decides how sums are split."""
-    elements = sum(math.prod(shape) for shape in op.inputs) + sum(math.prod(output.shape) for output in op.outputs)
-    return (elements / 16 + op.graph.cost / 40) * (1 if single else 2)
+def _nanoseconds_per_record(spec: Spec) -> float:
+    """A rough estimate, which must not depend on the machine: it decides how sums are split."""
+    moved = sum(math.prod(shape) for shape, layout in zip(spec.shapes, spec.layouts) if layout.step != 0)
+    return (max(1, moved) / 16 + spec.op.graph.cost / 40) * (1 if spec.single else 2)
 
 
 def _in_elements(stride: int, itemsize: int, longest: int) -> int | None:
@@ -52,7 +52,6 @@ class Nest:
         strides = [batch_strides(a.shape, a.strides, len(shape), len(batch)) for a, shape in zip(arrays, shapes)]
         self.levels = self._arrange(batch, strides, scan_axis)
         self.count = math.prod(batch)
-        self.nanoseconds = self.count * nanoseconds_per_record(op, single)
 
         layouts = []
         for k, (array, shape, step) in enumerate(zip(arrays, shapes, self.levels[-1].strides)):
@@ -68,6 +67,7 @@ class Nest:
         spec = Spec(
             op, single, tuple(layouts), "once" if is_once else "vector" if self.levels[-1].size > 1 else "scalar"
         )
+        self.nanoseconds = self.count * _nanoseconds_per_record(spec)
         is_plain_record = self.count == 1 and all(array.flags.c_contiguous for array in arrays)
         self.spec = spec if self.count >= FEW_RECORDS or is_plain_record else generic(spec)
 
@@ -93,7 +93,7 @@ class Nest:
         return words
 
     def run(self, piece: int = 0, count: int = 1, shifts: Sequence[int] | None = None) -> None:
-        """Run one of `count` equal parts, with each operand's address moved by its `shifts` entry."""
+        """Run one of `count` parts, with each operand's address moved by its `shifts` entry."""
         kernel, sizes = kernel_for(self.spec), [level.size for level in self.levels]
         starts = [address + shift for address, shift in zip(self.addresses, shifts or itertools.repeat(0))]
         outer: Iterable[tuple[int, ...]] = itertools.product(*map(range, sizes[:-LOOPS]))
