@@ -13,6 +13,7 @@ from ._records import Array, Mat3, Points, Pose, Record, Scalar
 _Model = Literal["radtan", "fisheye"]
 _Distortion = Annotated[Array, Record((4,), (5,), (8,), role="coefficients")]
 _Pixels = Annotated[Array, Record((2,), role="points")]
+_Depths = Annotated[Array, Record((), role="depths")]
 _Image = Annotated[Array, Record((), role="image")]
 
 
@@ -82,7 +83,7 @@ def project(
 @operation
 def _unproject(
     pixels: _Pixels,
-    depth: Scalar,
+    depth: _Depths,
     K: Mat3,
     world_from_cam: Pose | None,
     dist: _Distortion | None,

@@ -72,7 +72,7 @@ def _differentiated(function: Function, names: tuple[str, ...]) -> Function:
         return tuple(_value_and_jacobians(op, records, wrt, rigid))
 
     name = f"jacobian({function.name})"
-    return Function(name, formula, function.parameters, [None], strict=function.strict, prepare=function.preparation)
+    return Function(name, formula, function.parameters, [None], strict=function.strict)
 
 
 def _nest(flat: Any, inputs: int, is_single: bool) -> tuple[Any, Any]:

@@ -4,4 +4,4 @@ from ._locking import lazy
 
 
 def enable() -> None:
-    lazy("_interop.numba_calls")
+    lazy("_njit_calls")

@@ -8,22 +8,30 @@ from typing import Annotated, Any, Literal, TypeAlias
 Array: TypeAlias = Any
 """A NumPy array, a torch tensor, another DLPack array, a Dask array, or nested lists of numbers."""
 
+Role = Literal[
+    "points",  # the argument that others line up with
+    "image",  # the same, with pixels as its last two axes
+    "depths",  # usually one for each of the points
+    "stamps",  # likewise, and the epoch is subtracted from them before any cast
+    "epoch",
+    "steps",  # has a joint axis
+    "coefficients",  # a vector that may also come as OpenCV's row or column
+]
+
 _MOST_ELEMENTS = 256
 
 
 class Record:
     """The shapes that one record may have, and the part that the argument plays.
 
-    `rigid` marks poses and rotations, whose Jacobians are taken in the tangent space. `role` is "points" for
-    the argument that others line up with, "image" for one whose last two axes are pixels, "steps" for one with
-    a joint axis, and "coefficients" for a vector that may also come as OpenCV's row or column.
+    `rigid` marks poses and rotations, whose Jacobians are taken in the tangent space.
     """
 
     def __init__(
         self,
         *shapes: tuple[int, ...],
         rigid: bool = False,
-        role: Literal["points", "image", "steps", "coefficients"] | None = None,
+        role: Role | None = None,
     ) -> None:
         self.shapes, self.rigid, self.role = shapes, rigid, role
         self.ndim = len(shapes[0])

@@ -5,9 +5,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ._dispatch.function import Function, exposes
+from ._dispatch.function import exposes, operation
 from ._dispatch.scans import TreeScan
-from ._dispatch.timestamps import rebased
 from ._formulas import linear, se3, so3
 from ._graph.arrays import where
 from ._records import Array, Points, Pose, Record, Scalar, Twist, Vec3
@@ -15,6 +14,8 @@ from ._records import Array, Points, Pose, Record, Scalar, Twist, Vec3
 _Origins = Annotated[Array, Record((4, 4), (3, 4), rigid=True, role="steps")]
 _Axes = Annotated[Array, Record((3,), role="steps")]
 _Positions = Annotated[Array, Record((), role="steps")]
+_Stamps = Annotated[Array, Record((), role="stamps")]
+_Epoch = Annotated[Array, Record((), role="epoch")]
 
 
 def _joint(
@@ -66,17 +67,9 @@ def forward_kinematics(
     return _forward_kinematics(origins, axes, q, _as_tuple(parents), _as_tuple(prismatic), out)
 
 
-def _move_to_ref(points: Points, s: Scalar, motion: Twist, ref: Scalar) -> Vec3:
+@operation
+def _deskew(points: Points, s: _Stamps, motion: Twist, ref: _Epoch) -> Vec3:
     return se3.apply(se3.exp((s - ref) * motion), points)
-
-
-def _subtract_early(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    points, s, motion, ref, out = args
-    times = rebased("deskew", s, ref, points)
-    return args if times is None else (points, times[0], motion, times[1], out)
-
-
-_deskew = Function("deskew", _move_to_ref, prepare=_subtract_early).call
 
 
 @exposes(_deskew)

@@ -41,12 +41,8 @@ def _usual_call(
     is_scan, is_image = isinstance(computation, Scan), "image" in function.roles
     batch = (length,) * (2 if is_scan or is_image else 1)
     shapes, inputs = list(computation.inputs), []
-    candidates = (parameter for parameter in function.parameters if parameter.record is not None)
-    present = [parameter for parameter in candidates if not parameter.optional]
-    moving = {
-        k for k, parameter in enumerate(present) if getattr(parameter.record, "role", None) in ("points", "image")
-    }
-    moving |= {k for k, p in enumerate(present) if moving and p.name in ("depth", "s")}
+    records = [p.record for p in function.parameters if p.record is not None and not p.optional]
+    moving = {k for k, record in enumerate(records) if record.role in ("points", "image", "depths", "stamps")}
     for k, shape in enumerate(shapes):
         inputs.append(
             np.zeros(batch + shape, real) if k in moving or not moving else np.zeros(shape, real if shape else float)

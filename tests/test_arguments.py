@@ -84,6 +84,27 @@ def test_a_plan_serves_every_batch_size_and_only_the_shapes_it_should():
         sm.transform_points(poses(5), np.ones((6, 40, 3)))
 
 
+def test_a_single_record_is_not_mistaken_for_one_that_came_before():
+    a, b = CALLS["matmul-4x4"].arguments(1)
+    a, b, out = a[0], b[0], np.zeros((4, 4))
+    for options in ({}, {"out": out}):
+        sm.matmul(a, b, **options)
+        with native_entry_only():
+            assert_close(sm.matmul(b, a, **options), b @ a)
+        for other in (a.T, a[::-1], a.astype("f4"), a.astype(">f8"), a.view(np.int64) % 7):
+            assert_close(sm.matmul(other, b, **options), other @ b)
+    assert_close(sm.matmul(a, b, out=out.T), a @ b)
+    for shift in range(-17, 18):
+        memory = np.arange(60.0)
+        first, out = (memory[start : start + 16].reshape(4, 4) for start in (20, 20 + shift))
+        expected = first @ b
+        assert_close(sm.matmul(first, b, out=out), expected)
+    with pytest.raises(ValueError, match="out is read-only"):
+        sm.matmul(a, b, out=np.frombuffer(bytes(128)).reshape(4, 4))
+    with pytest.raises(ValueError, match="has shape"):
+        sm.matmul(a.reshape(2, 8), b)
+
+
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 def test_subclasses_come_back_plain():
     assert type(sm.compose(np.matrix(EYE), poses(2))) is np.ndarray

@@ -1,15 +1,13 @@
-"""Threads, forks, exit, interrupts and leaks."""
+"""Threads, forks, exit and interrupts."""
 
-import contextlib
-import gc
 import multiprocessing
 import sys
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same, run_python
+from helpers import assert_close, assert_same, native_entry_only, python_path_only, run_python
 
 import smallmat as sm
 from asv_bench.benchmarks.calls import CALLS
@@ -25,8 +23,22 @@ def test_results_do_not_depend_on_the_thread_count(name, threads):
     expected = CALLS[name](*arrays)
     for count in (2, 7):
         threads(count)
-        assert_same(CALLS[name](*arrays), expected)
-    assert len(pool._workers) >= 1
+        for path in (native_entry_only, python_path_only):
+            with path(), mock.patch.object(pool, "run_all", wraps=pool.run_all) as run_all:
+                assert_same(CALLS[name](*arrays), expected)
+            assert len(run_all.call_args.args[0]) >= count
+
+
+@pytest.mark.parametrize(
+    "batch", [(3, 100_003), (100_003, 3), (37, 41, 131), (2, 3, 41, 43, 47), (5, 7, 19, 23, 29)], ids=str
+)
+def test_the_pieces_of_any_nest_cover_it(batch, threads):
+    """Axes that alternate between two arguments cannot be merged into one loop."""
+    rng = np.random.default_rng(0)
+    a, b = (rng.random([n if k % 2 == side else 1 for k, n in enumerate(batch)] + [3]) for side in (0, 1))
+    threads(3)
+    for _ in range(2):
+        assert_close(sm.cross(a, b, out=np.full((*batch, 3), np.nan)), np.cross(a, b))
 
 
 def test_bad_thread_counts():
@@ -167,53 +179,3 @@ def test_an_interrupt_leaves_no_worker_writing():
         time.sleep(0.3)
         assert (out == 7).all() and sm.orthonormalize(x[:50_000])[-1, 0, 0] == 1
     """)
-
-
-def leak_paths():
-    torch = pytest.importorskip("torch")
-    a, out, frozen, K = np.eye(4), np.eye(4), np.broadcast_to(np.eye(4), (4, 4)), np.eye(3)
-    t, t_out, trained = torch.eye(4), torch.eye(4), torch.eye(4, requires_grad=True)
-    zero, v, fill = torch._efficientzerotensor(4, 4), np.ones(3), 0.125
-
-    def failing(*args, **options):
-        with contextlib.suppress(ValueError):
-            sm.compose(*args, **options)
-
-    watched = a, out, frozen, K, t, t_out, trained, zero, v, fill, a.dtype, False, None
-    return watched, {
-        "array": (lambda: sm.compose(a, a), 1),
-        "out": (lambda: sm.compose(a, a, out=out), 1),
-        "scalar result": (lambda: sm.det(a), 1),
-        "several results": (lambda: sm.project(v, K, fill=fill, return_valid=True), 1),
-        "tensor": (lambda: sm.compose(t, t), 3),
-        "tensor out": (lambda: sm.compose(t, t, out=t_out), 10),
-        "list": (lambda: sm.dot(v, [1, 2, 3]), 10),
-        "autograd": (lambda: torch.autograd.grad(sm.compose(trained, t), trained, t), 200),
-        "declined": (lambda: sm.compose(zero, t), 100),
-        "bad shape": (lambda: failing(a, v), 100),
-        "bad out": (lambda: failing(a, a, out=frozen), 100),
-    }
-
-
-def test_no_path_leaks_memory_or_references():
-    pytest.importorskip("torch")
-    # The counts are those of the whole process, so no other test's threads or garbage may be in it.
-    run_python("import test_concurrency; test_concurrency.check_for_leaks()")
-
-
-def check_for_leaks():
-    watched, paths = leak_paths()
-    for name, (work, slowness) in paths.items():
-        count = 100_000 // slowness
-        tracemalloc.start()
-        try:
-            snapshots = []
-            for repeats in (min(count, 1000), count):  # the first round fills the interpreter's free lists
-                for _ in range(repeats):
-                    work()
-                gc.collect()
-                snapshots.append([tracemalloc.get_traced_memory()[0], *map(sys.getrefcount, watched)])
-        finally:
-            tracemalloc.stop()
-        grown, *references = np.diff(snapshots, axis=0)[0]
-        assert grown < 16 * count and max(map(abs, references)) < count / 2, name

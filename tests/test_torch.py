@@ -1,5 +1,7 @@
 """smallmat inside torch: autograd, transforms, compilers, and the tensors that a raw read would get wrong."""
 
+import contextlib
+import functools
 import io
 
 import numpy as np
@@ -97,6 +99,22 @@ def test_a_shared_gradient_is_accurate_and_the_same_on_any_thread_count(threads)
     assert torch.equal(found[0], found[1]) and torch.equal(found[0], found[2])
     assert_close(found[0][:3, :3].double(), cotangent.double().T @ points.double(), rtol=2e-7, atol=0)
     assert not found[0][3].any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("clouds", [(), (5,)])
+def test_the_native_entry_sums_a_shared_gradient_as_the_python_path_does(clouds, dtype, monkeypatch):
+    T, generator = torch.randn(*clouds, 4, 4, dtype=dtype, requires_grad=True), torch.Generator().manual_seed(0)
+    for size in (1000, 33, 3, 6, 100_000, 517):
+        points = torch.randn(*clouds, size, 3, dtype=dtype, generator=generator, requires_grad=True)
+        moved = sm.transform_points(T, points)
+        backward = functools.partial(torch.autograd.grad, moved, (T, points), points.detach(), retain_graph=True)
+        with monkeypatch.context() as fresh:
+            fresh.setattr("smallmat._dispatch.function._computation_calls", {})
+            expected = backward()
+        with native_entry_only() if size in (33, 6, 517) else contextlib.nullcontext():
+            assert_close(backward(), expected, rtol=0, atol=0)
+        assert_close(expected[0][..., :3, :3], points.mT @ points, rtol=1e-4, atol=1e-2)
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ def test_on_the_stand_in_driver():
 
 def test_a_repeated_launch_allocates_the_same_result():
     torch = pytest.importorskip("torch")
-    from smallmat._cuda.repeat import _allocation
+    from smallmat._interop.torch_relaunch import _allocation
 
     args = {"transposed": torch.ones(5, 4, 4).mT, "trained": torch.nn.Parameter(torch.ones(5, 4, 4)), "out": None}
     for result in (torch.ones(5, 4, 4), torch.ones(5, 4, 4).double(), torch.ones(5), torch.ones((), dtype=bool)):

@@ -7,8 +7,6 @@ from typing import Any
 
 import torch
 
-from .._dispatch.request import Constant
-
 
 @functools.cache
 def uploaded(device: Any, values: tuple[float, ...] | range, dtype: Any) -> Any:
@@ -16,8 +14,6 @@ def uploaded(device: Any, values: tuple[float, ...] | range, dtype: Any) -> Any:
         return torch.tensor(values, dtype=dtype).to(device)
 
 
-def on_device(device: Any, constant: Constant) -> Any:
-    if constant.values is not None:
-        return uploaded(device, constant.values, torch.float32)
-    length = max(4096, 1 << constant.length.bit_length())
-    return uploaded(device, range(length), torch.int32)[: constant.length]
+def counting(device: Any, length: int) -> Any:
+    """0, 1, ... up to `length`. Few lengths are uploaded, however many are asked for."""
+    return uploaded(device, range(max(4096, 1 << length.bit_length())), torch.int32)[:length]

@@ -17,6 +17,7 @@ from .broadcasting import Split, align_leading, broadcast, require_all_or_no_axe
 from .dispatcher import Dispatcher, dynamo_twin
 from .request import Binding, Constant
 from .signature import ArgumentError, Parameter, parameters_of, record_of, result_annotations
+from .timestamps import rebased
 
 Variant = tuple[Any, ...]  # per parameter: a record shape, an option's value, or None
 _Public = TypeVar("_Public", bound=Callable[..., Any])
@@ -40,13 +41,12 @@ class Function(Dispatcher):
         results: Sequence[Record | None] | None = None,
         *,
         strict: bool = False,
-        prepare: Callable[[tuple[Any, ...]], tuple[Any, ...]] | None = None,
     ) -> None:
         parameters = parameters or parameters_of(formula)
         super().__init__(name, parameters)
-        self.formula, self.strict, self.preparation = formula, strict, prepare
+        self.formula, self.strict = formula, strict
         self.results = results or [record_of(x) for x in result_annotations(formula.__annotations__.get("return"))]
-        self.roles = {parameter.record.role for parameter in parameters if parameter.record is not None}
+        self.roles = {p.record.role: k for k, p in enumerate(parameters) if p.record is not None}  # where each is
         self._ops: dict[Variant, Op] = {}
         self.key = f"{name}#{next(_numbers)}"
         by_key[self.key] = self
@@ -54,7 +54,11 @@ class Function(Dispatcher):
         self.call.function = self
 
     def prepare(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        return self.preparation(args) if self.preparation else args
+        if "stamps" not in self.roles:
+            return args
+        at = self.roles["stamps"], self.roles["epoch"]
+        times = rebased(self.name, args[at[0]], args[at[1]], args[self.roles["points"]])
+        return args if times is None else tuple(times[at.index(k)] if k in at else x for k, x in enumerate(args))
 
     def op(self, variant: Variant) -> Op:
         if variant not in self._ops:
@@ -100,7 +104,7 @@ class Function(Dispatcher):
         op = self.op(variant)
         if self.strict:
             require_all_or_no_axes(splits)
-        if self.roles & {"points", "image"}:
+        if self.roles.keys() & {"points", "image"}:
             batch, appended = align_leading(splits)
         else:
             batch, appended = broadcast(splits), [0] * len(splits)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._cuda import constants
 from .._dispatch import host, plans
 from .._dispatch.request import Binding, Constant, Request, pack
 from .._levels import overlaps_itself
@@ -65,7 +66,13 @@ def _foreign(value: Any, device: Any) -> Any:
 
 
 def _maker(device: Any) -> Callable[[Constant], Any]:
-    return Constant.array if device.type == "cpu" else functools.partial(lazy("_cuda.constants").on_device, device)
+    return Constant.array if device.type == "cpu" else functools.partial(_on_device, device)
+
+
+def _on_device(device: Any, constant: Constant) -> Any:
+    if constant.values is None:
+        return constants.counting(device, constant.length)
+    return constants.uploaded(device, constant.values, torch.float32)
 
 
 def _traceable(device: Any, dtype: str, constant: Constant) -> Any:
@@ -100,7 +107,7 @@ def _direct(request: Request, operands: Sequence[Any], dtype: str, device: Any) 
     if repeatable is not None and request.plans is not None:
         if device.type == "cpu":
             plans.learn_kernel(request, repeatable, results, tensor_code, claim)
-        elif handler := lazy("_cuda.repeat").handler_for(request, repeatable, operands, results, claim):
+        elif handler := lazy("_interop.torch_relaunch").handler_for(request, repeatable, operands, results, claim):
             plans.learn_handler(request, handler, tensor_code, fix_strides=True)
     return pack(results)
 

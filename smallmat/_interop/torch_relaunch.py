@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._cuda import launcher
+from .._cuda.planning import same_form, span
+from .._cuda.spec import Launch
 from .._dispatch.request import Constant, Request
 from .._dispatch.structs import ON_DECLINED
-from . import launcher
-from .planning import same_form, span
-from .spec import Launch
 
 
 def _allocation(result: Any, args: dict[str, Any]) -> str:
@@ -47,7 +47,8 @@ def handler_for(
             values.append(f"{name}_at")
         else:
             values.append(f"{name}.data_ptr()")
-    after = [f"{name} = {_allocation(y, dict(zip(args, request.args)))}" for name, y in zip(outputs, results)]
+    named = dict(zip(args, request.args))
+    after = [f"{name} = {_allocation(y, named)}" for name, y in zip(outputs, results)]
     if claim:
         out, after = f"{args[-1]}_at", [f"claim({args[-1]})"]
         for name, x, record in zip(inputs, operands, computation.inputs):

@@ -14,15 +14,15 @@ from numba import types
 from numba.core import cgutils, errors
 from numba.extending import intrinsic, overload, typeof_impl
 
-from .._cpu.arithmetic import Arithmetic
-from .._dispatch.forwarding import forwarder
-from .._dispatch.function import Function, Variant
-from .._dispatch.scans import ScanFunction
-from .._dispatch.signature import Parameter
-from .._fuse import Fused
-from .._graph.lowering import for_kernel
-from .._graph.ops import Op
-from .._warmup import built_in_functions
+from ._cpu.arithmetic import Arithmetic
+from ._dispatch.forwarding import forwarder
+from ._dispatch.function import Function, Variant
+from ._dispatch.scans import ScanFunction
+from ._dispatch.signature import Parameter
+from ._fuse import Fused
+from ._graph.lowering import for_kernel
+from ._graph.ops import Op
+from ._warmup import built_in_functions
 
 _NUMBERS = (types.Float, types.Integer, types.Boolean)
 _EXTRA_FACTORS = ("c", "d")  # compose's *more, which Numba cannot combine with a keyword
@@ -96,10 +96,10 @@ def _branch(k: int, function: Function, variant: Variant, kinds: dict[str, Any])
     op, has_out = function.op(variant), not _is_absent(kinds.get("out"))
     arrays = [(p.name, shape) for p, shape in zip(function.parameters, variant) if p.record and shape is not None]
     inputs = [name for name, _ in arrays]
-    if function.preparation:  # time stamps are subtracted before any cast
-        exact = all(isinstance(kinds[name], types.Integer) for name in ("s", "ref"))
-        difference = "np.int64(s) - np.int64(ref)" if exact else "np.float64(s) - np.float64(ref)"
-        inputs = [{"s": difference, "ref": "0"}.get(name, name) for name in inputs]
+    if "stamps" in function.roles:
+        stamps, epoch = function.names[function.roles["stamps"]], function.names[function.roles["epoch"]]
+        wide = "np.int64" if all(isinstance(kinds[name], types.Integer) for name in (stamps, epoch)) else "np.float64"
+        inputs = [{stamps: f"{wide}({stamps}) - {wide}({epoch})", epoch: "0"}.get(name, name) for name in inputs]
     lines, results, made = list[str](), list[str](), list[str]()
     for at, output in enumerate(op.outputs):
         if not output.shape:
