@@ -56,6 +56,8 @@ class Torch(Numpy):
 class WithoutGpu(Torch):
     """Sends CPU tensors to the GPU back end, whose launches go to `self.launch`. Results lie between canaries."""
 
+    repeats = False  # whether the native entry learns to repeat launches
+
     def __init__(self, monkeypatch):
         super().__init__()
         from smallmat._cuda import launcher, run
@@ -71,8 +73,8 @@ class WithoutGpu(Torch):
                 else torch_direct.allocate(computation, operands, batch, getattr(self.torch, dtype))
             )
             results = results if out is not None else list(map(self.guarded, results))
-            run.run(computation, dtype != "float64", operands, results, batch)
-            return results, None
+            launch = run.run(computation, dtype != "float64", operands, results, batch)
+            return results, launch if self.repeats else None
 
         monkeypatch.setattr(torch_direct, "_on_host", on_host)
         monkeypatch.setattr(launcher, "launch", self.launch)
@@ -135,7 +137,7 @@ class Recorder(WithoutGpu):
 class Simulator(WithoutGpu):
     """Our launcher and Triton's, on a stand-in driver that executes the compiled PTX and checks every access."""
 
-    gpu = None
+    gpu, index = None, 0
 
     def __init__(self, monkeypatch):
         from smallmat._cuda import launcher
@@ -148,7 +150,7 @@ class Simulator(WithoutGpu):
         Simulator.gpu = Simulator.gpu or simulated_gpu.SimulatedGpu()
         runner_of = launcher.runner_of
         monkeypatch.setattr(launcher, "runner_of", lambda kernel: self.gpu.load(kernel) or runner_of(kernel))
-        monkeypatch.setattr(launcher, "current_device", lambda: 0)
+        monkeypatch.setattr(launcher, "current_device", lambda: self.index)
         monkeypatch.setattr(launcher, "current_stream", lambda index: simulated_gpu.STREAM)
 
     def launch(self, job, device):

@@ -7,7 +7,7 @@ import numpy as np
 import oracles
 import pytest
 from backends import Torch, on
-from helpers import assert_close
+from helpers import assert_close, native_entry_only
 from test_conformance import gradients, strided
 
 import smallmat as sm
@@ -68,6 +68,29 @@ def test_each_launch_takes_the_current_stream(backend, monkeypatch):
     finally:
         hook.value = before
     assert streams == [0x100, 0x200]
+
+
+def test_the_native_entry_repeats_a_launch(backend, monkeypatch):
+    torch, backend.repeats = backend.torch, True
+    monkeypatch.setattr(backend, "guarded", lambda tensor: tensor)
+    monkeypatch.delattr(torch._C, "_cuda_getDevice", raising=False)
+    a, b = map(backend.put, CALLS["matmul-4x4"].arguments(5, np.float32))
+    shifted, memory = torch.cat([a.new_zeros(1), a.ravel()])[1:].view(a.shape), torch.cat([a, a])
+    sm.matmul(a, b, out=sm.matmul(a, b))
+
+    def repeated(*args, **options):
+        with monkeypatch.context() as patch, native_entry_only():
+            patch.setattr(backend, "index", None)  # that of a CPU tensor's device
+            result = sm.matmul(*args, **options)
+        backend.gpu.synchronize(*args, result)
+        return result
+
+    assert_close(repeated(b, a), b @ a, np.float32)
+    assert_close(repeated(a, b, out=torch.empty_like(a)), a @ b, np.float32)
+    assert_close(repeated(same := a.clone(), b, out=same), a @ b, np.float32)
+    for doubtful in (lambda: repeated(shifted, b), lambda: repeated(memory[:5], b, out=memory[1:6])):
+        with pytest.raises(AssertionError, match="took the Python path"):
+            doubtful()
 
 
 def test_offsets_past_32_bits(backend, monkeypatch):

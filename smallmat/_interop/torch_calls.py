@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._cpu.nest import Nest
 from .._cuda import constants
 from .._dispatch import host, plans
 from .._dispatch.request import Binding, Constant, Request, pack
@@ -105,7 +106,7 @@ def _direct(request: Request, operands: Sequence[Any], dtype: str, device: Any) 
         claim(out)
     results, repeatable = torch_direct.compute(binding.computation, operands, binding.batch, dtype, out)
     if repeatable is not None and request.plans is not None:
-        if device.type == "cpu":
+        if isinstance(repeatable, Nest):
             plans.learn_kernel(request, repeatable, results, tensor_code, claim)
         elif handler := lazy("_interop.torch_relaunch").handler_for(request, repeatable, operands, results, claim):
             plans.learn_handler(request, handler, tensor_code, fix_strides=True)
