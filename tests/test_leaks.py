@@ -19,7 +19,8 @@ torch = pytest.importorskip("torch")
 
 def paths():
     """The objects to watch, and each path with the number of calls that takes about half a second."""
-    a, out, frozen, K = np.eye(4), np.eye(4), np.broadcast_to(np.eye(4), (4, 4)), np.eye(3)
+    a = np.eye(4, dtype=np.float32)  # np.zeros of NumPy 2.0 itself keeps a reference to float64
+    out, frozen, K = a.copy(), np.broadcast_to(a, (4, 4)), np.eye(3)
     t, t_out, trained = torch.eye(4), torch.eye(4), torch.eye(4, requires_grad=True)
     zero, v, fill, cloud = torch._efficientzerotensor(4, 4), np.ones(3), 0.125, torch.ones(40, 3)
     many, vast = np.ones((2000, 6)), np.broadcast_to(np.ones(6), (2**39, 6))

@@ -17,6 +17,9 @@ from torch.autograd import forward_ad  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+needs_exchange_table = pytest.mark.skipif(
+    not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"), reason="this torch has no DLPack exchange table"
+)
 
 
 def tensors(name, count=3, trained=False, dtype=np.float64):
@@ -101,6 +104,7 @@ def test_a_shared_gradient_is_accurate_and_the_same_on_any_thread_count(threads)
     assert not found[0][3].any()
 
 
+@needs_exchange_table
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("clouds", [(), (5,)])
 def test_the_native_entry_sums_a_shared_gradient_as_the_python_path_does(clouds, dtype, monkeypatch):
@@ -156,9 +160,8 @@ def test_integers_alone_take_the_default_dtype():
         assert sm.dot(torch.tensor([1, 2]), [3, 4]).dtype == dtype
 
 
+@needs_exchange_table
 def test_plain_tensors_and_parameters_take_the_native_entry(pair):
-    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
-        pytest.skip("this torch has no DLPack exchange table")
     a, b = pair
     parameter = torch.nn.Parameter(a)
     with torch.no_grad():
