@@ -134,6 +134,13 @@ def test_a_backward_pass_takes_its_gradients_and_little_more(pose_batch, point_b
     assert_close(*(torch.autograd.grad(y, (T, points), cotangent) for y in (moved, plain)), rtol=1e-4, atol=1e-3)
 
 
+def test_a_plan_from_a_small_backward_pass_never_holds_many_sums():
+    for count in (500, 30_000):
+        T, points = torch.randn(count, 4, 4, requires_grad=True), torch.randn(count, 2, 3)
+        moved = sm.transform_points(T, points)
+        assert peak_bytes(functools.partial(torch.autograd.grad, moved, T, points, retain_graph=True)) < 2**20
+
+
 @pytest.mark.parametrize("name", ["accumulate", "forward_kinematics-tree"])
 def test_a_scan_backward_works_in_blocks(name):
     *robot, moving = tensors(name, 20_000, trained=True)

@@ -125,8 +125,9 @@ class _Rules:
         sources = request.binding.sources
         self.first_input = len(nest.arrays) - len(sources) - len(request.binding.computation.outputs)
         constants = [k for k, source in enumerate(sources, self.first_input) if isinstance(source, Constant)]
-        self.constants = constants + [0] * nest.spec.is_scan  # a scan's first operand is its links
-        free = [a for a, loop in self.loop_of.items() if not any(nest.levels[loop].strides[k] for k in self.constants)]
+        # These keep their size: a scan's first operand is its links, and sums must fit the general path's workspace.
+        fixed = [*constants, *[0] * nest.spec.is_scan, *nest.adds]
+        free = [a for a, loop in self.loop_of.items() if not any(nest.levels[loop].strides[k] for k in fixed)]
         self.symbols = {axis: symbol for symbol, axis in enumerate(free[: structs.MOST_SYMBOLS])}
 
     def frame(self) -> list[int]:
