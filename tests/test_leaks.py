@@ -15,6 +15,8 @@ import smallmat as sm
 from smallmat._cpu import pieces
 
 torch = pytest.importorskip("torch")
+# The interpreter's attribute cache holds up to 4,096 of the names that C code looks up.
+forget_attribute_names = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 
 
 def paths():
@@ -67,6 +69,7 @@ def check():
         for repeats in (1000, count):  # the first round fills the interpreter's free lists
             for _ in range(repeats):
                 work()
+            forget_attribute_names()
             gc.collect()
             snapshots.append([tracemalloc.get_traced_memory()[0], *map(sys.getrefcount, watched)])
         tracemalloc.stop()
