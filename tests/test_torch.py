@@ -384,14 +384,23 @@ def test_make_fx(mode):
         torch.func.jvp(graph, model_inputs(7), model_inputs(7))
 
 
-def test_tracers_see_a_call_that_the_native_entry_knows(pair):
+needs_jit_trace = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no jit.trace")
+
+
+def test_make_fx_sees_a_call_that_the_native_entry_knows(pair):
     from torch.fx.experimental.proxy_tensor import make_fx
 
     a, b = pair
-    for traced in (torch.jit.trace(lambda a, b: sm.matmul(a, b), (a, b)), make_fx(lambda a, b: sm.matmul(a, b))(a, b)):
-        assert_close(traced(b, a), b @ a)
+    assert_close(make_fx(lambda a, b: sm.matmul(a, b))(a, b)(b, a), b @ a)
 
 
+@needs_jit_trace
+def test_jit_trace_sees_a_call_that_the_native_entry_knows(pair):
+    a, b = pair
+    assert_close(torch.jit.trace(lambda a, b: sm.matmul(a, b), (a, b))(b, a), b @ a)
+
+
+@needs_jit_trace
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_jit_trace():
     file = io.BytesIO()
