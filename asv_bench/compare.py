@@ -3,6 +3,7 @@
 import argparse
 import json
 import platform
+import random
 import re
 import statistics
 import sys
@@ -16,7 +17,8 @@ from smallmat._cpu import machine
 from .benchmarks.contests import ALL_CORES, CONTESTS, use_threads
 
 _SAMPLE_SECONDS = 0.01
-_CONTEST_SECONDS = 1.5
+_CONTEST_SECONDS = 2
+_FEWEST_ROUNDS = 11
 
 
 def _flat(result):
@@ -78,9 +80,10 @@ def measure(contest):
     if present:
         ours = Stopwatch(contest.expression, names, contest.threads)
         theirs = [Stopwatch(rival.expression, names, rival.threads or contest.threads) for rival in present]
-        start = timeit.default_timer()
-        while len(ours.samples) < 5 or timeit.default_timer() - start < _CONTEST_SECONDS:
-            for stopwatch in (ours, *theirs):
+        start, order = timeit.default_timer(), random.Random(0)
+        while len(ours.samples) < _FEWEST_ROUNDS or timeit.default_timer() - start < _CONTEST_SECONDS:
+            # In a fixed order, the same contender would always pay for the caches and pages that the slowest left cold.
+            for stopwatch in order.sample([ours, *theirs], 1 + len(theirs)):
                 stopwatch.sample()
         for rival, stopwatch in zip(present, theirs):
             ratio = statistics.median(a / b for a, b in zip(ours.samples, stopwatch.samples))
