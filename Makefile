@@ -45,6 +45,7 @@ dashboard: .venv/has-bench
 	cd asv_bench && ../$(RUN) -m asv run --python=same --set-commit-hash=$$(git rev-parse HEAD)
 	cd asv_bench && ../$(RUN) -m asv publish
 	@echo "View it with: $(RUN) -m http.server --bind 127.0.0.1 --directory asv_bench/html"
+	@echo "and open http://127.0.0.1:8000/#/summarylist"
 
 regressions: .venv/has-bench
 	cd asv_bench && ../$(RUN) -m asv machine --yes
