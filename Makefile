@@ -48,8 +48,7 @@ dashboard: .venv/has-bench
 	@echo "and open http://127.0.0.1:8000/#/summarylist"
 
 regressions: .venv/has-bench
-	cd asv_bench && ../$(RUN) -m asv machine --yes
-	cd asv_bench && ../$(RUN) -m asv continuous --factor=1.2 --bench='$(or $(ONLY),Functions)' $(or $(BASE),HEAD~1) $(or $(NEW),HEAD)
+	$(RUN) -m asv_bench.regressions $(or $(BASE),HEAD~1) $(or $(NEW),HEAD) "$(ONLY)"
 
 docs: .venv/has-docs
 	$(RUN) -m mkdocs build --strict

@@ -1,10 +1,11 @@
 """Every benchmark runs, with no check on its time, so that none rots."""
 
 import itertools
+from pathlib import Path
 
 import pytest
 
-from asv_bench import compare
+from asv_bench import compare, regressions
 from asv_bench.benchmarks import contests, suite
 from asv_bench.benchmarks.contests import CONTESTS, Contest, Rival
 
@@ -56,3 +57,26 @@ def test_a_contest_is_an_asv_benchmark():
     track = suite.Peers.track_one_compose_4x4
     track.setup("a.dot(b)")
     assert track(suite.Peers(), "a.dot(b)") > 0
+
+
+def test_a_regression_is_reported_and_drift_is_not(capsys):
+    ticks = itertools.count()
+
+    class Drifting:
+        def __init__(self, **costs):
+            self.costs, self.cases = costs, [[name] for name in costs]
+
+        def seconds(self, case):
+            return self.costs[case[0]] * (1 + next(ticks) // 7 % 2)
+
+    base, new = Drifting(same=1, worse=1, better=2, removed=1), Drifting(same=1, worse=1.5, better=1, added=1)
+    assert regressions.report(base, new, "") == 1
+    *changes, total = capsys.readouterr().out.splitlines()
+    assert [(line.split()[0], line.split()[-1]) for line in changes] == [("worse", "SLOWER"), ("better", "faster")]
+    assert total == "1 of 3 cases got slower."
+
+
+def test_a_checkout_times_its_own_cases():
+    checkout = regressions.Checkout(Path(__file__).parents[1])
+    with checkout.process:
+        assert checkout.seconds(checkout.cases[0]) > 0 and checkout.cases[-1][0] == "backward"
