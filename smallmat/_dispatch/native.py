@@ -42,8 +42,8 @@ def capsule_pointer(capsule: Any, name: bytes | None) -> int:
     return int(_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name))
 
 
-def function_address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+def address_of(pointer: Any) -> int:
+    return ctypes.cast(pointer, ctypes.c_void_p).value or 0
 
 
 def words_at(address: int, count: int) -> tuple[int, ...]:
@@ -81,7 +81,7 @@ def _method() -> structs.PyMethodDef | None:
     runtime.exception, runtime.ndarray = id(Exception), id(np.ndarray)
     runtime.new_array, runtime.as_scalar = table[_NEW_FROM_DESCR], table[_ARRAY_RETURN]
     if sys.platform == "linux" and getattr(core, "_get_madvise_hugepage", bool)():  # as NumPy is set to
-        runtime.advise = function_address(ctypes.CDLL(None).madvise)
+        runtime.advise = address_of(ctypes.CDLL(None).madvise)
     keep_forever(runtime)
     name = keep_forever(ctypes.create_string_buffer(b"entry"))
     return keep_forever(structs.PyMethodDef(ctypes.addressof(name), address, _METH_FASTCALL, 0))

@@ -83,7 +83,7 @@ def _install(
     # A full list starts afresh, and calls in use are soon learnt again.
     depth = getattr(older, "depth", 0) % _MOST_PLANS
     older = older if depth else None
-    plan.next = ctypes.cast(ctypes.c_char_p(older), ctypes.c_void_p).value or 0
+    plan.next = native.address_of(ctypes.c_char_p(older))
     options = [value for value, slot in zip(request.args, slots) if slot.kind == OPTION]
     newest = _Plan(bytes(plan))
     newest.owned = [older, axis_arrays, shapes, slot_array, frame_array, options, *map(type, request.args), *owned]
@@ -125,8 +125,8 @@ class _Rules:
         sources = request.binding.sources
         self.first_input = len(nest.arrays) - len(sources) - len(request.binding.computation.outputs)
         constants = [k for k, source in enumerate(sources, self.first_input) if isinstance(source, Constant)]
-        # These keep their size: a scan's first operand is its links, and sums must fit the general path's workspace.
-        fixed = [*constants, *[0] * nest.spec.is_scan, *nest.adds]
+        self.constants = constants + [0] * nest.spec.is_scan  # a scan's first operand is its links
+        fixed = [*self.constants, *nest.adds]  # sums keep their size too, so as to fit the general path's workspace
         free = [a for a, loop in self.loop_of.items() if not any(nest.levels[loop].strides[k] for k in fixed)]
         self.symbols = {axis: symbol for symbol, axis in enumerate(free[: structs.MOST_SYMBOLS])}
 
@@ -176,7 +176,8 @@ def learn_kernel(
     slots = _argument_slots(request, tensor_code) if request.plans is not None else None
     if slots is None or len(nest.levels) > LOOPS or (nest.adds and tensor_code is None):
         return
-    rules, axes, owned = _Rules(request, nest), {}, list[Any]()
+    rules, axes = _Rules(request, nest), {}
+    owned: list[Any] = [nest.arrays[k] for k in rules.constants]
 
     def place(position: int, operand: int, shape: Sequence[int]) -> None:
         slot, array = slots[position], nest.arrays[operand]
@@ -189,9 +190,7 @@ def learn_kernel(
         return nest.arrays[k].shape, nest.arrays[k].dtype, rules.spec.shapes[k]
 
     for k, source in enumerate(request.binding.sources, rules.first_input):
-        if isinstance(source, Constant):
-            owned.append(nest.arrays[k])
-        else:
+        if not isinstance(source, Constant):
             place(source, k, request.arguments[source].shape)
     for k, result in enumerate(results, len(nest.arrays) - len(results)):
         array = nest.arrays[k]
@@ -207,8 +206,7 @@ def learn_kernel(
     plan.result_count, plan.claim_out = len(slots) - len(request.args), id(claim_out) if claim_out else 0
     is_fixed = all(slot.kind == OPTION or (slot.kind == ARRAY and slot.span) for slot in slots)
     plan.is_exact = is_fixed and len(results) == 1 and nest.count <= plan.most_with_gil
-    links = nest.arrays[: nest.spec.is_scan]
-    _install(request, plan, slots, axes, rules.frame(), claim_out, run_threaded, links, owned)
+    _install(request, plan, slots, axes, rules.frame(), claim_out, run_threaded, owned)
 
 
 def _kernel_plan(kernel: Kernel, nest: Nest) -> tuple[structs.Plan, Callable[..., None]]:

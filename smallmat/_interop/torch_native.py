@@ -78,7 +78,7 @@ def _mode_getters() -> dict[str, int]:
     }
     try:
         library = ctypes.CDLL(torch._C.__file__)
-        return {field: native.function_address(library[symbol]) for field, symbol in symbols.items()}
+        return {field: native.address_of(library[symbol]) for field, symbol in symbols.items()}
     except (OSError, AttributeError):
         return {}
 
@@ -113,7 +113,7 @@ def _connect() -> bool:
     for name, value in (*fields.items(), *((name, id(x)) for name, x in objects.items())):
         setattr(runtime, name, value)
     runtime.guards, runtime.mode_guards, runtime.all_guards = ctypes.addressof(pairs), len(modes), len(guards)
-    runtime.free = native.function_address(ctypes.pythonapi.PyMem_RawFree)
+    runtime.free = native.address_of(ctypes.pythonapi.PyMem_RawFree)
     runtime.import_tensor, runtime.export_tensor = table.managed_to_object, table.dltensor_from_object
     return True
 
