@@ -151,7 +151,7 @@ def test_pickling_by_name_and_by_value():
 
 def test_a_pickle_of_format_1_opens():
     fused, (x,) = (
-        pickle.loads((Path(__file__).parent / "fused_format_1.pickle").read_bytes()),
+        pickle.loads((Path(__file__).parent / "released/fused_format_1.pickle").read_bytes()),
         CALLS["orthonormalize"].arguments(3),
     )
     assert_close(fused(x), (oracles.orthonormalize(x), 2 * x[:, 0]))

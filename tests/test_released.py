@@ -1,0 +1,61 @@
+"""Programs and pickles of every release keep working. record_release.py writes the files that these tests read."""
+
+import io
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_close, both_dtypes, several
+from record_release import signature_of
+
+import smallmat as sm
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("released/*/calls.json"))
+FORMAT_1_OPS = """input const flag single add sub mul div neg abs sqrt sin cos exp log atan2 lt le eq and or not select
+    stop series loop item"""
+
+
+def rows(table):
+    return [
+        pytest.param(folder, name, row, id=f"{folder.name}-{name}")
+        for folder in RELEASES
+        for name, row in json.loads((folder / f"{table}.json").read_text()).items()
+    ]
+
+
+@pytest.mark.parametrize(("folder", "name", "released"), rows("signatures"))
+def test_a_signature_gains_only_optional_keywords(folder, name, released):
+    assert name in sm.__all__
+    if released is not None:
+        known = {parameter for parameter, _, _ in released}
+        now = signature_of(getattr(sm, name))
+        assert [row for row in now if row[0] in known] == released
+        assert all(kind == "KEYWORD_ONLY" and default for parameter, kind, default in now if parameter not in known)
+
+
+@both_dtypes
+@pytest.mark.parametrize(("folder", "name", "call"), rows("calls"))
+def test_a_call_gives_its_recorded_result(folder, name, call, dtype):
+    with np.load(folder / "arrays.npz") as stored:
+        inputs, expected = (
+            [stored[key] for key in stored if key.startswith(f"{name} {part} ")] for part in ("argument", "result")
+        )
+    inputs, pickled = (
+        [x.astype(dtype) if x.dtype == float else x for x in inputs],
+        folder / f"{call['function']}.pickle",
+    )
+    f = pickle.loads(pickled.read_bytes()) if pickled.exists() else getattr(sm, call["function"])
+    found = f(*inputs) if f is sm.compose else f(**dict(zip(call["arrays"], inputs)), **call["options"])
+    assert_close(several(found), tuple(expected), dtype, 16 if dtype == np.float64 else 200)
+
+
+def test_the_pickles_use_every_op_of_format_1():
+    class AsData(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert (module, name) == ("smallmat._fuse", "_restore_fused")
+            return lambda version, stored: stored
+
+    stored = [AsData(io.BytesIO(path.read_bytes())).load() for path in RELEASES[0].glob("*.pickle")]
+    assert {step[0] for function in stored for step in function["graph"][0]} == set(FORMAT_1_OPS.split())
