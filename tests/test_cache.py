@@ -51,6 +51,23 @@ def test_another_processor_or_source_never_shares_an_entry(tmp_path):
     assert len(list((tmp_path / "cache").iterdir())) == 3
 
 
+def test_an_edit_in_a_renamed_folder_is_noticed(tmp_path):
+    shutil.copytree(sm.__path__[0], tmp_path / "smallmat")
+    (tmp_path / "smallmat/_renamed").mkdir()
+    for text in ("", "# edited"):
+        (tmp_path / "smallmat/_renamed/emit.py").write_text(text)
+        code = f"import sys; sys.path.insert(0, {str(tmp_path)!r})" + COMPOSE
+        run_python(code, SMALLMAT_CACHE_DIR=str(tmp_path / "cache"), **WITHOUT_ENTRY)
+    assert len(list((tmp_path / "cache").iterdir())) == 2
+
+
+def test_a_zipped_build_uses_no_cache(tmp_path):
+    archive = shutil.make_archive(tmp_path / "app", "zip", os.path.dirname(sm.__path__[0]), "smallmat")
+    code = f"import sys; sys.path.insert(0, {archive!r})" + COMPOSE + "assert '.zip' in sm.__file__"
+    run_python(code, SMALLMAT_CACHE_DIR=str(tmp_path / "cache"), **WITHOUT_ENTRY)
+    assert not (tmp_path / "cache").exists()
+
+
 def test_entries_that_are_misnamed_or_writable_by_others_are_ignored(tmp_path, monkeypatch):
     monkeypatch.setenv("SMALLMAT_CACHE_DIR", str(tmp_path))
     cache.write("one", b"code")

@@ -12,6 +12,24 @@ from pathlib import Path
 MOST_BYTES = 128 * 2**20
 _SUFFIX, _UNFINISHED = ".smallmat", ".smallmat-part"
 _DAY = 86400
+# What these folders contribute to a kernel is all in its graph. Listing them, not the others, makes a rename harmless.
+_NOT_HASHED = ("__pycache__", "_api", "_formulas", "_frontends", "_transforms", "compat", "cuda")
+
+
+def source_digest() -> bytes | None:
+    """A hash of the source that generates code. None in a zip file or a frozen program, which then use no cache."""
+    if not os.path.isfile(__file__):
+        return None
+    package, digest = os.path.dirname(os.path.dirname(__file__)), hashlib.sha256()
+    for parent, folders, files in os.walk(package, followlinks=True):
+        folders[:] = sorted(name for name in folders if name not in _NOT_HASHED)
+        for name in sorted(name for name in files if name.endswith((".py", ".pyc"))):
+            try:
+                with open(os.path.join(parent, name), "rb") as file:
+                    digest.update(f"{parent[len(package) :]}/{name}".encode() + file.read())
+            except OSError:
+                return None
+    return digest.digest()
 
 
 def folder() -> Path:

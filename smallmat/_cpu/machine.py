@@ -8,7 +8,6 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -75,24 +74,22 @@ def _engine() -> Any:
 
 
 @functools.cache
-def _toolchain() -> bytes:
-    """Everything but the graph that decides what code is generated."""
-    package = Path(__file__).parent.parent
-    patterns = ("_cpu/*.py", "_graph/*.py", "_dispatch/entry/*.py", "_dispatch/structs.py")
-    sources = [path for pattern in patterns for path in sorted(package.glob(pattern))]
-    versions = (llvmlite.__version__, sys.version, sys.modules["smallmat"].__version__, host())
-    return hashlib.sha256(repr(versions).encode() + b"".join(path.read_bytes() for path in sources)).digest()
+def _toolchain() -> bytes | None:
+    """Everything but the graph that decides what code is generated, or None if our own source cannot be read."""
+    source = cache.source_digest()
+    return source and source + repr((llvmlite.__version__, sys.version, host())).encode()
 
 
 def load(key: str, emit: Callable[[str], str] | None, python_symbols: Iterable[str] = ()) -> int | None:
     """The address of a function, from the cache or else from the IR that `emit(its name)` returns."""
-    name = "smallmat_" + hashlib.sha256(_toolchain() + key.encode()).hexdigest()[:40]
-    code = cache.read(name)
+    name = "smallmat_" + hashlib.sha256((_toolchain() or b"") + key.encode()).hexdigest()[:40]
+    code = cache.read(name) if _toolchain() else None
     if code is None:
         if emit is None:
             return None
         code = compile_ir(emit(name), host())
-        cache.write(name, code)
+        if _toolchain():
+            cache.write(name, code)
     for symbol in python_symbols:
         llvm.add_symbol(symbol, ctypes.cast(getattr(ctypes.pythonapi, symbol), ctypes.c_void_p).value)
     engine = _engine()
