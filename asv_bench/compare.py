@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from smallmat._cpu import machine
+from smallmat.cpu import _machine as machine
 
 from .benchmarks.contests import ALL_CORES, CONTESTS, use_threads
 

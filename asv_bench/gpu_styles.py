@@ -10,8 +10,8 @@ import torch
 from triton.testing import do_bench
 
 import smallmat as sm
-from smallmat._cuda import planning
-from smallmat._cuda.spec import STYLES, Style
+from smallmat.cuda import _planning as planning
+from smallmat.cuda._spec import STYLES, Style
 
 COUNT = 10_000_000
 CASES = {

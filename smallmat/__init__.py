@@ -2,12 +2,10 @@
 
 __version__ = "0.1.0"
 
-from ._cameras import depth_to_points, pixel_rays, project, reproject_depth, unproject
-from ._cpu.pool import get_num_threads, set_num_threads
-from ._fuse import fuse
-from ._jacobian import jacobian
-from ._matrices import cross, det, dot, inv, matmul, matvec, normalize, solve
-from ._poses import (
+from ._api.branches import where
+from ._api.cameras import depth_to_points, pixel_rays, project, reproject_depth, unproject
+from ._api.matrices import cross, det, dot, inv, matmul, matvec, normalize, solve
+from ._api.poses import (
     accumulate,
     adjoint,
     between,
@@ -24,9 +22,8 @@ from ._poses import (
     transform_points,
     transform_vectors,
 )
-from ._records import Mat3, Mat4, Pose, Quat, Rot3, Scalar, Shape, Twist, Vec2, Vec3, Vec4
-from ._robots import deskew, forward_kinematics
-from ._rotations import (
+from ._api.robots import deskew, forward_kinematics
+from ._api.rotations import (
     matrix_to_quat,
     matrix_to_rot6d,
     matrix_to_rpy,
@@ -42,8 +39,11 @@ from ._rotations import (
     so3_exp,
     so3_log,
 )
-from ._warmup import warmup
-from ._where import where
+from ._core.records import Mat3, Mat4, Pose, Quat, Rot3, Scalar, Shape, Twist, Vec2, Vec3, Vec4
+from ._transforms.fuse import fuse
+from ._transforms.jacobian import jacobian
+from ._transforms.warmup import warmup
+from .cpu._pool import get_num_threads, set_num_threads
 
 __all__ = [
     "Mat3",

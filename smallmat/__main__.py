@@ -8,10 +8,12 @@ import time
 
 import smallmat
 
-from ._cpu import cache, machine
-from ._dispatch import checking, native
-from ._locking import lazy
-from ._warmup import built_in_functions, warm_each
+from ._core.locking import lazy
+from ._dispatch import checking
+from ._native import loading as native
+from ._transforms.warmup import built_in_functions, warm_each
+from .cpu import _cache as cache
+from .cpu import _machine as machine
 
 _VECTOR_FEATURES = ("sse2", "sse4.2", "avx", "avx2", "fma", "avx512f", "neon", "sve")
 
@@ -24,11 +26,11 @@ def _version(package: str) -> str | None:
 
 
 def _torch_paths(has_entry: bool) -> dict[str, str]:
-    state = lazy("_interop.torch_state")
+    state = lazy("_frontends.torch.state")
     torch = state.torch
     if not state.CAN_INSPECT:
         return {"torch calls": "plain torch operations (this torch lacks a private name)"}
-    is_native = has_entry and lazy("_interop.torch_native").tensor_code(torch.zeros(1)) is not None
+    is_native = has_entry and lazy("_frontends.torch.native").tensor_code(torch.zeros(1)) is not None
     cuda = "no device"
     if torch.cuda.is_available():
         cuda = f"{'Triton' if lazy('_cuda.support').has_triton() else 'plain torch'} on {torch.cuda.get_device_name()}"

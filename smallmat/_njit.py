@@ -1,7 +1,7 @@
 """The hook through which Numba, before it first compiles, learns to call smallmat's functions."""
 
-from ._locking import lazy
+from ._core.locking import lazy
 
 
 def enable() -> None:
-    lazy("_njit_calls")
+    lazy("_transforms.njit")

@@ -60,9 +60,10 @@ class WithoutGpu(Torch):
 
     def __init__(self, monkeypatch):
         super().__init__()
-        from smallmat._cuda import launcher, run
         from smallmat._dispatch import function
-        from smallmat._interop import torch_direct
+        from smallmat._frontends.torch import direct as torch_direct
+        from smallmat.cuda import _launcher as launcher
+        from smallmat.cuda import _run as run
 
         self.blocks = []
 
@@ -110,8 +111,8 @@ class Interpreter(WithoutGpu):
         monkeypatch.setattr(InterpreterBuilder, "binary_op", typed)
 
     def launch(self, job, device):
-        from smallmat._cuda.launcher import define
-        from smallmat._cuda.source import Source
+        from smallmat.cuda._launcher import define
+        from smallmat.cuda._source import Source
 
         def arguments(x):
             if isinstance(x, np.ndarray):
@@ -140,7 +141,7 @@ class Simulator(WithoutGpu):
     gpu, index = None, 0
 
     def __init__(self, monkeypatch):
-        from smallmat._cuda import launcher
+        from smallmat.cuda import _launcher as launcher
 
         self.real_launch = launcher.launch
         super().__init__(monkeypatch)
@@ -161,7 +162,7 @@ class Simulator(WithoutGpu):
 
     @staticmethod
     def reachable(tensor, access):
-        from smallmat._cuda.planning import span
+        from smallmat.cuda._planning import span
 
         partial_sums = access.summed and tensor.storage_offset() == 0  # it is the first of many
         size = tensor.untyped_storage().nbytes() if partial_sums else span(tensor)

@@ -12,7 +12,7 @@ import pytest
 from asv_bench.benchmarks.calls import CALLS
 from smallmat._dispatch import function
 from smallmat._dispatch.dispatcher import Dispatcher
-from smallmat._dispatch.structs import NO_PLAN
+from smallmat._native.structs import NO_PLAN
 
 ROOT = Path(__file__).parent.parent
 DTYPES = (np.float32, np.float64)

@@ -12,8 +12,9 @@ from test_conformance import gradients, strided
 
 import smallmat as sm
 from asv_bench.benchmarks.calls import CALLS
-from smallmat._cuda import launcher, planning
-from smallmat._cuda.spec import STYLES, Style
+from smallmat.cuda import _launcher as launcher
+from smallmat.cuda import _planning as planning
+from smallmat.cuda._spec import STYLES, Style
 
 pytestmark = on("simulator")
 # Not forward_kinematics: the executor has no real barriers, which a loop around sin's branches needs.

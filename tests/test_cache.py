@@ -11,7 +11,7 @@ import pytest
 from helpers import python_environment, run_python
 
 import smallmat as sm
-from smallmat._cpu import cache
+from smallmat.cpu import _cache as cache
 
 COMPOSE = """
 import numpy as np, smallmat as sm
@@ -24,7 +24,7 @@ WITHOUT_ENTRY = {"SMALLMAT_NATIVE": "0"}  # which is slow to compile, and is cac
 
 def test_a_warm_process_loads_neither_numba_nor_torch():
     run_python(COMPOSE)
-    run_python(COMPOSE + "import sys; assert not {'numba', 'torch', 'smallmat._cpu.emit'} & set(sys.modules)")
+    run_python(COMPOSE + "import sys; assert not {'numba', 'torch', 'smallmat.cpu._emit'} & set(sys.modules)")
     run_python("import sys, smallmat; assert not {'numba', 'llvmlite', 'torch'} & set(sys.modules)")
 
 
@@ -45,7 +45,7 @@ def test_another_processor_or_source_never_shares_an_entry(tmp_path):
     run_python(COMPOSE, **variables)
     run_python(COMPOSE, NUMBA_CPU_NAME="generic", **variables)
     shutil.copytree(sm.__path__[0], tmp_path / "smallmat")
-    with open(tmp_path / "smallmat/_cpu/emit.py", "a") as file:
+    with open(tmp_path / "smallmat/cpu/_emit.py", "a") as file:
         file.write("# edited\n")
     run_python(f"import sys; sys.path.insert(0, {str(tmp_path)!r})" + COMPOSE, **variables)
     assert len(list((tmp_path / "cache").iterdir())) == 3
@@ -117,7 +117,7 @@ def test_nothing_compiles_after_warmup(tmp_path):
         import numpy as np, oracles, smallmat as sm
         from asv_bench.benchmarks.calls import CALLS, residual
         from helpers import assert_close
-        from smallmat._cpu import machine
+        from smallmat.cpu import _machine as machine
         from test_conformance import strided
 
         functions = sm.compose, sm.transform_points, sm.forward_kinematics, sm.accumulate, sm.reproject_depth, residual

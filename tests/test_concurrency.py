@@ -11,7 +11,7 @@ from helpers import assert_close, assert_same, native_entry_only, python_path_on
 
 import smallmat as sm
 from asv_bench.benchmarks.calls import CALLS
-from smallmat._cpu import pool
+from smallmat.cpu import _pool as pool
 
 
 @pytest.mark.parametrize(

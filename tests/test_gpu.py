@@ -170,7 +170,7 @@ def test_jax_arrays():
 def test_nothing_compiles_after_warmup():
     run_python("""
         import torch, smallmat as sm
-        from smallmat._cuda import launcher
+        from smallmat.cuda import _launcher as launcher
         T, points = sm.se3_exp(torch.randn(6, 5, 6)), torch.randn(6, 5, 4)
         sm.warmup(sm.transform_points, sm.accumulate, dtypes=[torch.float32], device="cuda")
         launcher.compile_kernel = None

@@ -12,7 +12,7 @@ import pytest
 from helpers import run_python
 
 import smallmat as sm
-from smallmat._cpu import pieces
+from smallmat.cpu import _pieces as pieces
 
 torch = pytest.importorskip("torch")
 # The interpreter's attribute cache holds up to 4,096 of the names that C code looks up.

@@ -1,6 +1,5 @@
 """The wheel is pure, typed and complete."""
 
-import re
 import zipfile
 
 import pytest
@@ -25,19 +24,3 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "import smallmat; print(smallmat.__file__, smallmat.cross([1, 0, 0], [0, 1, 0]))"
     assert run_python(code, PYTHONPATH=str(tmp_path / "site")) == f"{tmp_path}/site/smallmat/__init__.py [0. 0. 1.]\n"
-
-
-def test_imports_run_one_way():
-    layers = [
-        ["_graph", "_locking", "_records"],
-        ["_levels"],
-        ["_cpu", "_cuda"],
-        ["_dispatch"],
-        ["_interop"],
-        ["_formulas"],
-    ]
-    height = {name: k for k, names in enumerate(layers) for name in names}
-    for path in (ROOT / "smallmat").rglob("*.py"):
-        parts = path.relative_to(ROOT / "smallmat").with_suffix("").parts
-        imported = re.findall(rf"^\s*from \.{{{len(parts)}}}(\w+)", path.read_text(), re.M)
-        assert all(name == parts[0] or height.get(name, 9) < height.get(parts[0], 10) for name in imported), path

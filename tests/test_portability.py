@@ -8,7 +8,9 @@ from helpers import run_python
 from test_cache import COMPOSE
 
 from asv_bench.benchmarks.calls import CALLS
-from smallmat._cpu import emit, machine, run
+from smallmat.cpu import _emit as emit
+from smallmat.cpu import _machine as machine
+from smallmat.cpu import _run as run
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86-64 code")
@@ -59,7 +61,7 @@ def test_kernels_compile_to_neon(name):
 def test_an_unknown_object_layout_takes_the_python_path():
     grown = """
 import ctypes
-from smallmat._dispatch import structs
+from smallmat._native import structs
 class Grown(ctypes.Structure):
     _fields_ = [("owner", ctypes.c_int64), *structs.PyObject._fields_]
 structs.PyObject = Grown

@@ -84,7 +84,7 @@ def test_func_transforms_agree_with_autograd():
 
 
 def test_only_the_needed_gradients_are_computed(monkeypatch):
-    from smallmat._interop import torch_autograd
+    from smallmat._frontends.torch import autograd as torch_autograd
 
     seen, call_for = [], torch_autograd.call_for
     monkeypatch.setattr(torch_autograd, "call_for", lambda op, dtype: seen.append(op) or call_for(op, dtype))
@@ -427,7 +427,7 @@ def test_export(strict):
 
 @pytest.mark.parametrize("name", ["transform_points", "pose_to_quat", "accumulate"])
 def test_opcheck(name):
-    from smallmat._interop import torch_library
+    from smallmat._frontends.torch import library as torch_library
 
     computation = next(CALLS[name].function._functions[0].computations())
     first, *others = tensors(name)
@@ -450,7 +450,7 @@ def test_missing_private_names_select_a_slower_correct_path(hide, grad_fn):
         import torch
         {hide}
         import smallmat as sm
-        from smallmat._dispatch import native
+        from smallmat._native import loading as native
         a, b = torch.randn(5, 3, 3, requires_grad=True), torch.randn(3, 3)
         for _ in range(2):
             result = sm.matmul(a, b)

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.triton
 def compiled(job, capability=90):
     from triton.backends.compiler import GPUTarget
 
-    from smallmat._cuda.launcher import compile_kernel
+    from smallmat.cuda._launcher import compile_kernel
 
     return compile_kernel(job.spec, GPUTarget("cuda", capability, 32))
 
@@ -88,7 +88,7 @@ def test_the_interpreter_leaves_the_compiler_working(backend, monkeypatch):
 
     jobs, interpret = [], backend.launch
     monkeypatch.setattr(
-        "smallmat._cuda.launcher.launch", lambda job, device: jobs.append(job) or interpret(job, device)
+        "smallmat.cuda._launcher.launch", lambda job, device: jobs.append(job) or interpret(job, device)
     )
     gradients(sm.transform_points, [np.eye(4), np.ones((200, 3))], backend)
     monkeypatch.undo()
@@ -100,7 +100,7 @@ def test_without_triton_there_is_one_warning():
     printed = run_python("""
         import sys, warnings
         sys.modules["triton"] = None
-        from smallmat._cuda.support import has_triton
+        from smallmat.cuda._support import has_triton
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             print(has_triton(), has_triton(), len(caught), caught[0].message)
@@ -123,7 +123,7 @@ def test_on_the_stand_in_driver():
 
 def test_a_repeated_launch_allocates_the_same_result():
     torch = pytest.importorskip("torch")
-    from smallmat._interop.torch_relaunch import _allocation
+    from smallmat._frontends.torch.relaunch import _allocation
 
     args = {"transposed": torch.ones(5, 4, 4).mT, "trained": torch.nn.Parameter(torch.ones(5, 4, 4)), "out": None}
     for result in (torch.ones(5, 4, 4), torch.ones(5, 4, 4).double(), torch.ones(5), torch.ones((), dtype=bool)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._records import Record
+from .._core.records import Record
 from .signature import ArgumentError
 
 Dims = tuple[int, ...]

@@ -6,7 +6,7 @@ import os
 
 import numpy as np
 
-from .._locking import lazy
+from .._core.locking import lazy
 from .arguments import Argument
 
 ENABLED = os.environ.get("SMALLMAT_CHECK", "") not in ("", "0")
@@ -17,7 +17,7 @@ def _values(argument: Argument) -> np.ndarray | None:
     if argument.kind == "numpy":
         return argument.value.astype(np.float64)
     if argument.kind == "torch":
-        return lazy("_interop.torch_calls").peek(argument.value)
+        return lazy("_frontends.torch.calls").peek(argument.value)
     if argument.kind == "dlpack":
         return np.asarray(argument.value.get() if hasattr(argument.value, "get") else argument.value, np.float64)
     return None

@@ -7,14 +7,15 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._locking import lazy
-from . import checking, host, inline, native, shortcut
+from .._core.locking import lazy
+from .._native import loading as native
+from .._native.structs import NEWEST_PLAN, NO_PLAN
+from . import checking, host, inline, shortcut
 from .arguments import Argument, promote, read, result_kind, weak_array
 from .request import Binding, Request
 from .signature import ArgumentError, Parameter
-from .structs import NEWEST_PLAN, NO_PLAN
 
-_RUNNERS = {"torch": "_interop.torch_calls", "dlpack": "_interop.dlpack", "dask": "_interop.dask_blocks"}
+_RUNNERS = {"torch": "_frontends.torch.calls", "dlpack": "_frontends.dlpack", "dask": "_frontends.dask"}
 _SEQUENCES = (list, tuple)
 
 
@@ -28,7 +29,7 @@ def dynamo_twin(key: str) -> Callable[..., Any]:
     """What torch.compile traces in place of a call to the native entry."""
 
     def twin(*args: Any) -> Any:
-        import smallmat._interop.torch_dynamo as dynamo  # Dynamo runs imports for real, which registers our op
+        import smallmat._frontends.torch.dynamo as dynamo  # Dynamo runs imports for real, which registers our op
 
         return dynamo.call(key, args)
 
@@ -84,7 +85,7 @@ class Dispatcher:
 
     def _declined(self, *args: Any) -> Any:
         if native.knows_torch():
-            state = lazy("_interop.torch_state")
+            state = lazy("_frontends.torch.state")
             if state.has_default_device_only():
                 return state.without_default_device(self.namespace["entry"], *args)
         return self.general(args, learn=False)

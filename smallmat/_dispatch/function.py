@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .._core.records import Record
 from .._graph.ops import Computation, Op, trace
-from .._records import Record
 from .arguments import Argument
 from .broadcasting import Split, align_leading, broadcast, require_all_or_no_axes, split
 from .dispatcher import Dispatcher, dynamo_twin

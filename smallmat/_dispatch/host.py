@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._cpu import run as cpu
-from .._cpu.nest import Nest
+from .._core.levels import distinct_part, overlaps_itself
 from .._graph.ops import Computation
-from .._levels import distinct_part, overlaps_itself
+from ..cpu import _run as cpu
+from ..cpu._nest import Nest
 from . import plans
 from .request import Constant, Dims, Request, pack
 

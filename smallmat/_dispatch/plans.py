@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from .._cpu import pieces
-from .._cpu.kernels import Kernel, kernel_for
-from .._cpu.nest import FEW_RECORDS, Nest
-from .._cpu.spec import ADDRESS, LOOP_STRIDES, LOOPS, RECORD_STRIDES
-from . import native, structs
+from .._native import loading as native
+from .._native import structs
+from .._native.structs import ANY_STRIDE, ARRAY, FREE, MERGED, NEWEST_PLAN, NUMBER, OPTION, TENSOR, Axis, Slot
+from ..cpu import _pieces as pieces
+from ..cpu._kernels import Kernel, kernel_for
+from ..cpu._nest import FEW_RECORDS, Nest
+from ..cpu._spec import ADDRESS, LOOP_STRIDES, LOOPS, RECORD_STRIDES
 from .arguments import Weak
 from .request import Constant, Request
-from .structs import ANY_STRIDE, ARRAY, FREE, MERGED, NEWEST_PLAN, NUMBER, OPTION, TENSOR, Axis, Slot
 
 _MOST_PLANS = 24  # per function
 _GIL_NANOSECONDS = 20_000  # below this, getting the GIL back could cost more than the kernel

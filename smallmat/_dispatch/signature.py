@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from .._records import Record
+from .._core.records import Record
 
 
 class Parameter(NamedTuple):

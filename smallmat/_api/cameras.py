@@ -1,0 +1,218 @@
+"""Cameras in OpenCV's convention: x right, y down, z ahead, and the first pixel's centre at (0, 0)."""
+
+from math import nan
+from typing import Annotated, Literal
+
+from .._core.records import Array, Mat3, Points, Pose, Record, Scalar
+from .._dispatch.function import exposes, operation
+from .._formulas import se3
+from .._formulas.lenses import Lens
+from .._formulas.linear import all_finite
+from .._graph.arrays import where
+
+_Model = Literal["radtan", "fisheye"]
+_Distortion = Annotated[Array, Record((4,), (5,), (8,), role="coefficients")]
+_Pixels = Annotated[Array, Record((2,), role="points")]
+_Depths = Annotated[Array, Record((), role="depths")]
+_Image = Annotated[Array, Record((), role="image")]
+
+
+def _filled(value: Array, valid: Array, fill: Scalar, return_valid: bool) -> Array:
+    return (where(valid, value, fill), valid) if return_valid else where(valid, value, fill)
+
+
+def _lift(lens: Lens, pixel: Array, depth: Scalar, K: Mat3, pose: Pose | None) -> tuple[Array, Array]:
+    point, valid = lens.unproject(pixel, depth, K)
+    point = point if pose is None else se3.apply(pose, point)
+    return point, valid & all_finite(point)
+
+
+@operation
+def _project(
+    points: Points,
+    K: Mat3,
+    cam_from_world: Pose | None,
+    dist: _Distortion | None,
+    model: _Model | None,
+    fill: Scalar,
+    return_valid: bool,
+) -> Array:
+    point = points if cam_from_world is None else se3.apply(cam_from_world, points)
+    return _filled(*Lens(dist, model).project(point, K), fill, return_valid)
+
+
+@exposes(_project)
+def project(
+    points: Array,
+    K: Array,
+    *,
+    cam_from_world: Array | None = None,
+    dist: Array | None = None,
+    model: _Model | None = None,
+    fill: float = nan,
+    return_valid: bool = False,
+    out: Array | None = None,
+) -> Array:
+    """The pixels `(..., 2)`, as (column, row), at which a camera sees `points` `(..., 3)`.
+
+    The camera's arguments line up with the leading axes of the points, as in `transform_points`.
+
+    A point is invalid if it is not finite, has `z <= 0` (a fisheye sees past 90 degrees), or lies beyond the radius
+    at which the distortion stops growing. Falling outside the image does not make it invalid.
+
+    Args:
+        points: In the world if `cam_from_world` is given, else in the camera: x right, y down, z ahead.
+        K: `(..., 3, 3)`, of which fx, fy, cx, cy and the skew are read.
+        cam_from_world: A pose, applied first.
+        dist: In OpenCV's order: 4, 5 or 8 coefficients for "radtan", 4 for "fisheye". None means zeros.
+        model: Required with 4 coefficients, which fit both; otherwise it defaults to "radtan".
+        fill: What an invalid record gets; its gradient is exactly 0. Pass a finite one in training,
+            where a NaN survives multiplication by a mask.
+        return_valid: Return `(pixels, valid)`, with `valid` a bool `(...)`.
+        out: Where to write the pixels.
+
+    Examples:
+        >>> K = [[500, 0, 320], [0, 500, 240], [0, 0, 1]]
+        >>> smallmat.project([[0.2, 0.1, 1], [0, 0, -1]], K)
+        array([[420., 290.],
+               [ nan,  nan]])
+    """
+    return _project(points, K, cam_from_world, dist, model, fill, return_valid, out)
+
+
+@operation
+def _unproject(
+    pixels: _Pixels,
+    depth: _Depths,
+    K: Mat3,
+    world_from_cam: Pose | None,
+    dist: _Distortion | None,
+    model: _Model | None,
+    fill: Scalar,
+    return_valid: bool,
+) -> Array:
+    return _filled(*_lift(Lens(dist, model), pixels, depth, K, world_from_cam), fill, return_valid)
+
+
+@exposes(_unproject)
+def unproject(
+    pixels: Array,
+    depth: Array,
+    K: Array,
+    *,
+    world_from_cam: Array | None = None,
+    dist: Array | None = None,
+    model: _Model | None = None,
+    fill: float = nan,
+    return_valid: bool = False,
+    out: Array | None = None,
+) -> Array:
+    """The points `(..., 3)` seen at `pixels` `(..., 2)` with z equal to `depth` `(...)`: the inverse of `project`.
+
+    A record is invalid, and gets `fill`, if it is not finite, its depth is not positive, or no ray ahead of the
+    camera gives its pixel. Pass a finite `fill` in training. The other arguments are as in `project`.
+
+    Examples:
+        >>> K = [[500, 0, 320], [0, 500, 240], [0, 0, 1]]
+        >>> smallmat.unproject([420, 290], 2, K)
+        array([0.4, 0.2, 2. ])
+    """
+    return _unproject(pixels, depth, K, world_from_cam, dist, model, fill, return_valid, out)
+
+
+@operation
+def _pixel_rays(
+    pixels: _Pixels, K: Mat3, dist: _Distortion | None, model: _Model | None, fill: Scalar, return_valid: bool
+) -> Array:
+    return _filled(*Lens(dist, model).ray(pixels, K), fill, return_valid)
+
+
+@exposes(_pixel_rays)
+def pixel_rays(
+    pixels: Array,
+    K: Array,
+    *,
+    dist: Array | None = None,
+    model: _Model | None = None,
+    fill: float = nan,
+    return_valid: bool = False,
+    out: Array | None = None,
+) -> Array:
+    """The unit bearings `(..., 3)` of `pixels` `(..., 2)`, in the camera. A fisheye's may point past 90 degrees.
+
+    A pixel that no ray gives is invalid and gets `fill`; pass a finite one in training. The other arguments are as
+    in `project`.
+
+    Examples:
+        >>> K = [[500, 0, 320], [0, 500, 240], [0, 0, 1]]
+        >>> smallmat.pixel_rays([695, 240], K)
+        array([0.6, 0. , 0.8])
+    """
+    return _pixel_rays(pixels, K, dist, model, fill, return_valid, out)
+
+
+@operation
+def _depth_to_points(
+    depth: _Image,
+    K: Mat3,
+    world_from_cam: Pose | None,
+    dist: _Distortion | None,
+    model: _Model | None,
+    fill: Scalar,
+    supplied: tuple[Scalar, Scalar],
+) -> Array:
+    return _filled(*_lift(Lens(dist, model), supplied, depth, K, world_from_cam), fill, return_valid=False)
+
+
+@exposes(_depth_to_points)
+def depth_to_points(
+    depth: Array,
+    K: Array,
+    *,
+    world_from_cam: Array | None = None,
+    dist: Array | None = None,
+    model: _Model | None = None,
+    fill: float = nan,
+    out: Array | None = None,
+) -> Array:
+    """`unproject` at every pixel of a depth image: `(..., H, W)` gives `(..., H, W, 3)`.
+
+    The camera's arguments line up with the leading axes of `depth.shape[:-2]`. Pixels with no positive depth get
+    `fill`; pass a finite one in training.
+
+    Examples:
+        >>> smallmat.depth_to_points([[2, 2], [2, 0]], np.eye(3))[:, 1]
+        array([[ 2.,  0.,  2.],
+               [nan, nan, nan]])
+    """
+    return _depth_to_points(depth, K, world_from_cam, dist, model, fill, out)
+
+
+@operation
+def _reproject_depth(
+    depth: _Image, K: Mat3, dst_from_src: Pose, K_dst: Mat3 | None, fill: Scalar, supplied: tuple[Scalar, Scalar]
+) -> Array:
+    pinhole = Lens(None, None)
+    point, lifted = pinhole.unproject(supplied, depth, K)
+    point = se3.apply(dst_from_src, point)
+    pixel, seen = pinhole.project(point, K if K_dst is None else K_dst)
+    return where(lifted & seen, pixel, fill), where(lifted & seen, point[2], fill), lifted & seen
+
+
+@exposes(_reproject_depth)
+def reproject_depth(
+    depth: Array, K: Array, dst_from_src: Array, *, K_dst: Array | None = None, fill: float = -1.0
+) -> tuple[Array, Array, Array]:
+    """Where each pixel of a depth image `(..., H, W)` lands in a second pinhole camera, which defaults to the first.
+
+    Returns `(pixels, depth, valid)` of shapes `(..., H, W, 2)`, `(..., H, W)` and `(..., H, W)`. Where either depth is
+    not positive, pixels and depth get `fill`, with a gradient of exactly 0. Keep `fill` finite in training.
+
+    Examples:
+        >>> dst_from_src = smallmat.make_pose(np.eye(3), [1, 0, 0])
+        >>> pixels, depth, valid = smallmat.reproject_depth([[2, 0]], np.eye(3), dst_from_src)
+        >>> pixels[0]
+        array([[ 0.5,  0. ],
+               [-1. , -1. ]])
+    """
+    return _reproject_depth(depth, K, dst_from_src, K_dst, fill, None)

@@ -1,0 +1,130 @@
+"""Connecting the native entry to torch: its DLPack exchange table, and the checks that an export through it skips."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from typing import Any
+
+import torch
+
+from ..._native import loading as native
+from ..._native import structs
+from . import state
+
+_IMPL_WORDS = 26  # the most that torch allows a TensorImpl
+_DLPACK_TYPES = {
+    **dict.fromkeys((torch.float16, torch.float32, torch.float64), structs.DL_FLOAT),
+    torch.bfloat16: structs.DL_BFLOAT,
+    torch.bool: structs.DL_BOOL,
+}
+
+
+def _exchange_table() -> structs.DLPackExchangeAPI | None:
+    capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    if type(capsule).__name__ != "PyCapsule":
+        return None
+    table = structs.DLPackExchangeAPI.from_address(native.capsule_pointer(capsule, b"dlpack_exchange_api"))
+    if table.major != 1 or not table.dltensor_from_object:
+        return None
+    probe, found = torch.empty(3, 5, dtype=torch.float32)[:, 1:], structs.DLTensor()
+    export = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(table.dltensor_from_object)
+    export(probe, ctypes.addressof(found))
+    if (found.data + found.byte_offset, found.ndim, found.bits) != (probe.data_ptr(), 2, 32):
+        return None
+    layout = native.words_at(found.shape, 2), native.words_at(found.strides, 2)
+    return table if layout == (probe.shape, probe.stride()) else None
+
+
+def _locate_fields() -> dict[str, int] | None:
+    """Where a tensor keeps its dispatch keys and its autograd state, found by comparing live tensors.
+
+    Reading the two directly saves a fifth of a call over asking `is_neg()` and `requires_grad`.
+    """
+
+    def keys(tensor: Any) -> int:
+        return ctypes.c_int64(torch._C._dispatch_keys(tensor).raw_repr()).value
+
+    def fields(tensor: Any) -> tuple[int, ...]:
+        return native.words_at(tensor._cdata, _IMPL_WORDS)
+
+    try:
+        plain, trained = torch.ones(2), torch.nn.Parameter(torch.ones(2))
+        negative = torch.ones(2, dtype=torch.complex64).conj().imag
+        tensors = plain, trained, negative, trained * 2
+        (impl_word,) = {native.words_at(id(t), torch.Tensor.__basicsize__ // 8).index(t._cdata) for t in tensors}
+        (keys_word,) = {fields(t).index(keys(t)) for t in tensors}
+        before = fields(plain)[:keys_word]
+        after = fields(plain.requires_grad_())[:keys_word]
+        (autograd_word,) = (k for k, (old, new) in enumerate(zip(before, after)) if old == 0 and new != 0)
+        negative_key = keys(negative) & ~keys(plain)
+    except (AttributeError, ValueError):
+        return None
+    if not negative_key or not all(fields(t)[autograd_word] for t in tensors):
+        return None
+    return {
+        "impl_word": impl_word,
+        "keys_word": keys_word,
+        "autograd_word": autograd_word,
+        "negative_key": negative_key,
+    }
+
+
+def _mode_getters() -> dict[str, int]:
+    """The C++ functions behind the three checks of modes, whose Python bindings cost a sixth of a call."""
+    symbols = {
+        "tracing_state": "_ZN5torch3jit6tracer15getTracingStateEv",
+        "dispatch_modes": "_ZN3c104impl20TorchDispatchModeTLS9stack_lenEv",
+        "has_function_mode": "_ZN2at4impl27torch_function_mode_enabledEv",
+    }
+    try:
+        library = ctypes.CDLL(torch._C.__file__)
+        return {field: native.address_of(library[symbol]) for field, symbol in symbols.items()}
+    except (OSError, AttributeError):
+        return {}
+
+
+@functools.cache
+def _connect() -> bool:
+    if not state.CAN_INSPECT:
+        return False
+    with torch.inference_mode(False), torch.enable_grad():
+        table, fields = _exchange_table(), _locate_fields()
+    if table is None or fields is None:
+        return False
+    modes = {
+        torch._C._is_tracing: False,
+        torch._C._len_torch_dispatch_stack: 0,
+        torch._C._is_torch_function_mode_enabled: False,
+    }
+    if getters := _mode_getters():
+        fields, modes = fields | getters, {}
+    # A tensor that a transform has wrapped fails to export, and one with no autograd state is a constant to it.
+    forward_level = functools.partial(vars(torch.autograd.forward_ad).get, "_current_level")
+    guards = {**modes, torch._C._are_functorch_transforms_active: False, forward_level: -1}
+    pairs = (ctypes.c_int64 * (2 * len(guards)))(*(id(x) for pair in guards.items() for x in pair))
+    objects = {
+        "storage_offset": torch.Tensor.storage_offset,
+        "requires_grad": "requires_grad",
+        "grad_enabled": torch.is_grad_enabled,
+        "false": False,
+    }
+    native.keep_forever((guards, pairs, objects))
+    runtime = native.runtime
+    for name, value in (*fields.items(), *((name, id(x)) for name, x in objects.items())):
+        setattr(runtime, name, value)
+    runtime.guards, runtime.mode_guards, runtime.all_guards = ctypes.addressof(pairs), len(modes), len(guards)
+    runtime.free = native.address_of(ctypes.pythonapi.PyMem_RawFree)
+    runtime.import_tensor, runtime.export_tensor = table.managed_to_object, table.dltensor_from_object
+    return True
+
+
+def tensor_code(value: Any) -> int | None:
+    """What the native entry computes for this tensor, or None if it must not learn to take it."""
+    if type(value) not in state.PLAIN_TYPES or value.dtype not in _DLPACK_TYPES or not _connect():
+        return None
+    code = 8 * value.element_size() + _DLPACK_TYPES[value.dtype] * structs.PER_TYPE_CODE
+    if not value.is_cpu:
+        device_type, device_id = value.__dlpack_device__()
+        code += int(device_type) * structs.PER_DEVICE_TYPE + device_id * structs.PER_DEVICE_ID
+    return code + structs.NEEDS_GRADIENT * state.needs_gradient([value])

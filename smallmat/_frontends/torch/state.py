@@ -1,0 +1,102 @@
+"""Which way a call on tensors must go. Every private name of torch that decides this is looked up here."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.utils._device
+
+from ..._core.locking import lazy
+
+PRIVATE_NAMES = (
+    "_C._are_functorch_transforms_active",
+    "_C._is_tracing",
+    "_C._len_torch_dispatch_stack",
+    "_C._is_torch_function_mode_enabled",
+    "_C._len_torch_function_stack",
+    "_C._get_function_stack_at",
+    "_C._pop_torch_function_stack",
+    "_C._push_on_torch_function_stack",
+    "_C._functorch.is_legacy_batchedtensor",
+    "_C._functorch.is_functorch_wrapped_tensor",
+    "_is_functional_tensor",
+    "Tensor._is_zerotensor",
+    "autograd.forward_ad._current_level",
+    "utils._device.DeviceContext",
+)
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_C, _forward_ad = torch._C, torch.autograd.forward_ad
+
+
+class Route(enum.Enum):
+    PLAIN = enum.auto()  # ordinary torch operations, which are right under everything
+    LIBRARY = enum.auto()  # our registered operator
+    AUTOGRAD = enum.auto()
+    DIRECT = enum.auto()
+
+
+def _has_private_names() -> bool:
+    try:
+        operator.attrgetter(*PRIVATE_NAMES)(torch)
+    except AttributeError:
+        return False
+    return True
+
+
+CAN_INSPECT = _has_private_names()
+
+
+def needs_gradient(tensors: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def in_forward_mode() -> bool:
+    return CAN_INSPECT and _forward_ad._current_level >= 0
+
+
+def route_for(tensors: Sequence[Any]) -> Route:
+    # Transforms come first: forward mode through a registered operator silently gives zeros.
+    if not CAN_INSPECT or _C._are_functorch_transforms_active() or in_forward_mode():
+        return Route.PLAIN
+    # A saved program should load where smallmat is not installed.
+    if _C._is_tracing() or torch.compiler.is_exporting():
+        return Route.PLAIN
+    if any(_C._functorch.is_legacy_batchedtensor(t) or _C._functorch.is_functorch_wrapped_tensor(t) for t in tensors):
+        return Route.PLAIN
+    device = tensors[0].device.type
+    if device not in ("cpu", "meta") and not (device == "cuda" and lazy("cuda._support").has_triton()):
+        return Route.PLAIN
+    if device == "meta" or _C._len_torch_dispatch_stack() or _C._is_torch_function_mode_enabled():
+        return Route.LIBRARY
+    if any(type(tensor) not in PLAIN_TYPES or torch._is_functional_tensor(tensor) for tensor in tensors):
+        return Route.LIBRARY
+    return Route.AUTOGRAD if needs_gradient(tensors) else Route.DIRECT
+
+
+def has_default_device_only() -> bool:
+    """`torch.set_default_device` leaves a mode on for good, but it only matters to factory functions."""
+    if not (CAN_INSPECT and _C._is_torch_function_mode_enabled() and _C._len_torch_function_stack() == 1):
+        return False
+    return type(_C._get_function_stack_at(0)) is torch.utils._device.DeviceContext
+
+
+def without_default_device(function: Callable[..., Any], *args: Any) -> Any:
+    mode = _C._pop_torch_function_stack()
+    try:
+        return function(*args)
+    finally:
+        _C._push_on_torch_function_stack(mode)
+
+
+def with_real_memory(what: str, tensor: Any) -> Any:
+    """The tensor, or an equal one, whose memory holds its values."""
+    if tensor._is_zerotensor():
+        return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
+    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    if tensor.numel() and tensor.untyped_storage().nbytes() <= last * tensor.element_size():
+        raise ValueError(f"{what} is a tensor whose storage has been freed, but it takes one that holds values")
+    return tensor.resolve_neg()

@@ -1,0 +1,1 @@
+"""What takes a function: fusing, differentiating, summing, warming, and calling it inside Numba."""

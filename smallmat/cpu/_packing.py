@@ -1,0 +1,120 @@
+"""Vectorising within a record: neighbouring outputs whose expressions have the same shape share a vector.
+
+This suits matrix products, which do too little arithmetic to pay for transposing whole records.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from .._graph.graph import Graph, Instruction
+from ._arithmetic import Arithmetic, Value, splat
+from ._memory import Records, pick
+
+# What a lane holds: an instruction's position (int), a constant (its float.hex()), or nothing that matters.
+Lane = int | str | None
+_ZERO, _MINUS_ZERO, _ONE, _MINUS_ONE = (value.hex() for value in (0.0, -0.0, 1.0, -1.0))
+# The arguments with which each operation returns x exactly, for lanes that lack it.
+_PASSES_THROUGH = {
+    "add": lambda x: (x, _MINUS_ZERO),
+    "sub": lambda x: (x, _ZERO),
+    "mul": lambda x: (x, _ONE),
+    "fma": lambda x: (_MINUS_ZERO, _ZERO, x),
+}
+
+
+class Packing:
+    def __init__(self, graph: Graph, width: int) -> None:
+        self._graph, self._width = graph, width
+        self._depths: list[int] = []
+        for instruction in graph.instructions:
+            self._depths.append(max((self._depths[i] + 1 for i in instruction.args), default=0))
+        self._steps: dict[tuple[Lane, ...], tuple[str, list[tuple[Lane, ...]]]] = {}
+        self.possible = all(i.kind in (*_PASSES_THROUGH, "neg", "input", "const") for i in graph.instructions) and all(
+            len(output) % width == 0 for output in graph.outputs
+        )
+        self._chunks = [
+            (k, start, tuple(map(self._lane, output[start : start + width])))
+            for k, output in enumerate(graph.outputs)
+            for start in range(0, len(output), width)
+        ]
+        for _, _, lanes in self._chunks if self.possible else ():
+            self._plan(lanes)
+
+    @property
+    def cost(self) -> int:
+        """Vector instructions per record."""
+        return len(self._steps) + len(self._chunks)
+
+    def _lane(self, i: int) -> Lane:
+        kind, _, detail = self._graph.instructions[i]
+        return float(detail).hex() if kind == "const" else i
+
+    def _operation(self, lane: int) -> tuple[str, tuple[Lane, ...]]:
+        kind, args, _ = self._graph.instructions[lane]
+        return ("mul", (args[0], _MINUS_ONE)) if kind == "neg" else (kind, tuple(map(self._lane, args)))
+
+    def _plan(self, lanes: tuple[Lane, ...]) -> None:
+        if lanes in self._steps:
+            return
+        computed = [lane for lane in lanes if isinstance(lane, int)]
+        deepest = max(computed, key=self._depths.__getitem__, default=None)
+        if deepest is None or self._depths[deepest] == 0:
+            self._steps[lanes] = "load", []
+            return
+        operands: list[tuple[Lane, ...]]
+        if len(computed) < len(lanes) - lanes.count(None) and self._depths[deepest] > 1:
+            kind, operands = "blend", [tuple(lane if isinstance(lane, int) else None for lane in lanes)]
+        else:
+            kind, args = self._operation(deepest)
+            rows = [self._operands(lane, kind) if lane is not None else [None] * len(args) for lane in lanes]
+            operands = list(zip(*rows))
+        for operand in operands:
+            self._plan(operand)
+        self._steps[lanes] = kind, operands
+
+    def _operands(self, lane: int | str, kind: str) -> Sequence[Lane]:
+        own_kind, args = self._operation(lane) if isinstance(lane, int) else ("const", ())
+        return args if own_kind == kind else _PASSES_THROUGH[kind](lane)
+
+    def emit(self, builder: ir.IRBuilder, single: bool, inputs: Sequence[Records], outputs: Sequence[Records]) -> None:
+        """Compute one record."""
+        arithmetic = Arithmetic(builder, single, self._width)
+        windows: dict[tuple[int, int, int], Value] = {}
+        vectors: dict[tuple[Lane, ...], Value] = {}
+
+        def window(operand: int, offsets: list[int], offset: int) -> tuple[Value, int]:
+            """The smallest load that holds `offset` and stays within what the formula reads."""
+            read = [inputs[operand].offset(element) for element in self._graph.reads(operand)]
+            size = min(self._width, 1 << (max(offsets) - min(offsets)).bit_length())
+            size = size if size <= max(read) - min(read) + 1 else 1
+            start = min(offset - (offset - min(offsets)) % size, max(read) + 1 - size)
+            if (operand, start, size) not in windows:
+                value = builder.load(inputs[operand].piece(start, size), align=1)
+                windows[operand, start, size] = value if size > 1 else splat(builder, value, self._width)
+            return windows[operand, start, size], offset - start
+
+        for lanes, (kind, operands) in self._steps.items():
+            if kind not in ("load", "blend"):
+                vectors[lanes] = arithmetic(Instruction(kind, (), None), [vectors[operand] for operand in operands])
+                continue
+            numbers = [arithmetic.real(float.fromhex(lane) if isinstance(lane, str) else 0.0) for lane in lanes]
+            constants = ir.Constant(ir.VectorType(arithmetic.real, self._width), numbers)
+            choices = {k: (constants, k) for k, lane in enumerate(lanes) if isinstance(lane, str)}
+            variable = {k: lane for k, lane in enumerate(lanes) if isinstance(lane, int)}
+            if kind == "blend":
+                choices |= {k: (vectors[operands[0]], k) for k in variable}
+            else:
+                places = {k: self._graph.instructions[lane].detail for k, lane in variable.items()}
+                places = {k: (operand, inputs[operand].offset(element)) for k, (operand, element) in places.items()}
+                for k, (operand, offset) in places.items():
+                    choices[k] = window(operand, [o for other, o in places.values() if other == operand], offset)
+            # A lane that does not matter repeats the one half a vector away, which keeps shuffles simple.
+            anything = next(iter(choices.values()))
+            spare = [choices.get((k + self._width // 2) % self._width, anything) for k in range(self._width)]
+            vectors[lanes] = pick(builder, [choices.get(k, spare[k]) for k in range(self._width)])
+
+        for k, start, lanes in self._chunks:
+            builder.store(vectors[lanes], outputs[k].piece(start, self._width), align=1)
