@@ -1,17 +1,19 @@
 """The conditional of fused functions."""
 
-from .._core.records import Array, Scalar
-from .._dispatch.function import exposes, operation
+from .._core.arrays import Array, ArrayLike
+from .._core.records import Scalar
+from .._dispatch.public import exposes
 from .._graph import arrays
 
 
-@operation
 def _where(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
     return arrays.where(condition, a, b)
 
 
 @exposes(_where)
-def where(condition: Array, a: Array, b: Array, *, out: Array | None = None) -> Array:
+def where(
+    condition: ArrayLike[Array], a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None
+) -> Array:
     """`a` where `condition` holds and `b` elsewhere, elementwise: the `if` of fused functions.
 
     Inside a fused function, the arm not taken never reaches a value or a gradient, even if it is NaN.
@@ -23,4 +25,3 @@ def where(condition: Array, a: Array, b: Array, *, out: Array | None = None) -> 
         >>> sinc([0, np.pi / 2]).round(3)
         array([1.   , 0.637])
     """
-    return _where(condition, a, b, out)

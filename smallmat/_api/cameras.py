@@ -3,55 +3,55 @@
 from math import nan
 from typing import Annotated, Literal
 
-from .._core.records import Array, Mat3, Points, Pose, Record, Scalar
-from .._dispatch.function import exposes, operation
+from .._core.arrays import Array, ArrayLike
+from .._core.records import Mat3, Pose, Record, Scalar, Values, Vec2, Vec3
+from .._dispatch.public import exposes
+from .._dispatch.rules import Image, LeadingAxes
 from .._formulas import se3
 from .._formulas.lenses import Lens
 from .._formulas.linear import all_finite
 from .._graph.arrays import where
 
 _Model = Literal["radtan", "fisheye"]
-_Distortion = Annotated[Array, Record((4,), (5,), (8,), role="coefficients")]
-_Pixels = Annotated[Array, Record((2,), role="points")]
-_Depths = Annotated[Array, Record((), role="depths")]
-_Image = Annotated[Array, Record((), role="image")]
+_Distortion = Annotated[
+    Values, Record((4,), (5,), (8,), whole=tuple(shape for n in (4, 5, 8) for shape in ((1, n), (n, 1))))
+]
 
 
-def _filled(value: Array, valid: Array, fill: Scalar, return_valid: bool) -> Array:
+def _filled(value: Values, valid: Values, fill: Scalar, return_valid: bool) -> Values:
     return (where(valid, value, fill), valid) if return_valid else where(valid, value, fill)
 
 
-def _lift(lens: Lens, pixel: Array, depth: Scalar, K: Mat3, pose: Pose | None) -> tuple[Array, Array]:
+def _lift(lens: Lens, pixel: Values, depth: Scalar, K: Mat3, pose: Pose | None) -> tuple[Values, Values]:
     point, valid = lens.unproject(pixel, depth, K)
     point = point if pose is None else se3.apply(pose, point)
     return point, valid & all_finite(point)
 
 
-@operation
 def _project(
-    points: Points,
+    points: Vec3,
     K: Mat3,
     cam_from_world: Pose | None,
     dist: _Distortion | None,
     model: _Model | None,
     fill: Scalar,
     return_valid: bool,
-) -> Array:
+) -> Values:
     point = points if cam_from_world is None else se3.apply(cam_from_world, points)
     return _filled(*Lens(dist, model).project(point, K), fill, return_valid)
 
 
-@exposes(_project)
+@exposes(_project, LeadingAxes("points"))
 def project(
-    points: Array,
-    K: Array,
+    points: ArrayLike[Array],
+    K: ArrayLike[Array],
     *,
-    cam_from_world: Array | None = None,
-    dist: Array | None = None,
+    cam_from_world: ArrayLike[Array] | None = None,
+    dist: ArrayLike[Array] | None = None,
     model: _Model | None = None,
     fill: float = nan,
     return_valid: bool = False,
-    out: Array | None = None,
+    out: ArrayLike[Array] | None = None,
 ) -> Array:
     """The pixels `(..., 2)`, as (column, row), at which a camera sees `points` `(..., 3)`.
 
@@ -77,35 +77,33 @@ def project(
         array([[420., 290.],
                [ nan,  nan]])
     """
-    return _project(points, K, cam_from_world, dist, model, fill, return_valid, out)
 
 
-@operation
 def _unproject(
-    pixels: _Pixels,
-    depth: _Depths,
+    pixels: Vec2,
+    depth: Scalar,
     K: Mat3,
     world_from_cam: Pose | None,
     dist: _Distortion | None,
     model: _Model | None,
     fill: Scalar,
     return_valid: bool,
-) -> Array:
+) -> Values:
     return _filled(*_lift(Lens(dist, model), pixels, depth, K, world_from_cam), fill, return_valid)
 
 
-@exposes(_unproject)
+@exposes(_unproject, LeadingAxes("pixels"))
 def unproject(
-    pixels: Array,
-    depth: Array,
-    K: Array,
+    pixels: ArrayLike[Array],
+    depth: ArrayLike[Array],
+    K: ArrayLike[Array],
     *,
-    world_from_cam: Array | None = None,
-    dist: Array | None = None,
+    world_from_cam: ArrayLike[Array] | None = None,
+    dist: ArrayLike[Array] | None = None,
     model: _Model | None = None,
     fill: float = nan,
     return_valid: bool = False,
-    out: Array | None = None,
+    out: ArrayLike[Array] | None = None,
 ) -> Array:
     """The points `(..., 3)` seen at `pixels` `(..., 2)` with z equal to `depth` `(...)`: the inverse of `project`.
 
@@ -117,26 +115,24 @@ def unproject(
         >>> smallmat.unproject([420, 290], 2, K)
         array([0.4, 0.2, 2. ])
     """
-    return _unproject(pixels, depth, K, world_from_cam, dist, model, fill, return_valid, out)
 
 
-@operation
 def _pixel_rays(
-    pixels: _Pixels, K: Mat3, dist: _Distortion | None, model: _Model | None, fill: Scalar, return_valid: bool
-) -> Array:
+    pixels: Vec2, K: Mat3, dist: _Distortion | None, model: _Model | None, fill: Scalar, return_valid: bool
+) -> Values:
     return _filled(*Lens(dist, model).ray(pixels, K), fill, return_valid)
 
 
-@exposes(_pixel_rays)
+@exposes(_pixel_rays, LeadingAxes("pixels"))
 def pixel_rays(
-    pixels: Array,
-    K: Array,
+    pixels: ArrayLike[Array],
+    K: ArrayLike[Array],
     *,
-    dist: Array | None = None,
+    dist: ArrayLike[Array] | None = None,
     model: _Model | None = None,
     fill: float = nan,
     return_valid: bool = False,
-    out: Array | None = None,
+    out: ArrayLike[Array] | None = None,
 ) -> Array:
     """The unit bearings `(..., 3)` of `pixels` `(..., 2)`, in the camera. A fisheye's may point past 90 degrees.
 
@@ -148,32 +144,30 @@ def pixel_rays(
         >>> smallmat.pixel_rays([695, 240], K)
         array([0.6, 0. , 0.8])
     """
-    return _pixel_rays(pixels, K, dist, model, fill, return_valid, out)
 
 
-@operation
 def _depth_to_points(
-    depth: _Image,
+    depth: Scalar,
     K: Mat3,
     world_from_cam: Pose | None,
     dist: _Distortion | None,
     model: _Model | None,
     fill: Scalar,
     supplied: tuple[Scalar, Scalar],
-) -> Array:
+) -> Values:
     return _filled(*_lift(Lens(dist, model), supplied, depth, K, world_from_cam), fill, return_valid=False)
 
 
-@exposes(_depth_to_points)
+@exposes(_depth_to_points, Image("depth"))
 def depth_to_points(
-    depth: Array,
-    K: Array,
+    depth: ArrayLike[Array],
+    K: ArrayLike[Array],
     *,
-    world_from_cam: Array | None = None,
-    dist: Array | None = None,
+    world_from_cam: ArrayLike[Array] | None = None,
+    dist: ArrayLike[Array] | None = None,
     model: _Model | None = None,
     fill: float = nan,
-    out: Array | None = None,
+    out: ArrayLike[Array] | None = None,
 ) -> Array:
     """`unproject` at every pixel of a depth image: `(..., H, W)` gives `(..., H, W, 3)`.
 
@@ -185,13 +179,11 @@ def depth_to_points(
         array([[ 2.,  0.,  2.],
                [nan, nan, nan]])
     """
-    return _depth_to_points(depth, K, world_from_cam, dist, model, fill, out)
 
 
-@operation
 def _reproject_depth(
-    depth: _Image, K: Mat3, dst_from_src: Pose, K_dst: Mat3 | None, fill: Scalar, supplied: tuple[Scalar, Scalar]
-) -> Array:
+    depth: Scalar, K: Mat3, dst_from_src: Pose, K_dst: Mat3 | None, fill: Scalar, supplied: tuple[Scalar, Scalar]
+) -> Values:
     pinhole = Lens(None, None)
     point, lifted = pinhole.unproject(supplied, depth, K)
     point = se3.apply(dst_from_src, point)
@@ -199,9 +191,14 @@ def _reproject_depth(
     return where(lifted & seen, pixel, fill), where(lifted & seen, point[2], fill), lifted & seen
 
 
-@exposes(_reproject_depth)
+@exposes(_reproject_depth, Image("depth"))
 def reproject_depth(
-    depth: Array, K: Array, dst_from_src: Array, *, K_dst: Array | None = None, fill: float = -1.0
+    depth: ArrayLike[Array],
+    K: ArrayLike[Array],
+    dst_from_src: ArrayLike[Array],
+    *,
+    K_dst: ArrayLike[Array] | None = None,
+    fill: float = -1.0,
 ) -> tuple[Array, Array, Array]:
     """Where each pixel of a depth image `(..., H, W)` lands in a second pinhole camera, which defaults to the first.
 
@@ -215,4 +212,3 @@ def reproject_depth(
         array([[ 0.5,  0. ],
                [-1. , -1. ]])
     """
-    return _reproject_depth(depth, K, dst_from_src, K_dst, fill, None)

@@ -5,19 +5,20 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from .._core.records import Array, Points, Pose, PoseOrRotation, Record, Rot3, Scalar, Twist, Vec3
-from .._dispatch.function import Function, exposes, operation
-from .._dispatch.scans import AxisScan
+from .._core.arrays import Array, ArrayLike
+from .._core.records import Pose, PoseOrRotation, Record, Rot3, Scalar, Twist, Values, Vec3
+from .._dispatch.public import exposes
+from .._dispatch.rules import AlongAxis, LeadingAxes
 from .._dispatch.signature import require
 from .._formulas import linear, se3, so3
 from .._graph.arrays import norm, traced
 
-_AlmostRigid = Annotated[Array, Record((4, 4), (3, 4), (3, 3))]
-_AlmostPose = Annotated[Array, Record((4, 4), (3, 4))]
-_AnyPoints = Annotated[Array, Record((3,), (2,), role="points")]
+_AlmostRigid = Annotated[Values, Record((4, 4), (3, 4), (3, 3))]
+_AlmostPose = Annotated[Values, Record((4, 4), (3, 4))]
+_AnyPoints = Annotated[Values, Record((3,), (2,))]
 
 
-def _require_alike(name: str, value: Array, a: Array) -> None:
+def _require_alike(name: str, value: Values, a: Values) -> None:
     takes = "a (3, 3) rotation" if se3.is_rotation(a) else "a (4, 4) or (3, 4) pose"
     require(
         se3.is_rotation(value) == se3.is_rotation(a),
@@ -25,24 +26,20 @@ def _require_alike(name: str, value: Array, a: Array) -> None:
     )
 
 
-@operation
-def _compose(a: PoseOrRotation, b: PoseOrRotation) -> PoseOrRotation:
-    _require_alike("b", b, a)
-    return se3.compose(a, b)
-
-
-def _product(a: PoseOrRotation, b: PoseOrRotation, c: PoseOrRotation, d: PoseOrRotation | None) -> PoseOrRotation:
-    others = [b, c] if d is None else [b, c, d]
+def _compose(
+    a: PoseOrRotation, b: PoseOrRotation, c: PoseOrRotation | None, d: PoseOrRotation | None
+) -> PoseOrRotation:
+    require(c is not None or d is None, "the factors after b are given in order")
+    others = [factor for factor in (b, c, d) if factor is not None]
     for name, other in zip(("b", "more[0]", "more[1]"), others):
         _require_alike(name, other, a)
     return functools.reduce(se3.compose, others, a)
 
 
-_compose_several = Function("compose", _product).call
-
-
-@exposes(_compose, _compose_several)
-def compose(a: Array, b: Array, *more: Array, out: Array | None = None) -> Array:
+@exposes(_compose)
+def compose(
+    a: ArrayLike[Array], b: ArrayLike[Array], *more: ArrayLike[Array], out: ArrayLike[Array] | None = None
+) -> Array:
     """`a @ b @ ...` for rigid poses `(..., 4, 4)` or `(..., 3, 4)`, or for rotations `(..., 3, 3)`.
 
     `b` acts first, so `compose(a_from_b, b_from_c)` is `a_from_c`. Poses act on column vectors; PyTorch3D's are
@@ -54,22 +51,14 @@ def compose(a: Array, b: Array, *more: Array, out: Array | None = None) -> Array
         >>> smallmat.compose(step, step, step)[:3, 3]
         array([3., 0., 0.])
     """
-    if not more:
-        return _compose(a, b, out)
-    if any(factor is None for factor in more):
-        raise TypeError("compose: a factor is None, but it takes an array; pass a result array as out=")
-    if len(more) > 2:
-        return compose(_compose_several(a, b, more[0], more[1], None), *more[2:], out=out)
-    return _compose_several(a, b, more[0], more[1] if len(more) == 2 else None, out)
 
 
-@operation
 def _invert_pose(T: Pose) -> Pose:
     return se3.invert(T)
 
 
 @exposes(_invert_pose)
-def invert_pose(T: Array, *, out: Array | None = None) -> Array:
+def invert_pose(T: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """`b_from_a` from `a_from_b`, by transposing the rotation: `(..., 4, 4)` or `(..., 3, 4)` gives `(..., 4, 4)`.
 
     Use `inv` for scaled or projective matrices.
@@ -78,16 +67,14 @@ def invert_pose(T: Array, *, out: Array | None = None) -> Array:
         >>> smallmat.invert_pose(smallmat.make_pose(np.eye(3), [1, 2, 3]))[:3, 3]
         array([-1., -2., -3.])
     """
-    return _invert_pose(T, out)
 
 
-@operation
 def _between(a: Pose, b: Pose) -> Pose:
     return se3.between(a, b)
 
 
 @exposes(_between)
-def between(a: Array, b: Array, *, out: Array | None = None) -> Array:
+def between(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """`invert_pose(a) @ b`, the pose of `b` seen from `a`, as `(..., 4, 4)`.
 
     The translations are subtracted first, so nearby poses far from the origin keep their precision.
@@ -97,16 +84,14 @@ def between(a: Array, b: Array, *, out: Array | None = None) -> Array:
         >>> smallmat.between(a, b)[:3, 3]
         array([1., 2., 0.])
     """
-    return _between(a, b, out)
 
 
-@operation
 def _make_pose(R: Rot3, t: Vec3) -> Pose:
     return se3.join(R, t)
 
 
 @exposes(_make_pose)
-def make_pose(R: Array, t: Array, *, out: Array | None = None) -> Array:
+def make_pose(R: ArrayLike[Array], t: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The pose `x -> R @ x + t`: `(..., 3, 3)` and `(..., 3)` give `(..., 4, 4)`.
 
     Examples:
@@ -116,16 +101,14 @@ def make_pose(R: Array, t: Array, *, out: Array | None = None) -> Array:
                [0., 0., 1., 3.],
                [0., 0., 0., 1.]])
     """
-    return _make_pose(R, t, out)
 
 
-@operation
-def _transform_points(T: Pose, points: Points) -> Vec3:
+def _transform_points(T: Pose, points: Vec3) -> Vec3:
     return se3.apply(T, points)
 
 
-@exposes(_transform_points)
-def transform_points(T: Array, points: Array, *, out: Array | None = None) -> Array:
+@exposes(_transform_points, LeadingAxes("points"))
+def transform_points(T: ArrayLike[Array], points: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """`R @ p + t` for poses `(..., 4, 4)` or `(..., 3, 4)` and points `(..., 3)`.
 
     Poses line up with the *leading* axes of the points: `(B, 4, 4)` with `(B, N, 3)` is one pose per cloud. They act
@@ -136,35 +119,33 @@ def transform_points(T: Array, points: Array, *, out: Array | None = None) -> Ar
         array([[1., 2., 3.],
                [2., 3., 4.]])
     """
-    return _transform_points(T, points, out)
 
 
-@operation
-def _transform_vectors(T: PoseOrRotation, vectors: Points) -> Vec3:
+def _transform_vectors(T: PoseOrRotation, vectors: Vec3) -> Vec3:
     return T[:3, :3] @ vectors
 
 
-@exposes(_transform_vectors)
-def transform_vectors(T: Array, vectors: Array, *, out: Array | None = None) -> Array:
+@exposes(_transform_vectors, LeadingAxes("vectors"))
+def transform_vectors(T: ArrayLike[Array], vectors: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """`R @ v` for poses or `(..., 3, 3)` rotations and directions `(..., 3)`, lined up as in `transform_points`.
 
     Examples:
         >>> smallmat.transform_vectors(smallmat.make_pose(np.eye(3), [1, 2, 3]), [0, 0, 1])
         array([0., 0., 1.])
     """
-    return _transform_vectors(T, vectors, out)
 
 
-@operation
-def _transform_homogeneous(M: _AlmostRigid, points: _AnyPoints) -> Array:
+def _transform_homogeneous(M: _AlmostRigid, points: _AnyPoints) -> Values:
     size = M.shape[1] - 1
     require(len(points) == size, f"points has {len(points)} coordinates, but beside M's {M.shape} it takes {size}")
     image = M @ np.append(points, 1)
     return image[:-1] * (1 / image[-1])
 
 
-@exposes(_transform_homogeneous)
-def transform_homogeneous(M: Array, points: Array, *, out: Array | None = None) -> Array:
+@exposes(_transform_homogeneous, LeadingAxes("points"))
+def transform_homogeneous(
+    M: ArrayLike[Array], points: ArrayLike[Array], *, out: ArrayLike[Array] | None = None
+) -> Array:
     """`M @ [p, 1]`, divided by its last coordinate, lined up as in `transform_points`.
 
     `(..., 4, 4)` maps 3D points to 3D, `(..., 3, 4)` maps 3D to 2D, and `(..., 3, 3)` maps 2D to 2D.
@@ -173,18 +154,14 @@ def transform_homogeneous(M: Array, points: Array, *, out: Array | None = None) 
         >>> smallmat.transform_homogeneous([[1, 0, 2], [0, 1, 0], [0, 0, 2]], [4, 2])
         array([3., 1.])
     """
-    return _transform_homogeneous(M, points, out)
 
 
 def _own_step(T: PoseOrRotation, axis: int) -> PoseOrRotation:
     return T if se3.is_rotation(T) else se3.join(*se3.split(T))
 
 
-_accumulate = AxisScan("accumulate", _own_step, se3.compose).call
-
-
-@exposes(_accumulate)
-def accumulate(T: Array, *, axis: int = -3, out: Array | None = None) -> Array:
+@exposes(_own_step, AlongAxis(se3.compose))
+def accumulate(T: ArrayLike[Array], *, axis: int = -3, out: ArrayLike[Array] | None = None) -> Array:
     """The running product `T0, T0 @ T1, T0 @ T1 @ T2, ...` of poses or `(3, 3)` rotations, along a batch axis of `T`.
 
     Examples:
@@ -192,17 +169,20 @@ def accumulate(T: Array, *, axis: int = -3, out: Array | None = None) -> Array:
         >>> smallmat.accumulate(steps)[:, 0, 3]
         array([1., 2., 3.])
     """
-    return _accumulate(T, axis, out)
 
 
-@operation
 def _interpolate(a: Pose, b: Pose, s: Scalar, method: Literal["linear", "screw"]) -> Pose:
     return se3.interpolate(a, b, s, screw=method == "screw")
 
 
 @exposes(_interpolate)
 def interpolate(
-    a: Array, b: Array, s: Array, *, method: Literal["linear", "screw"] = "linear", out: Array | None = None
+    a: ArrayLike[Array],
+    b: ArrayLike[Array],
+    s: ArrayLike[Array],
+    *,
+    method: Literal["linear", "screw"] = "linear",
+    out: ArrayLike[Array] | None = None,
 ) -> Array:
     """The pose a fraction `s` `(...)` of the way from `a` to `b`; `s` may leave [0, 1].
 
@@ -213,17 +193,15 @@ def interpolate(
         >>> smallmat.interpolate(np.eye(4), smallmat.make_pose(np.eye(3), [4, 0, 0]), [0.25, 2])[:, 0, 3]
         array([1., 8.])
     """
-    return _interpolate(a, b, s, method, out)
 
 
-@operation
 def _orthonormalize(x: _AlmostRigid) -> PoseOrRotation:
     R = so3.nearest(x[:3, :3])
     return R if se3.is_rotation(x) else se3.join(R, x[:3, 3])
 
 
 @exposes(_orthonormalize)
-def orthonormalize(x: Array, *, out: Array | None = None) -> Array:
+def orthonormalize(x: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The rotation (det +1) nearest to `(..., 3, 3)` in the Frobenius norm, or the pose with its block so replaced.
 
     Where several rotations are equally near, it returns one of them, with a zero gradient.
@@ -232,17 +210,15 @@ def orthonormalize(x: Array, *, out: Array | None = None) -> Array:
         >>> smallmat.orthonormalize(np.diag([1.01, 0.99, 1.0])).diagonal()
         array([1., 1., 1.])
     """
-    return _orthonormalize(x, out)
 
 
-@operation
 def _pose_error(a: Pose, b: Pose) -> tuple[Scalar, Scalar]:
     R, t = se3.split(se3.between(a, b))
     return norm(t), so3.angle(R)
 
 
 @exposes(_pose_error)
-def pose_error(a: Array, b: Array) -> tuple[Array, Array]:
+def pose_error(a: ArrayLike[Array], b: ArrayLike[Array]) -> tuple[Array, Array]:
     """`(distance, angle)` of `between(a, b)`, each `(...)`, with the angle in radians in [0, pi].
 
     Examples:
@@ -250,18 +226,16 @@ def pose_error(a: Array, b: Array) -> tuple[Array, Array]:
         >>> print(distance, angle)
         5.0 0.0
     """
-    return _pose_error(a, b, None)
 
 
-@operation
-def _is_pose(T: _AlmostPose, tol: Scalar) -> Array:
+def _is_pose(T: _AlmostPose, tol: Scalar) -> Values:
     R, t = se3.split(T)
     errors = np.concatenate([(R.T @ R - np.eye(3)).ravel(), (T[3:] - (0, 0, 0, 1)).ravel()])
     return (abs(errors) <= tol).all() & (linear.determinant(R) > 0) & linear.all_finite(t)
 
 
 @exposes(_is_pose)
-def is_pose(T: Array, *, tol: float = 1e-5, out: Array | None = None) -> Array:
+def is_pose(T: ArrayLike[Array], *, tol: float = 1e-5, out: ArrayLike[Array] | None = None) -> Array:
     """Whether each `(..., 4, 4)` or `(..., 3, 4)` record is a finite rigid pose, as bool `(...)`.
 
     `R.T @ R` must be within `tol` of the identity, the determinant positive,
@@ -271,16 +245,14 @@ def is_pose(T: Array, *, tol: float = 1e-5, out: Array | None = None) -> Array:
         >>> smallmat.is_pose([np.eye(4), 2 * np.eye(4)])
         array([ True, False])
     """
-    return _is_pose(T, tol, out)
 
 
-@operation
 def _se3_exp(twist: Twist) -> Pose:
     return se3.exp(twist)
 
 
 @exposes(_se3_exp)
-def se3_exp(twist: Array, *, out: Array | None = None) -> Array:
+def se3_exp(twist: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The pose `(..., 4, 4)` reached by following a twist `(..., 6)` for unit time.
 
     A twist is `[v, w]`, translation first. SciPy, GTSAM and MuJoCo use the reverse order.
@@ -289,16 +261,14 @@ def se3_exp(twist: Array, *, out: Array | None = None) -> Array:
         >>> smallmat.se3_exp([1, 0, 0, 0, 0, np.pi / 2])[:3, 3].round(4)
         array([0.6366, 0.6366, 0.    ])
     """
-    return _se3_exp(twist, out)
 
 
-@operation
 def _se3_log(T: Pose) -> Twist:
     return se3.log(T)
 
 
 @exposes(_se3_log)
-def se3_log(T: Array, *, out: Array | None = None) -> Array:
+def se3_log(T: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The twist `(..., 6)` whose `se3_exp` is the pose `T`, with an angle in [0, pi].
 
     A twist is `[v, w]`, translation first. SciPy, GTSAM and MuJoCo use the reverse order.
@@ -307,17 +277,15 @@ def se3_log(T: Array, *, out: Array | None = None) -> Array:
         >>> smallmat.se3_log(smallmat.se3_exp([1, 2, 3, 0.1, 0.2, 0.3]))
         array([1. , 2. , 3. , 0.1, 0.2, 0.3])
     """
-    return _se3_log(T, out)
 
 
-@operation
-def _adjoint(T: Pose) -> Array:
+def _adjoint(T: Pose) -> Values:
     R, t = se3.split(T)
     return np.block([[R, linear.hat(t) @ R], [traced(np.zeros((3, 3))), R]])
 
 
 @exposes(_adjoint)
-def adjoint(T: Array, *, out: Array | None = None) -> Array:
+def adjoint(T: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The `(..., 6, 6)` matrix with `T @ se3_exp(x) = se3_exp(adjoint(T) @ x) @ T`.
 
     It acts on twists `[v, w]`, translation first. SciPy, GTSAM and MuJoCo use the reverse order.
@@ -326,4 +294,3 @@ def adjoint(T: Array, *, out: Array | None = None) -> Array:
         >>> smallmat.adjoint(smallmat.make_pose(np.eye(3), [1, 0, 0])) @ [0, 0, 0, 0, 0, 1]
         array([ 0., -1.,  0.,  0.,  0.,  1.])
     """
-    return _adjoint(T, out)

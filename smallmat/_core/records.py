@@ -2,43 +2,53 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
-Array: TypeAlias = Any
-"""A NumPy array, a torch tensor, another DLPack array, a Dask array, or nested lists of numbers."""
+Dims: TypeAlias = tuple[int, ...]
+Pattern: TypeAlias = tuple[int | str, ...]
+"""A record's shape. A string is a symbol: a length that is free, but the same wherever it stands in one call."""
 
-Role = Literal[
-    "points",  # the argument that others line up with
-    "image",  # the same, with pixels as its last two axes
-    "depths",  # usually one for each of the points
-    "stamps",  # likewise, and the epoch is subtracted from them before any cast
-    "epoch",
-    "steps",  # has a joint axis
-    "coefficients",  # a vector that may also come as OpenCV's row or column
-]
+Values: TypeAlias = Any
+"""What an annotated parameter holds: traced values inside a formula, and any kind of array in a call of it."""
 
-_MOST_ELEMENTS = 256
+_MOST_ELEMENTS = 1024
 
 
 class Record:
-    """The shapes that one record may have, and the part that the argument plays.
+    """The shapes that one record may have. The first that fits the end of an argument's shape is taken."""
 
-    `rigid` marks poses and rotations, whose Jacobians are taken in the tangent space.
-    """
+    # Older pickles lack these.
+    sizes: range = range(1, 17)
+    whole: tuple[Dims, ...] = ()
+    hint: str = ""
 
     def __init__(
         self,
-        *shapes: tuple[int, ...],
+        *shapes: Pattern,
         rigid: bool = False,
-        role: Role | None = None,
+        sizes: range = sizes,
+        whole: tuple[Dims, ...] = whole,
+        hint: str = hint,
     ) -> None:
-        self.shapes, self.rigid, self.role = shapes, rigid, role
-        self.ndim = len(shapes[0])
+        """
+        Args:
+            rigid: A pose or a rotation, whose Jacobians are taken in the tangent space.
+            sizes: The lengths that a symbol may take.
+            whole: Shapes that count as one record only when they are the whole argument, like OpenCV's `(1, 5)`.
+            hint: Ends the error about an argument of another shape.
+        """
+        self.shapes, self.rigid, self.sizes, self.whole, self.hint = shapes, rigid, sizes, whole, hint
+
+    def describe(self, lead: Pattern = ()) -> str:
+        """The shapes as an error names them, with the batch axes `lead` spelt out."""
+        shapes = " or ".join(f"({', '.join(['...', *map(str, (*lead, *shape))])})" for shape in self.shapes)
+        symbols = list(dict.fromkeys(x for shape in self.shapes for x in shape if isinstance(x, str)))
+        return shapes + f" with {' and '.join(symbols)} from {self.sizes[0]} to {self.sizes[-1]}" * bool(symbols)
 
     def __repr__(self) -> str:
-        lead = {"image": ["H", "W"], "steps": ["J"]}.get(self.role or "", [])
-        return " or ".join(f"({', '.join(['...', *lead, *map(str, shape)])})" for shape in self.shapes)
+        return self.describe()
 
 
 class Shape(Record):
@@ -55,24 +65,21 @@ class Shape(Record):
     """
 
     def __init__(self, *dims: int) -> None:
-        shape, size = tuple(map(operator.index, dims)), 1
-        for length in shape:
-            size *= max(length, 0)
-        if not 1 <= size <= _MOST_ELEMENTS:
+        shape = tuple(map(operator.index, dims))
+        if not 1 <= math.prod(max(length, 0) for length in shape) <= _MOST_ELEMENTS:
             raise ValueError(f"Shape: dims are {shape}, but a record takes 1 to {_MOST_ELEMENTS} elements")
         super().__init__(shape)
 
 
-Pose = Annotated[Array, Record((4, 4), (3, 4), rigid=True)]
-Rot3 = Annotated[Array, Record((3, 3), rigid=True)]
-Mat3 = Annotated[Array, Record((3, 3))]
-Mat4 = Annotated[Array, Record((4, 4))]
-Vec2 = Annotated[Array, Record((2,))]
-Vec3 = Annotated[Array, Record((3,))]
-Vec4 = Annotated[Array, Record((4,))]
-Quat = Annotated[Array, Record((4,))]
-Twist = Annotated[Array, Record((6,))]
-Scalar = Annotated[Array, Record(())]
+Pose = Annotated[Values, Record((4, 4), (3, 4), rigid=True)]
+Rot3 = Annotated[Values, Record((3, 3), rigid=True)]
+Mat3 = Annotated[Values, Record((3, 3))]
+Mat4 = Annotated[Values, Record((4, 4))]
+Vec2 = Annotated[Values, Record((2,))]
+Vec3 = Annotated[Values, Record((3,))]
+Vec4 = Annotated[Values, Record((4,))]
+Quat = Annotated[Values, Record((4,))]
+Twist = Annotated[Values, Record((6,))]
+Scalar = Annotated[Values, Record(())]
 
-PoseOrRotation = Annotated[Array, Record((4, 4), (3, 4), (3, 3), rigid=True)]
-Points = Annotated[Array, Record((3,), role="points")]
+PoseOrRotation = Annotated[Values, Record((4, 4), (3, 4), (3, 3), rigid=True)]

@@ -20,17 +20,28 @@ class Split(NamedTuple):
     squeeze: tuple[Any, ...] | None = None  # the index that turns OpenCV's row or column into a vector
 
 
-def split(name: str, record: Record, shape: Dims) -> Split:
-    if record.role == "coefficients" and len(shape) == 2:
-        for vector, squeeze in ((shape[1:], (0, slice(None))), (shape[:1], (slice(None), 0))):
-            if shape[squeeze.index(0)] == 1 and vector in record.shapes:
-                return Split(name, shape, (), (int(vector[0]),), record.role, squeeze)
-    cut = len(shape) - record.ndim
-    if cut >= {"image": 2, "steps": 1}.get(record.role or "", 0):
-        for candidate in record.shapes:
-            if shape[cut:] == candidate:
-                return Split(name, shape, shape[:cut], candidate, record.role)
-    raise ArgumentError(f"{name} has shape {shape}, but it takes {record}")
+def split(
+    name: str, record: Record, shape: Dims, role: str | None = None, symbols: dict[str, tuple[int, str]] | None = None
+) -> Split:
+    symbols = {} if symbols is None else symbols
+    if shape in record.whole:
+        return Split(name, shape, (), tuple(map(int, shape)), role)
+    lead = {"image": ("H", "W"), "steps": ("J",)}.get(role or "", ())
+    for pattern in record.shapes:
+        cut = len(shape) - len(pattern)
+        pairs = list(zip(pattern, shape[cut:]))
+        if cut >= len(lead) and all(int(n) in record.sizes if isinstance(x, str) else x == n for x, n in pairs):
+            found = tuple(int(n) for _, n in pairs)
+            for x, n in zip(pattern, found):
+                if isinstance(x, str) and symbols.setdefault(x, (n, name))[0] != n:
+                    raise ArgumentError(
+                        f"{name} has records of shape {found}, but it takes {record.describe().partition(' with')[0]} "
+                        f"with {x} = {symbols[x][0]}, as {symbols[x][1]} has"
+                    )
+            return Split(name, shape, shape[:cut], found, role)
+    raise ArgumentError(
+        f"{name} has shape {shape}, but it takes {record.describe(lead)}{record.hint and '; '}{record.hint}"
+    )
 
 
 def broadcast(splits: Sequence[Split], batches: Sequence[Dims] | None = None) -> Dims:

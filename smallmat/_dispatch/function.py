@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from .signature import ArgumentError, Parameter, parameters_of, record_of, resul
 from .timestamps import rebased
 
 Variant = tuple[Any, ...]  # per parameter: a record shape, an option's value, or None
-_Public = TypeVar("_Public", bound=Callable[..., Any])
 
 by_key: weakref.WeakValueDictionary[str, Function] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
@@ -46,7 +45,9 @@ class Function(Dispatcher):
         super().__init__(name, parameters)
         self.formula, self.strict = formula, strict
         self.results = results or [record_of(x) for x in result_annotations(formula.__annotations__.get("return"))]
-        self.roles = {p.record.role: k for k, p in enumerate(parameters) if p.record is not None}  # where each is
+        self.roles: dict[str, int] = {}
+        self.role_of: dict[str, str] = {}
+        self.warm: Any = None
         self._ops: dict[Variant, Op] = {}
         self.key = f"{name}#{next(_numbers)}"
         by_key[self.key] = self
@@ -77,7 +78,24 @@ class Function(Dispatcher):
 
     def variants(self) -> Iterator[Variant]:
         """Every valid one."""
-        for variant in itertools.product(*(parameter.variants for parameter in self.parameters)):
+        symbols = {
+            x: p.record.sizes
+            for p in self.parameters
+            if p.record
+            for s in p.record.shapes
+            for x in s
+            if isinstance(x, str)
+        }
+        lengths = itertools.product(*([n for n in sizes if n <= 4] for sizes in symbols.values()))
+        for variant in dict.fromkeys(
+            tuple(
+                tuple(dict(zip(symbols, chosen)).get(x, x) for x in v) if isinstance(v, tuple) else v for v in pattern
+            )
+            for chosen in lengths
+            for pattern in itertools.product(*(parameter.variants for parameter in self.parameters))
+        ):
+            if self.warm and not self.warm(dict(zip(self.names, variant))):
+                continue
             with contextlib.suppress(ArgumentError):
                 self.op(variant)
                 yield variant
@@ -86,10 +104,10 @@ class Function(Dispatcher):
         return map(self.op, self.variants())
 
     def split(self, args: Sequence[Any], arguments: dict[int, Argument]) -> tuple[list[Split], Variant]:
-        splits, variant = list[Split](), list[Any]()
+        splits, variant, symbols = list[Split](), list[Any](), dict[str, tuple[int, str]]()
         for k, ((name, record, _, choices), value) in enumerate(zip(self.parameters, args)):
             if k in arguments and record is not None:
-                splits.append(split(name, record, arguments[k].shape))
+                splits.append(split(name, record, arguments[k].shape, self.role_of.get(name), symbols))
                 variant.append(splits[-1].record)
             elif choices is None:
                 variant.append(None)
@@ -117,24 +135,6 @@ class Function(Dispatcher):
             sources += [Constant(batch[-1]), Constant(batch[-2])]
             indices += [None, (..., None)]
         return Binding(op, tuple(sources), tuple(indices), batch)
-
-
-def operation(formula: Callable[..., Any]) -> Any:
-    """Turn a formula into a function of (its arguments, out), named as the formula without underscores around."""
-    return Function(formula.__name__.strip("_"), formula).call
-
-
-def exposes(*operations: Any) -> Callable[[_Public], _Public]:
-    """Mark the public face of some operations, for `warmup`, `jacobian` and Numba."""
-
-    def mark(public: _Public) -> _Public:
-        public.__dict__["_functions"] = tuple(call.function for call in operations)
-        for call in operations:
-            call.function.home = public.__globals__
-        public.__module__ = "smallmat"  # pickles must not name a private module
-        return public
-
-    return mark
 
 
 class ComputationCall(Dispatcher):

@@ -44,6 +44,7 @@ class Lens:
     """Distortion of the plane z = 1 ("radtan"), or of the angle from the axis times its direction ("fisheye")."""
 
     def __init__(self, dist: Any, model: str | None) -> None:
+        dist = None if dist is None else dist.ravel()
         count = 0 if dist is None else len(dist)
         require(count != 4 or model is not None, "dist has 4 coefficients, so it takes model='radtan' or 'fisheye'")
         require(model != "fisheye" or count in (0, 4), f"dist has {count} coefficients, but 'fisheye' takes 4")

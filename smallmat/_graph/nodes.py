@@ -228,3 +228,7 @@ def _logic(kind: str, args: list[Node]) -> Node:
         if a.kind == "flag":
             return b if a.detail == (kind == "and") else a
     return Node(kind, tuple(args))
+
+
+Real = Node | float
+"""A traced scalar, or a constant beside one."""

@@ -72,7 +72,9 @@ def _differentiated(function: Function, names: tuple[str, ...]) -> Function:
         return tuple(_value_and_jacobians(op, records, wrt, rigid))
 
     name = f"jacobian({function.name})"
-    return Function(name, formula, function.parameters, [None], strict=function.strict)
+    made = Function(name, formula, function.parameters, [None], strict=function.strict)
+    made.roles, made.role_of = function.roles, function.role_of
+    return made
 
 
 def _nest(flat: Any, inputs: int, is_single: bool) -> tuple[Any, Any]:

@@ -41,8 +41,10 @@ def _usual_call(
     is_scan, is_image = isinstance(computation, Scan), "image" in function.roles
     batch = (length,) * (2 if is_scan or is_image else 1)
     shapes, inputs = list(computation.inputs), []
-    records = [p.record for p in function.parameters if p.record is not None and not p.optional]
-    moving = {k for k, record in enumerate(records) if record.role in ("points", "image", "depths", "stamps")}
+    records = [p.name for p in function.parameters if p.record is not None and not p.optional]
+    moving = {
+        k for k, record in enumerate(records) if function.role_of.get(record) in ("points", "image", "depths", "stamps")
+    }
     for k, shape in enumerate(shapes):
         inputs.append(
             np.zeros(batch + shape, real) if k in moving or not moving else np.zeros(shape, real if shape else float)
