@@ -1,7 +1,7 @@
 PYTHON ?= python3
 RUN := .venv/bin/python
 
-.PHONY: demo test lint test-gpu compare figures dashboard regressions docs
+.PHONY: demo test test-all lint test-gpu compare figures dashboard regressions docs
 
 $(RUN):
 	$(PYTHON) -m venv .venv
@@ -22,6 +22,9 @@ demo: .venv/has-core
 	$(RUN) examples/$(if $(FILES),trajectory_error.py $(FILES),demo.py)
 
 test: .venv/has-dev
+	$(RUN) -m pytest --quiet --numprocesses=auto --dist=worksteal -m "not slow" $(ARGS)
+
+test-all: .venv/has-dev
 	$(RUN) -m pytest --quiet --numprocesses=auto --dist=worksteal $(ARGS)
 
 lint: .venv/has-dev

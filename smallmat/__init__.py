@@ -2,44 +2,25 @@
 
 __version__ = "0.1.0"
 
-from ._api.branches import where
-from ._api.cameras import depth_to_points, pixel_rays, project, reproject_depth, unproject
-from ._api.matrices import cross, det, dot, inv, matmul, matvec, normalize, solve
-from ._api.poses import (
-    accumulate,
-    adjoint,
-    between,
-    compose,
-    interpolate,
-    invert_pose,
-    is_pose,
-    make_pose,
-    orthonormalize,
-    pose_error,
-    se3_exp,
-    se3_log,
-    transform_homogeneous,
-    transform_points,
-    transform_vectors,
-)
-from ._api.robots import deskew, forward_kinematics
-from ._api.rotations import (
-    matrix_to_quat,
-    matrix_to_rot6d,
-    matrix_to_rpy,
-    pose_from_quat,
-    pose_to_quat,
-    quat_conjugate,
-    quat_multiply,
-    quat_rotate,
-    quat_to_matrix,
-    rot6d_to_matrix,
-    rpy_to_matrix,
-    slerp,
-    so3_exp,
-    so3_log,
-)
-from ._core.records import Mat3, Mat4, Pose, Quat, Rot3, Scalar, Shape, Twist, Vec2, Vec3, Vec4
+from ._api import branches as _branches
+from ._api import cameras as _cameras
+from ._api import fitting as _fitting
+from ._api import matrices as _matrices
+from ._api import planar as _planar
+from ._api import poses as _poses
+from ._api import robots as _robots
+from ._api import rotations as _rotations
+from ._api import similarities as _similarities
+from ._api.branches import *  # noqa: F403
+from ._api.cameras import *  # noqa: F403
+from ._api.fitting import *  # noqa: F403
+from ._api.matrices import *  # noqa: F403
+from ._api.planar import *  # noqa: F403
+from ._api.poses import *  # noqa: F403
+from ._api.robots import *  # noqa: F403
+from ._api.rotations import *  # noqa: F403
+from ._api.similarities import *  # noqa: F403
+from ._core.records import Mat3, Mat4, Pose, Pose2, Quat, Rot3, Scalar, Shape, Sim3, Twist, Vec2, Vec3, Vec4
 from ._transforms.fuse import fuse
 from ._transforms.jacobian import jacobian
 from ._transforms.warmup import warmup
@@ -49,65 +30,31 @@ __all__ = [
     "Mat3",
     "Mat4",
     "Pose",
+    "Pose2",
     "Quat",
     "Rot3",
     "Scalar",
     "Shape",
+    "Sim3",
     "Twist",
     "Vec2",
     "Vec3",
     "Vec4",
-    "accumulate",
-    "adjoint",
-    "between",
-    "compose",
-    "cross",
-    "depth_to_points",
-    "deskew",
-    "det",
-    "dot",
-    "forward_kinematics",
     "fuse",
     "get_num_threads",
-    "interpolate",
-    "inv",
-    "invert_pose",
-    "is_pose",
     "jacobian",
-    "make_pose",
-    "matmul",
-    "matrix_to_quat",
-    "matrix_to_rot6d",
-    "matrix_to_rpy",
-    "matvec",
-    "normalize",
-    "orthonormalize",
-    "pixel_rays",
-    "pose_error",
-    "pose_from_quat",
-    "pose_to_quat",
-    "project",
-    "quat_conjugate",
-    "quat_multiply",
-    "quat_rotate",
-    "quat_to_matrix",
-    "reproject_depth",
-    "rot6d_to_matrix",
-    "rpy_to_matrix",
-    "se3_exp",
-    "se3_log",
     "set_num_threads",
-    "slerp",
-    "so3_exp",
-    "so3_log",
-    "solve",
-    "transform_homogeneous",
-    "transform_points",
-    "transform_vectors",
-    "unproject",
     "warmup",
-    "where",
 ]
+__all__ += _branches.__all__
+__all__ += _cameras.__all__
+__all__ += _fitting.__all__
+__all__ += _matrices.__all__
+__all__ += _planar.__all__
+__all__ += _poses.__all__
+__all__ += _robots.__all__
+__all__ += _rotations.__all__
+__all__ += _similarities.__all__
 
 for _public in (Shape, fuse, get_num_threads, jacobian, set_num_threads, warmup):
     _public.__module__ = __name__  # pickles must not name a private module

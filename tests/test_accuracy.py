@@ -8,7 +8,7 @@ from backends import on
 from helpers import both_dtypes
 
 import smallmat as sm
-from asv_bench.benchmarks import calls
+from asv_bench.benchmarks import makers
 
 mp.mp.dps = 130
 STEP = mp.mpf(10) ** -35
@@ -131,11 +131,11 @@ def interpolate(a, b, s):
 def inputs():
     rng, count = np.random.default_rng(0), len(ANGLES)
     w = oracles.normalize(rng.standard_normal((count, 3))) * ANGLES[:, None]
-    v, s, start = rng.standard_normal((count, 3)), rng.random(count), calls.poses(rng, count)
+    v, s, start = rng.standard_normal((count, 3)), rng.random(count), makers.poses(rng, count)
     R, q = oracles.so3_exp(w), np.array([quaternion(x) for x in exact(w)], float)
     T, q0, tame = oracles.make_pose(R, v), oracles.normalize(rng.standard_normal((count, 4))), ANGLES < 3.11
     rays = np.column_stack([np.sin(0.6 * ANGLES)[:, None] * [0.6, -0.8], np.cos(0.6 * ANGLES)])
-    ahead, dist = np.column_stack([w[:, :2] / 4, np.ones(count)]), np.tile(calls.RADTAN, (count, 1))
+    ahead, dist = np.column_stack([w[:, :2] / 4, np.ones(count)]), np.tile(makers.RADTAN, (count, 1))
     eye = np.eye(3, dtype=int)
     return {
         "so3_exp": (sm.so3_exp, so3_exp, w),
@@ -162,13 +162,13 @@ def inputs():
         "orthonormalize": (sm.orthonormalize, lambda x: nearest(nearest(x.reshape(3, 3))), R + 0.01 * v[:, None]),
         "angle": (lambda T: sm.pose_error(np.eye(4, dtype=int), T)[1], lambda T: length(so3_log(T[:3, :3])), T),
         "normalize": (sm.normalize, lambda w: w / length(w), w),
-        "inv": (sm.inv, inverse, calls.invertible(4)(rng, 8) + 0.5),
+        "inv": (sm.inv, inverse, makers.invertible(4)(rng, 8) + 0.5),
         "radtan": (lambda p, d: sm.project(p, eye, dist=d), radtan, ahead, dist),
         "fisheye": (
             lambda p, d: sm.project(p, eye, dist=d, model="fisheye"),
             fisheye,
             rays,
-            calls.fisheye(rng, count) / 5,
+            makers.fisheye(rng, count) / 5,
         ),
         "undistort": (lambda p, d: sm.unproject(p, 1, eye, dist=d), undistort, ahead[::4, :2], dist[::4]),
     }

@@ -10,14 +10,14 @@ from backends import on
 from helpers import assert_close, assert_same, every_call, native_entry_only, run_python
 
 import smallmat as sm
-from asv_bench.benchmarks import calls
+from asv_bench.benchmarks import makers
 from asv_bench.benchmarks.calls import CALLS
 
 EYE, K = np.eye(4), np.array([[500.0, 0, 320], [0, 500, 240], [0, 0, 1]])
 
 
 def poses(*batch):
-    return calls.poses(np.random.default_rng(0), int(np.prod(batch))).reshape(*batch, 4, 4)
+    return makers.poses(np.random.default_rng(0), int(np.prod(batch))).reshape(*batch, 4, 4)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_poses_line_up_with_the_leading_axes(pose_batch, point_batch, aligned, b
 
 @pytest.mark.parametrize("shape", [(1, 5), (5, 1)])
 def test_opencv_rows_and_columns_of_coefficients(shape):
-    points, dist = np.array([[0.3, -0.2, 1]] * 5), np.array(calls.RADTAN[:5])
+    points, dist = np.array([[0.3, -0.2, 1]] * 5), np.array(makers.RADTAN[:5])
     for _ in range(2):
         assert_same(sm.project(points[0], K, dist=dist.reshape(shape)), sm.project(points[0], K, dist=dist))
         assert_same(sm.project(points, K, dist=dist.reshape(shape)), sm.project(points, K, dist=dist))

@@ -115,7 +115,8 @@ def test_nothing_compiles_after_warmup(tmp_path):
     run_python(
         """
         import numpy as np, oracles, smallmat as sm
-        from asv_bench.benchmarks.calls import CALLS, residual
+        from asv_bench.benchmarks.calls import CALLS
+        from asv_bench.benchmarks.calls.fused import residual
         from helpers import assert_close
         from smallmat.cpu import _machine as machine
         from test_conformance import strided

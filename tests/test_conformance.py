@@ -7,7 +7,7 @@ from backends import on
 from helpers import assert_close, assert_same, both_dtypes, differentiable_calls, every_call, several
 
 import smallmat as sm
-from asv_bench.benchmarks import calls
+from asv_bench.benchmarks import makers
 from asv_bench.benchmarks.calls import CALLS
 
 
@@ -146,7 +146,7 @@ def test_a_shared_robot_sums_its_gradient(robots, backend):
 @on("numpy", "cpu", "interpreter", "cuda")
 @pytest.mark.parametrize("axis", [0, 1, -3])
 def test_accumulate_along_any_axis(axis, backend):
-    T = calls.poses(np.random.default_rng(0), 60).reshape(3, 4, 5, 4, 4)
+    T = makers.poses(np.random.default_rng(0), 60).reshape(3, 4, 5, 4, 4)
     moved = np.moveaxis(T, axis, 2)
     expected = np.moveaxis(oracles.accumulate(moved.reshape(-1, *moved.shape[2:])).reshape(moved.shape), 2, axis)
     for _ in range(2):

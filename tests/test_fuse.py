@@ -13,7 +13,8 @@ import pytest
 from helpers import assert_close, assert_same, run_python, several
 
 import smallmat as sm
-from asv_bench.benchmarks.calls import CALLS, residual
+from asv_bench.benchmarks.calls import CALLS
+from asv_bench.benchmarks.calls.fused import residual
 from smallmat import Mat3, Pose, Rot3, Scalar, Shape, Vec3
 
 PER_RECORD = [name for name in CALLS if not name.startswith(("accumulate", "forward", "depth_to", "reproject"))]

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import smallmat as sm
-from asv_bench.benchmarks import calls
+from asv_bench.benchmarks import makers
+from asv_bench.benchmarks.calls import CALLS
 
 torch = pytest.importorskip("torch")
 K = np.array([[500.0, 0, 320], [0, 500, 240], [0, 0, 1]])
@@ -61,7 +62,7 @@ def test_second_derivative_at_the_identity():
         (lambda x: sm.deskew([1.0, 2, 3], x[6], x[:6], ref=0.0), 7),
         (lambda x: sm.project(x + torch.tensor([0, 0, 1]), np.eye(3), model="fisheye"), 3),
         (lambda x: sm.pixel_rays(x, np.eye(3), dist=[0.1, 0, 0, 0], model="fisheye"), 2),
-        (lambda x: sm.unproject(x, 1, np.eye(3), dist=calls.RADTAN), 2),
+        (lambda x: sm.unproject(x, 1, np.eye(3), dist=makers.RADTAN), 2),
     ],
 )
 def test_first_and_second_derivatives_at_singular_points(f, size):
@@ -84,7 +85,7 @@ def test_half_turns():
         sm.so3_log(np.array([[-6, -2, 3], [-2, -3, -6], [3, -6, 2]]) / 7), [0.839626, -1.679252, 2.518878]
     )
     turns = np.vstack(
-        [Rotation.create_group("O").as_rotvec(), np.pi * oracles.normalize(calls.vec3(np.random.default_rng(0), 50))]
+        [Rotation.create_group("O").as_rotvec(), np.pi * oracles.normalize(makers.vec3(np.random.default_rng(0), 50))]
     )
     T = oracles.make_pose(oracles.so3_exp(turns), np.ones(3))
     assert_close(sm.se3_exp(sm.se3_log(T)), T)
@@ -114,7 +115,7 @@ def test_quaternion_order_is_never_guessed():
     assert_allclose(
         sm.quat_rotate([0, 0, 0.3826834, 0.9238795], [1, 0, 0], order="xyzw"), [0.707107, 0.707107, 0], atol=1e-6
     )
-    for call in calls.CALLS.values():
+    for call in CALLS.values():
         if "order" in call.options:
             with pytest.raises(TypeError, match="order"):
                 call._replace(options={})(*call.arguments(1))
@@ -140,7 +141,7 @@ def test_hamilton_products():
 
 def test_a_batched_camera_belongs_to_its_cloud():
     rng = np.random.default_rng(0)
-    pixels, depth, cameras = rng.random((4, 4, 2)), 1 + rng.random((4, 4)), calls.cameras(rng, 4)
+    pixels, depth, cameras = rng.random((4, 4, 2)), 1 + rng.random((4, 4)), makers.cameras(rng, 4)
     assert_close(sm.unproject(pixels, depth, cameras), oracles.unproject(pixels, depth, cameras[:, None]))
 
 
@@ -158,7 +159,7 @@ def test_an_empty_batch_gives_a_shared_argument_zero_gradient(call):
     assert not any(g.any() for g in gradients)
 
 
-@pytest.mark.parametrize("dist", [None, calls.RADTAN])
+@pytest.mark.parametrize("dist", [None, makers.RADTAN])
 def test_points_behind_the_camera(dist):
     pixels, valid = sm.project([[-0.01, -0.01, -1], [1, 2, 0], [0, 0, np.inf]], K, dist=dist, return_valid=True)
     assert np.isnan(pixels).all() and not valid.any()
@@ -229,7 +230,7 @@ def test_the_nearest_rotation_to_any_matrix(dtype):
         np.ones((3, 3)),
         np.diag([2, 1, 0]),
     ]
-    m = np.concatenate([rng.standard_normal((2000, 3, 3)), awkward, -calls.rotations(rng, 200)]).astype(dtype)
+    m = np.concatenate([rng.standard_normal((2000, 3, 3)), awkward, -makers.rotations(rng, 200)]).astype(dtype)
     for scale in (1, 1e-30, 1e30):
         R = sm.orthonormalize(m * dtype(scale))
         assert_close(R @ R.swapaxes(1, 2), np.broadcast_to(np.eye(3), R.shape), dtype, 16)
@@ -288,7 +289,7 @@ def test_degenerate_values_stay_quiet():
     assert np.isnan(sm.slerp([0, 0, 0, 0], [0, 0, 0, 1], 0.5)).all()
     assert not np.isfinite(sm.inv([[1, 2], [2, 4]])).any()
     assert not sm.cross([0.1, 0.7, 0.3], [0.1, 0.7, 0.3]).any()
-    origins = calls.poses(np.random.default_rng(0), 2)
+    origins = makers.poses(np.random.default_rng(0), 2)
     assert_close(sm.forward_kinematics(origins, np.zeros((2, 3)), [np.nan, 5]), sm.accumulate(origins))
 
 

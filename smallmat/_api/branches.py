@@ -5,6 +5,8 @@ from .._core.records import Scalar
 from .._dispatch.public import exposes
 from .._graph import arrays
 
+__all__ = ["where"]
+
 
 def _where(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
     return arrays.where(condition, a, b)

@@ -12,6 +12,8 @@ from .._formulas.lenses import Lens
 from .._formulas.linear import all_finite
 from .._graph.arrays import where
 
+__all__ = ["depth_to_points", "pixel_rays", "project", "reproject_depth", "unproject"]
+
 _Model = Literal["radtan", "fisheye"]
 _Distortion = Annotated[
     Values, Record((4,), (5,), (8,), whole=tuple(shape for n in (4, 5, 8) for shape in ((1, n), (n, 1))))

@@ -9,6 +9,8 @@ from .._core.records import Record, Scalar, Values, Vec3
 from .._dispatch.public import exposes
 from .._formulas import linear
 
+__all__ = ["cross", "det", "dot", "inv", "matmul", "matvec", "normalize", "solve"]
+
 _SIZES = range(2, 5)
 _Square = Annotated[Values, Record(("n", "n"), sizes=_SIZES)]
 _SquareOrColumn = Annotated[Values, Record(("n", "n"), ("n", 1), sizes=_SIZES)]

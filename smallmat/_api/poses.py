@@ -13,6 +13,24 @@ from .._dispatch.signature import require
 from .._formulas import linear, se3, so3
 from .._graph.arrays import norm, traced
 
+__all__ = [
+    "accumulate",
+    "adjoint",
+    "between",
+    "compose",
+    "interpolate",
+    "invert_pose",
+    "is_pose",
+    "make_pose",
+    "orthonormalize",
+    "pose_error",
+    "se3_exp",
+    "se3_log",
+    "transform_homogeneous",
+    "transform_points",
+    "transform_vectors",
+]
+
 _AlmostRigid = Annotated[Values, Record((4, 4), (3, 4), (3, 3))]
 _AlmostPose = Annotated[Values, Record((4, 4), (3, 4))]
 _AnyPoints = Annotated[Values, Record((3,), (2,))]

@@ -11,6 +11,8 @@ from .._dispatch.rules import Joints, LeadingAxes
 from .._formulas import linear, se3, so3
 from .._graph.arrays import where
 
+__all__ = ["deskew", "forward_kinematics"]
+
 
 def _joint(origins: Pose, axes: Vec3, q: Scalar, parents: object, prismatic: object, supplied: tuple[Scalar]) -> Pose:
     (slides,) = supplied

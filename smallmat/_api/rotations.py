@@ -10,6 +10,23 @@ from .._dispatch.public import exposes
 from .._dispatch.rules import LeadingAxes
 from .._formulas import se3, so3
 
+__all__ = [
+    "matrix_to_quat",
+    "matrix_to_rot6d",
+    "matrix_to_rpy",
+    "pose_from_quat",
+    "pose_to_quat",
+    "quat_conjugate",
+    "quat_multiply",
+    "quat_rotate",
+    "quat_to_matrix",
+    "rot6d_to_matrix",
+    "rpy_to_matrix",
+    "slerp",
+    "so3_exp",
+    "so3_log",
+]
+
 _Order = Literal["xyzw", "wxyz"]
 _Layout = Literal["rows", "columns", "interleaved"]
 _SixNumbers = Annotated[Values, Record((6,))]

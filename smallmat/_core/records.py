@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 Dims: TypeAlias = tuple[int, ...]
 Pattern: TypeAlias = tuple[int | str, ...]
@@ -23,6 +23,7 @@ class Record:
     sizes: range = range(1, 17)
     whole: tuple[Dims, ...] = ()
     hint: str = ""
+    group: Literal["se2", "sim3"] | None = None
 
     def __init__(
         self,
@@ -31,6 +32,7 @@ class Record:
         sizes: range = sizes,
         whole: tuple[Dims, ...] = whole,
         hint: str = hint,
+        group: Literal["se2", "sim3"] | None = None,
     ) -> None:
         """
         Args:
@@ -38,8 +40,10 @@ class Record:
             sizes: The lengths that a symbol may take.
             whole: Shapes that count as one record only when they are the whole argument, like OpenCV's `(1, 5)`.
             hint: Ends the error about an argument of another shape.
+            group: Another Lie group than the rigid ones, in whose tangent space Jacobians are taken.
         """
         self.shapes, self.rigid, self.sizes, self.whole, self.hint = shapes, rigid, sizes, whole, hint
+        self.group = group
 
     def describe(self, lead: Pattern = ()) -> str:
         """The shapes as an error names them, with the batch axes `lead` spelt out."""
@@ -79,6 +83,8 @@ Vec2 = Annotated[Values, Record((2,))]
 Vec3 = Annotated[Values, Record((3,))]
 Vec4 = Annotated[Values, Record((4,))]
 Quat = Annotated[Values, Record((4,))]
+Pose2 = Annotated[Values, Record((3,), group="se2")]
+Sim3 = Annotated[Values, Record((4, 4), (3, 4), group="sim3")]
 Twist = Annotated[Values, Record((6,))]
 Scalar = Annotated[Values, Record(())]
 

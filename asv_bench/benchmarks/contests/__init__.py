@@ -1,0 +1,24 @@
+"""Our calls beside their peers. `make compare` and the asv suite both run this table.
+
+A contender is an expression, timed as written in the namespace of its contest, so that no wrapper is timed with it.
+"""
+
+import contextlib
+
+import smallmat as sm
+
+from .. import topics
+from ._contest import Contest as Contest
+from ._contest import Rival as Rival
+
+CONTESTS = {contest.name: contest for module in topics(__name__) for group in module.GROUPS for contest in group()}
+ALL_CORES = sm.get_num_threads()
+
+
+def use_threads(count, namespace):
+    count = count or ALL_CORES
+    sm.set_num_threads(count)
+    if "torch" in namespace:
+        namespace["torch"].set_num_threads(count)
+    with contextlib.suppress(KeyError):
+        namespace["cv2"].setNumThreads(count)

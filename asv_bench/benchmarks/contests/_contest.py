@@ -1,0 +1,84 @@
+"""A contest, its rivals, and the inputs that several contests share."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+import smallmat as sm
+
+from .. import makers, peers
+
+
+class Rival(NamedTuple):
+    name: str
+    expression: str
+    goal: float | None = None  # the most that our time may be, over the rival's
+    setup: Callable[[dict], dict] | None = None  # more names, given the contest's; ImportError skips the rival
+    as_ours: str | None = "result"  # its result in our form, or None for a floor that computes something else
+    threads: int | None = None  # where it differs from the contest's
+
+
+class Contest(NamedTuple):
+    name: str
+    setup: Callable[[], dict]
+    expression: str
+    rivals: list[Rival]
+    items: int = 1
+    threads: int | None = 1  # None for all cores
+
+    def namespace(self):
+        return {"np": np, "peers": peers, **{name: getattr(sm, name) for name in sm.__all__}, **self.setup()}
+
+
+def arrays(count, dtype, **makers):
+    """With no count, single records. Large batches repeat a block, which is quicker to make."""
+    rng = np.random.default_rng(0)
+    if count is None:
+        return {name: make(rng, 1)[0].astype(dtype) for name, make in makers.items()}
+    blocks = {name: make(rng, min(count, 100_000)).astype(dtype) for name, make in makers.items()}
+    return {name: np.resize(block, (count, *block.shape[1:])) for name, block in blocks.items()}
+
+
+def pair_of(make, count=None, dtype=np.float64):
+    def setup():
+        names = arrays(count, dtype, a=make, b=make)
+        return {**names, "out": np.empty_like(names["a"])}
+
+    return setup
+
+
+def as_tensors(setup, *trained, device="cpu"):
+    def wrapped():
+        import torch
+
+        if device == "cuda" and not torch.cuda.is_available():
+            raise ImportError("no CUDA device", name="a CUDA device")
+        names = {k: torch.from_numpy(x).to(device) if isinstance(x, np.ndarray) else x for k, x in setup().items()}
+        for name in trained:
+            names[name].requires_grad_()
+        return {**names, "torch": torch, "grad": torch.autograd.grad, "on_gpu": device == "cuda"}
+
+    return wrapped
+
+
+def camera_scene(count, dtype):
+    shared = arrays(None, dtype, T=makers.small_poses, K=makers.cameras, dist=makers.radtan[5])
+    return {**shared, **arrays(count, dtype, points=makers.ahead)}
+
+
+def panda(count, dtype):
+    robot = {"origins": peers.PANDA_ORIGINS.astype(dtype), "axes": np.tile([0, 0, 1], (7, 1)).astype(dtype)}
+    return {**robot, **arrays(count, dtype, q=makers.normal(7))}
+
+
+MATRICES = {n: makers.normal(n, n) for n in (3, 4)}
+
+
+DTYPES = (np.float32, np.float64)
+
+
+MILLIONS = 10_000_000
+
+
+PROJECT = "project(points, K, cam_from_world=T, dist=dist)"

@@ -1,0 +1,3 @@
+"""Fitting to many records."""
+
+__all__: list[str] = []

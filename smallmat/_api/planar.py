@@ -1,0 +1,3 @@
+"""Planar poses."""
+
+__all__: list[str] = []

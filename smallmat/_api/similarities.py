@@ -1,0 +1,3 @@
+"""Similarities."""
+
+__all__: list[str] = []

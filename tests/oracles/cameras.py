@@ -1,0 +1,56 @@
+"""The oracles for cameras."""
+
+import cv2
+import numpy as np
+
+from .matrices import matvec, normalize, solve
+from .poses import homogeneous, transform_homogeneous, transform_points
+
+
+def project(points, K, cam_from_world=None, dist=None, model=None, return_valid=False):
+    points = points if cam_from_world is None else transform_points(cam_from_world, points)
+    if dist is None:
+        pixels = transform_homogeneous(K, points[:, :2] / points[:, 2:])
+    elif model == "fisheye":
+        pixels = np.array(
+            [cv2.fisheye.distortPoints(p[None, None, :2] / p[2], *x)[0, 0] for p, *x in zip(points, K, dist)]
+        )
+    else:
+        pixels = np.array(
+            [cv2.projectPoints(p, np.zeros(3), np.zeros(3), *x)[0][0, 0] for p, *x in zip(points, K, dist)]
+        )
+    return (pixels, points[:, 2] > 0) if return_valid else pixels
+
+
+def unproject(pixels, depth, K, world_from_cam=None, dist=None, model=None):
+    if dist is None:
+        rays = solve(K, homogeneous(pixels))
+    else:
+        criteria = (cv2.TERM_CRITERIA_COUNT, 100, 0)
+        undistort = (
+            cv2.fisheye.undistortPoints
+            if model == "fisheye"
+            else getattr(cv2, "undistortPointsIter", cv2.undistortPoints)
+        )
+        flat = [
+            undistort(p[None, None], *x, R=np.eye(3), P=np.eye(3), criteria=criteria)[0, 0]
+            for p, *x in zip(pixels, K, dist)
+        ]
+        rays = homogeneous(np.array(flat))
+    points = rays * depth[..., None]
+    return points if world_from_cam is None else transform_points(world_from_cam, points)
+
+
+def pixel_rays(pixels, K, dist=None, model=None, return_valid=False):
+    rays = normalize(unproject(pixels, np.ones(len(pixels)), K, None, dist, model))
+    return (rays, np.ones(len(rays), bool)) if return_valid else rays
+
+
+def depth_to_points(depth, K, world_from_cam):
+    grid = np.stack(np.meshgrid(np.arange(depth.shape[2]), np.arange(depth.shape[1])), axis=-1)
+    return unproject(grid[None].astype(float), depth, K[:, None, None], world_from_cam[:, None, None])
+
+
+def reproject_depth(depth, K, dst_from_src, K_dst):
+    points = depth_to_points(depth, K, dst_from_src)
+    return matvec(K_dst[:, None, None], points)[..., :2] / points[..., 2:], points[..., 2], points[..., 2] > 0

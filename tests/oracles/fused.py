@@ -1,0 +1,18 @@
+"""The oracles for fused functions."""
+
+import numpy as np
+
+from .poses import between, se3_log
+
+
+def where(condition, a, b):
+    return np.where(condition, a, b)
+
+
+def residual(measured, a, b):
+    return se3_log(between(measured, between(a, b)))
+
+
+def elementary(x, y):
+    waves = np.stack([np.sin(x[:, 1]), np.cos(3 * x[:, 2]), np.arctan2(y, x[:, 0]), np.minimum(x[:, 1], y)], axis=1)
+    return waves, np.where(y > 0, np.logaddexp(0, x[:, 0]) + np.abs(y) ** 0.5, np.maximum(x[:, 2], y))
