@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 
-from .._graph.graph import Graph, Instruction, Loop
-from .._graph.lowering import for_kernel
+from .._graph.graph import Graph
+from ._arithmetic import Writer, lowered
 from ._spec import BLOCK, SPACES, Access, Spec
 
-_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "lt": "<", "le": "<=", "eq": "==", "and": "&", "or": "|"}
-_CALLS = {"abs": "abs", "sin": "sin", "cos": "cos", "fma": "fma", "select": "where"}
 _TYPES = {"fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
 
 
@@ -27,94 +23,10 @@ def item_bytes(name: str) -> int:
     return int(name.lstrip("fpbiu")) // 8
 
 
-class _Writer:
-    """Lines of code, and the rule for `Graph.evaluate` that writes them."""
-
-    def __init__(self, single: bool) -> None:
-        self.lines: list[str] = []
-        self.single, self.real = single, "tl.float32" if single else "tl.float64"
-        self.per_lane: set[str] = set()
-        self._depth, self._names = 1, itertools.count()
-
-    def line(self, text: str) -> None:
-        self.lines.append("    " * self._depth + text)
-
-    def let(self, expression: str, *, per_lane: bool = False) -> str:
-        name = f"v{next(self._names)}"
-        self.line(f"{name} = {expression}")
-        if per_lane:
-            self.per_lane.add(name)
-        return name
-
-    @contextmanager
-    def block(self, header: str) -> Iterator[None]:
-        self.line(header + ":")
-        self._depth += 1
-        yield
-        self._depth -= 1
-
-    def spread(self, value: str) -> str:
-        return value if value in self.per_lane else self.let(f"tl.broadcast_to({value}, [{BLOCK}])", per_lane=True)
-
-    def number(self, value: float) -> str:
-        # A bare literal would be rounded to float32.
-        return f"tl.full((), {value if math.isfinite(value) else f'float({str(value)!r})'}, {self.real})"
-
-    def __call__(self, instruction: Instruction, args: list[str]) -> str | list[str]:
-        kind, _, detail = instruction
-        if kind == "loop":
-            return self._loop(detail, args)
-        if kind == "item":
-            return args[0][detail]
-        return self.let(self._expression(kind, detail, args), per_lane=not self.per_lane.isdisjoint(args))
-
-    def _expression(self, kind: str, detail: float, args: list[str]) -> str:
-        integer, bits, bias = ("tl.int32", 23, 127) if self.single else ("tl.int64", 52, 1023)
-        raw = [f"{arg}.to({integer}, bitcast=True)" for arg in args]
-        if kind in _OPERATORS:
-            return f" {_OPERATORS[kind]} ".join(args)
-        if kind in _CALLS:
-            return f"tl.{_CALLS[kind]}({', '.join(args)})"
-        match kind:
-            case "const":
-                return self.number(detail)
-            case "flag":
-                return f"tl.full((), {int(detail)}, tl.int1)"
-            case "not":
-                return f"{args[0]} == 0"
-            case "neg":  # Triton's own is 0 - x, which loses the sign of zero
-                return f"{args[0]} * {self.number(-1.0)}"
-            case "div":  # the plain float32 forms are approximate, and the exact ones refuse float64
-                return f"tl.div_rn({args[0]}, {args[1]})" if self.single else f"{args[0]} / {args[1]}"
-            case "sqrt":
-                return f"tl.sqrt{'_rn' if self.single else ''}({args[0]})"
-            case "copysign":
-                return f"tl.where({raw[1]} < 0, tl.abs({args[0]}) * {self.number(-1.0)}, tl.abs({args[0]}))"
-            case "pow2":
-                return f"(({args[0]}.to({integer}) + {bias}) << {bits}).to({self.real}, bitcast=True)"
-            case "exponent":
-                return f"(({raw[0]} >> {bits}) - {bias}).to({self.real})"
-        raise NotImplementedError(f"the GPU back end has no rule for {kind}")
-
-    def _loop(self, loop: Loop, args: list[str]) -> list[str]:
-        size, per_lane = len(loop.body.outputs[0]), not self.per_lane.isdisjoint(args)
-        state = [self.let(self.spread(arg) if per_lane else arg, per_lane=per_lane) for arg in args[:size]]
-        running = self.let("live" if per_lane else "tl.full((), 1, tl.int1)")
-        left = self.let(f"tl.full((), {loop.limit}, tl.int32)")
-        with self.block(f"while {left} > 0"):
-            following, (finished,) = loop.body.evaluate([state, args[size:]], self)
-            kept = [self.let(f"tl.where({running}, {new}, {old})") for new, old in zip(following, state)]
-            self.line(f"{', '.join(state)} = {', '.join(kept)}")
-            self.line(f"{running} = {running} & ({finished} == 0)")
-            anyone = f"(tl.sum({running}.to(tl.float32), 0) > 0)" if per_lane else running
-            self.line(f"{left} = ({left} - 1) * {anyone}.to(tl.int32)")
-        return state
-
-
 class _Operand:
     """The code that addresses, loads and stores one operand."""
 
-    def __init__(self, code: _Writer, spec: Spec, k: int) -> None:
+    def __init__(self, code: Writer, spec: Spec, k: int) -> None:
         self.code, self.spec, self.k = code, spec, k
         self.access: Access = spec.accesses[k]
         self.shape, self.size = spec.shapes[k], math.prod(spec.shapes[k])
@@ -211,8 +123,8 @@ class Source:
     """`text` defines `kernel`, whose parameters and their types are `signature`."""
 
     def __init__(self, spec: Spec) -> None:
-        self._spec, self._code = spec, _Writer(spec.single)
-        self._graph: Graph = for_kernel(spec.op.graph, spec.single, ("atan2", "exp", "log"))
+        self._spec, self._code = spec, Writer(spec.single)
+        self._graph: Graph = lowered(spec.op.graph, spec.single)
         self._operands = [_Operand(self._code, spec, k) for k in range(len(spec.accesses))]
         self._outputs = self._operands[len(spec.op.inputs) :]
         self.signature: dict[str, str] = {}

@@ -5,36 +5,14 @@ All of them are elementwise, so neither autocast nor TF32 can round a pose.
 
 from __future__ import annotations
 
-import functools
-import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..._graph.derivatives import with_gates
-from ..._graph.graph import Graph, Instruction, freeze, placeholders
-from ..._graph.lowering import for_precision
 from ..._graph.ops import Computation, Op, Scan
-
-_RULES: dict[str, Callable[..., Any]] = {
-    **{kind: getattr(operator, kind) for kind in ("add", "sub", "mul", "neg", "lt", "le", "eq")},
-    **{kind: getattr(torch, kind) for kind in ("abs", "sqrt", "sin", "cos", "exp", "log", "div")},
-    "and": torch.logical_and,
-    "or": torch.logical_or,
-    "not": torch.logical_not,
-    "select": torch.where,
-    "stop": torch.detach,
-    "gate": lambda live, x: torch.where(live, x, 1),
-}
-
-
-def _atan2(y: Any, x: Any) -> Any:
-    """With derivative 0 at the origin, as in the kernels."""
-    away = (x != 0) | (y != 0)
-    return torch.where(away, torch.atan2(y, torch.where(away, x, 1)), torch.atan2(y.detach(), x.detach()))
+from .arithmetic import evaluate, gated
 
 
 def working_dtype(dtype: Any) -> Any:
@@ -52,32 +30,6 @@ def as_tensors(operands: Sequence[Any], dtype: Any) -> list[Any]:
     ]  # fmt: skip
 
 
-@functools.lru_cache(512)
-def _gated(op: Op, single: bool) -> Graph:
-    inputs = [placeholders(k, math.prod(shape)) for k, shape in enumerate(op.inputs)]
-    return freeze(with_gates(for_precision(op.graph, single), inputs), inputs)
-
-
-def _evaluate(graph: Graph, inputs: Sequence[Sequence[Any]], real: Any, device: Any) -> list[list[Any]]:
-    def rule(instruction: Instruction, args: list[Any]) -> Any:
-        kind, _, detail = instruction
-        if kind in ("const", "flag"):
-            return torch.full((), detail, dtype=real if kind == "const" else torch.bool, device=device)
-        if kind == "item":
-            return args[0][detail]
-        if kind != "loop":
-            return _atan2(*args) if kind == "atan2" else _RULES[kind](*args)
-        # A traced loop cannot end early, so it runs to its limit.
-        args, size = [arg.detach() for arg in args], len(detail.body.outputs[0])
-        state, done = args[:size], torch.full((), False, device=device)
-        for _ in range(detail.limit):
-            following, (finished,) = _evaluate(detail.body, [state, args[size:]], real, device)
-            state, done = [torch.where(done, old, new) for old, new in zip(state, following)], done | finished
-        return state
-
-    return graph.evaluate(inputs, rule)
-
-
 def _elements(tensor: Any, ndim: int) -> list[Any]:
     return [x for row in tensor.unbind(-ndim) for x in _elements(row, ndim - 1)] if ndim else [tensor]
 
@@ -86,7 +38,7 @@ def _map(op: Op, tensors: Sequence[Any], real: Any) -> list[Any]:
     """`is_grads_batched` has rules for few view operations, so this keeps to unbind, expand and reshape."""
     inputs = [_elements(tensor.to(real), len(shape)) for tensor, shape in zip(tensors, op.inputs)]
     batch = torch.broadcast_shapes(*(elements[0].shape for elements in inputs))
-    outputs = _evaluate(_gated(op, real == torch.float32), inputs, real, tensors[0].device)
+    outputs = evaluate(gated(op, real == torch.float32), inputs, real, tensors[0].device)
     return [
         torch.stack([value.expand(batch) for value in values], -1).reshape((*batch, *output.shape))
         for values, output in zip(outputs, op.outputs)
