@@ -25,6 +25,10 @@ _PICKLE_FORMAT = 1
 _ANNOTATIONS = "annotate it with Pose, Rot3, Mat3, Mat4, Vec2, Vec3, Vec4, Quat, Twist, Scalar or Shape(...)"
 
 
+def _traced_shape(record: Record) -> tuple[int, ...]:
+    return tuple(map(int, record.shapes[0]))
+
+
 def _is_pose(record: Record | None) -> bool:
     return record is not None and record.rigid and record.shapes[0] == (4, 4)
 
@@ -99,7 +103,7 @@ def _restore_fused(version: int, stored: dict[str, Any]) -> Fused:
         raise ValueError(f"this fused function was pickled in format {version} by a newer smallmat; upgrade to load it")
     inputs = [Record(*shapes, rigid=rigid) for shapes, rigid in stored["inputs"]]
     outputs = [Output(shape, boolean) for shape, boolean, _ in stored["outputs"]]
-    op = Op(stored["name"], _graph_from_data(*stored["graph"]), [record.shapes[0] for record in inputs], outputs)
+    op = Op(stored["name"], _graph_from_data(*stored["graph"]), list(map(_traced_shape, inputs)), outputs)
     kinds = inspect.Parameter
     parameters = [
         kinds(name, getattr(kinds, kind), default=(*default, kinds.empty)[0])
@@ -161,7 +165,7 @@ class _Definition:
     def trace(self) -> Op:
         try:
             with node_limit(MOST_OPERATIONS):
-                return trace(self.f.__name__, self._formula, [record.shapes[0] for record in self.inputs])
+                return trace(self.f.__name__, self._formula, list(map(_traced_shape, self.inputs)))
         except (TypeError, ValueError, IndexError, AttributeError) as error:
             lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code is self.code]
             # NumPy reports a failed conversion to float as its own error, with ours as the cause.
