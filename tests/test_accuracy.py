@@ -99,24 +99,6 @@ def matrix_to_rpy(R):
     return np.array([mp.atan2(R[2, 1], R[2, 2]), -mp.asin(R[2, 0]), mp.atan2(R[1, 0], R[0, 0])])
 
 
-def radtan(p, d):
-    x, y = p[:2] / p[2]
-    s = x * x + y * y
-    radial = (1 + d[0] * s + d[1] * s**2 + d[4] * s**3) / (1 + d[5] * s + d[6] * s**2 + d[7] * s**3)
-    return np.array(
-        [x * radial + 2 * d[2] * x * y + d[3] * (s + 2 * x * x), y * radial + d[2] * (s + 2 * y * y) + 2 * d[3] * x * y]
-    )
-
-
-def fisheye(p, d):
-    angle = mp.atan2(length(p[:2]), p[2])
-    return p[:2] / length(p[:2]) * (angle + sum(k * angle ** (2 * n + 3) for n, k in enumerate(d)))
-
-
-def undistort(pixel, d):
-    return np.append(list(mp.findroot(lambda x, y: list(radtan(np.array([x, y, 1]), d) - pixel), list(pixel))), 1)
-
-
 def gram_schmidt(x):
     a = x[:3] / length(x[:3])
     b = x[3:] - a * (a @ x[3:])
@@ -134,9 +116,6 @@ def inputs():
     v, s, start = rng.standard_normal((count, 3)), rng.random(count), makers.poses(rng, count)
     R, q = oracles.so3_exp(w), np.array([quaternion(x) for x in exact(w)], float)
     T, q0, tame = oracles.make_pose(R, v), oracles.normalize(rng.standard_normal((count, 4))), ANGLES < 3.11
-    rays = np.column_stack([np.sin(0.6 * ANGLES)[:, None] * [0.6, -0.8], np.cos(0.6 * ANGLES)])
-    ahead, dist = np.column_stack([w[:, :2] / 4, np.ones(count)]), np.tile(makers.RADTAN, (count, 1))
-    eye = np.eye(3, dtype=int)
     return {
         "so3_exp": (sm.so3_exp, so3_exp, w),
         "se3_exp": (sm.se3_exp, se3_exp, np.hstack([v, w])),
@@ -163,14 +142,6 @@ def inputs():
         "angle": (lambda T: sm.pose_error(np.eye(4, dtype=int), T)[1], lambda T: length(so3_log(T[:3, :3])), T),
         "normalize": (sm.normalize, lambda w: w / length(w), w),
         "inv": (sm.inv, inverse, makers.invertible(4)(rng, 8) + 0.5),
-        "radtan": (lambda p, d: sm.project(p, eye, dist=d), radtan, ahead, dist),
-        "fisheye": (
-            lambda p, d: sm.project(p, eye, dist=d, model="fisheye"),
-            fisheye,
-            rays,
-            makers.fisheye(rng, count) / 5,
-        ),
-        "undistort": (lambda p, d: sm.unproject(p, 1, eye, dist=d), undistort, ahead[::4, :2], dist[::4]),
     }
 
 
@@ -196,7 +167,12 @@ def in_epsilons(actual, expected, dtype):
 @both_dtypes
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_derivatives(name, dtype, backend):
-    ours, reference, *arrays = CASES[name]
+    assert_accurate(CASES[name], dtype, backend, rigid=name in RIGID)
+
+
+def assert_accurate(case, dtype, backend, rigid=False):
+    """A case is our function, the same on mpmath's numbers, and the arguments."""
+    ours, reference, *arrays = case
     arrays = [x.astype(dtype) for x in arrays]
     tensors = [backend.put(x).requires_grad_() for x in arrays]
     results = ours(*tensors)
@@ -208,7 +184,7 @@ def test_values_and_derivatives(name, dtype, backend):
         assert in_epsilons(result, value, dtype) <= 8, f"record {n}"
         found, expected = [], []
         for k, x in enumerate(args):
-            for direction in directions(x, name in RIGID):
+            for direction in directions(x, rigid):
                 moved = [y[()] for y in args[:k]] + [x[()] + direction[()] * STEP] + [y[()] for y in args[k + 1 :]]
                 expected.append(np.ravel((reference(*moved) - value) / STEP))
                 found.append(

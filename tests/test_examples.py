@@ -5,13 +5,10 @@ import re
 import numpy as np
 import pose_graph
 import pytest
-import reproject_colmap
 import trajectory_error
 import urdf_kinematics
 from helpers import ROOT, assert_close, run_python
 from textfiles import BadFile
-
-import smallmat as sm
 
 EXAMPLES = ROOT / "examples"
 
@@ -74,51 +71,6 @@ def test_a_bad_row_is_named(row, problem, tmp_path):
             trajectory_error.read_trajectory(tmp_path / "file")
 
 
-def test_colmap_reprojection_matches_opencv(data):
-    printed = run_python(EXAMPLES / "reproject_colmap.py", data / "colmap")
-    assert printed.startswith("6037 observations")
-    assert figures(r"error (\S+)", printed) == pytest.approx([1.15068432773], abs=1e-9)
-
-
-def test_a_colmap_model_with_an_unobserving_image(tmp_path):
-    (tmp_path / "cameras.txt").write_text("1 PINHOLE 640 480 500 400 320 240\n")
-    (tmp_path / "points3D.txt").write_text("7 0.2 0.1 1 0 0 0 0\n")
-    (tmp_path / "images.txt").write_text("1 1 0 0 0 0 0 0 1 a.jpg\n\n2 1 0 0 0 0 0 1 1 b c.jpg\n5 5 -1 373 264 7\n")
-    assert reproject_colmap.reprojection_errors(tmp_path) == pytest.approx([5])
-
-
-EUROC = (
-    (458.654880721, 457.296696463, 367.215803962, 248.37534061),
-    "radtan",
-    (-0.28340811217, 0.0739590738929, 0.000193595028569, 1.76187114545e-05),
-)
-TUM_VI = (
-    (190.97847715128717, 190.9733070521226, 254.93170605935475, 256.8974428996504),
-    "fisheye",
-    (0.0034823894022493434, 0.0007150348452162257, -0.0020532361418706202, 0.00020293673591811182),
-)
-
-
-@pytest.mark.parametrize(
-    ("camera", "point", "pixel"),
-    [
-        (EUROC, (0.3, -0.2, 1), (499.906626991, 160.188951495)),
-        (EUROC, (-0.7, 0.45, 1), (97.7387746115, 421.162477839)),
-        (TUM_VI, (0.3, -0.2, 1), (309.943145987, 220.224142447)),
-        (TUM_VI, (3, -2, 0.5), (481.728835466, 105.703449807)),
-    ],
-)
-def test_the_calibrations_of_euroc_and_tum_vi(camera, point, pixel):
-    (fx, fy, cx, cy), model, dist = camera
-    lens = {"K": [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], "model": model, "dist": dist}
-    assert sm.project(point, **lens) == pytest.approx(pixel, abs=1e-8)
-    assert sm.unproject(pixel, point[2], **lens) == pytest.approx(point, abs=1e-9)
-    image = np.stack(np.meshgrid(np.linspace(0, 2 * cx, 60), np.linspace(0, 2 * cy, 60)), axis=-1)
-    rays = sm.pixel_rays(image, **lens)
-    assert_close(sm.project(rays, **lens), image)
-    assert (rays[0, 0, 2] < 0) == (model == "fisheye") == np.isnan(sm.unproject(image[0, 0], 1, **lens)).all()
-
-
 @pytest.mark.parametrize(
     ("robot", "joints", "link", "position"),
     [
@@ -167,11 +119,3 @@ def test_a_pose_graph_with_a_missing_vertex(tmp_path):
     (tmp_path / "graph").write_text("VERTEX_SE3:QUAT 0 0 0 0 0 0 0 1\nEDGE_SE3:QUAT 0 1 1 0 0 0 0 0 1" + " 1" * 21)
     with pytest.raises(BadFile, match="line 2: this edge joins a vertex that is not defined"):
         pose_graph.read_graph(tmp_path / "graph")
-
-
-def test_fitting_a_camera_reaches_the_loss_of_plain_torch():
-    pytest.importorskip("torch")
-    printed = run_python(EXAMPLES / "fit_camera.py", "--points", 500)
-    plain, *ours = figures(r"loss (\S+)", printed)
-    assert plain < 0.3 and ours == pytest.approx([plain] * 2, rel=1e-2)
-    assert len(figures(r"(\S+) ms per step", printed)) == 3

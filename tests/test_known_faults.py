@@ -12,7 +12,6 @@ from asv_bench.benchmarks import makers
 from asv_bench.benchmarks.calls import CALLS
 
 torch = pytest.importorskip("torch")
-K = np.array([[500.0, 0, 320], [0, 500, 240], [0, 0, 1]])
 
 
 def gradient(f, at):
@@ -60,9 +59,6 @@ def test_second_derivative_at_the_identity():
         (lambda x: sm.slerp(x[:4] + 0.5, x[4:8] + 0.5, x[8] + 0.3), 9),
         (lambda x: sm.interpolate(np.eye(4), sm.se3_exp(x[:6]), x[6] + 0.3, method="screw"), 7),
         (lambda x: sm.deskew([1.0, 2, 3], x[6], x[:6], ref=0.0), 7),
-        (lambda x: sm.project(x + torch.tensor([0, 0, 1]), np.eye(3), model="fisheye"), 3),
-        (lambda x: sm.pixel_rays(x, np.eye(3), dist=[0.1, 0, 0, 0], model="fisheye"), 2),
-        (lambda x: sm.unproject(x, 1, np.eye(3), dist=makers.RADTAN), 2),
     ],
 )
 def test_first_and_second_derivatives_at_singular_points(f, size):
@@ -139,12 +135,6 @@ def test_hamilton_products():
     assert_allclose(sm.quat_multiply([i, i, i], [i, j, k], order="xyzw"), [-one, k, -j])
 
 
-def test_a_batched_camera_belongs_to_its_cloud():
-    rng = np.random.default_rng(0)
-    pixels, depth, cameras = rng.random((4, 4, 2)), 1 + rng.random((4, 4)), makers.cameras(rng, 4)
-    assert_close(sm.unproject(pixels, depth, cameras), oracles.unproject(pixels, depth, cameras[:, None]))
-
-
 def test_slices_read_only_input_and_empty_batches():
     assert sm.transform_points(np.eye(4), np.arange(8.0).reshape(2, 4)[:, :3]).tolist() == [[0, 1, 2], [4, 5, 6]]
     assert sm.transform_points(np.eye(4), np.frombuffer(np.arange(3.0).tobytes())).tolist() == [0, 1, 2]
@@ -157,54 +147,6 @@ def test_an_empty_batch_gives_a_shared_argument_zero_gradient(call):
     first, *others = (torch.from_numpy(x).requires_grad_() for x in call.arguments(1))
     gradients = torch.autograd.grad(several(call(first[:0], *others))[0].sum(), [first, *others])
     assert not any(g.any() for g in gradients)
-
-
-@pytest.mark.parametrize("dist", [None, makers.RADTAN])
-def test_points_behind_the_camera(dist):
-    pixels, valid = sm.project([[-0.01, -0.01, -1], [1, 2, 0], [0, 0, np.inf]], K, dist=dist, return_valid=True)
-    assert np.isnan(pixels).all() and not valid.any()
-    turned = sm.se3_exp([0, 0, 0, 0, np.pi, 0])
-    assert not sm.reproject_depth(np.ones((2, 2)), K, turned)[2].any()
-
-
-@both_dtypes
-def test_strong_undistortion_converges(dtype):
-    camera = np.array([[100, 0, 4], [0, 100, 3], [0, 0, 1]], dtype)
-    assert_allclose(sm.unproject([304, 3], 1, camera, dist=[0.5, 0, 0, 0, 0]), [1.45616425, 0, 1], rtol=3e-7)
-
-
-def test_distortion_that_folds_back():
-    dist = [-0.3, 0, 0, 0, 0]
-    assert not sm.project([1.8, 0, 1], K, dist=dist, return_valid=True)[1]
-    assert not sm.unproject([720, 240], 1, K, dist=dist, return_valid=True)[1]
-    assert not sm.pixel_rays([720, 240], K, dist=dist, return_valid=True)[1]
-
-
-@both_dtypes
-@pytest.mark.parametrize(("model", "count"), [("radtan", 4), ("radtan", 5), ("radtan", 8), ("fisheye", 4)])
-def test_random_lenses_are_valid_and_invertible_exactly_up_to_their_fold(model, count, dtype):
-    rng, Polynomial = np.random.default_rng(count), np.polynomial.Polynomial
-    dist = (rng.standard_normal((300, count)) * 10 ** rng.uniform(-3, 0, (300, count))).astype(dtype)
-    if model == "radtan":
-        dist[:, 2:4] = 0
-    folds = []
-    for d in dist.astype(float):
-        above, below = ([1, *d], [1]) if model == "fisheye" else ([1, *d[:2], *d[4:5]], [1, *d[5:]])
-        above, below = (Polynomial(c)(Polynomial([0, 0, 1])) for c in (above, below))
-        above = above * Polynomial([0, 1])
-        roots = np.append((above.deriv() * below - above * below.deriv()).roots(), below.roots())
-        folds.append(
-            min([*roots[(abs(roots.imag) < 1e-9) & (roots.real > 0)].real, np.pi if model == "fisheye" else np.inf])
-        )
-    folds = np.array(folds)[:, None]
-    radii = np.minimum(folds, 20) * [0.01, 0.3, 0.6, 0.9, 0.97, 1.01, 1.5, 4]
-    radii = np.minimum(radii, 3.1) if model == "fisheye" else radii
-    side, ahead = (np.sin(radii), np.cos(radii)) if model == "fisheye" else (radii, 1 + 0 * radii)
-    points = np.stack([0.6 * side, -0.8 * side, ahead], -1).astype(dtype)
-    pixels, valid = sm.project(points, np.eye(3, dtype=dtype), dist=dist, model=model, return_valid=True)
-    assert (valid == (radii < folds)).all()
-    rays = sm.pixel_rays(pixels, np.eye(3, dtype=dtype), dist=dist, model=model)
-    assert_allclose(rays[valid], oracles.normalize(points)[valid], atol=2e3 * np.finfo(dtype).eps)
 
 
 def test_slerp_between_equal_rotations():

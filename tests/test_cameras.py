@@ -1,0 +1,98 @@
+"""Cameras: published calibrations, and inputs on which other libraries have failed."""
+
+import numpy as np
+import oracles
+import pytest
+from helpers import assert_close, both_dtypes
+from numpy.testing import assert_allclose
+
+import smallmat as sm
+from asv_bench.benchmarks import makers
+
+K = np.array([[500.0, 0, 320], [0, 500, 240], [0, 0, 1]])
+
+
+def test_a_batched_camera_belongs_to_its_cloud():
+    rng = np.random.default_rng(0)
+    pixels, depth, cameras = rng.random((4, 4, 2)), 1 + rng.random((4, 4)), makers.cameras(rng, 4)
+    assert_close(sm.unproject(pixels, depth, cameras), oracles.unproject(pixels, depth, cameras[:, None]))
+
+
+@pytest.mark.parametrize("dist", [None, makers.RADTAN])
+def test_points_behind_the_camera(dist):
+    pixels, valid = sm.project([[-0.01, -0.01, -1], [1, 2, 0], [0, 0, np.inf]], K, dist=dist, return_valid=True)
+    assert np.isnan(pixels).all() and not valid.any()
+    turned = sm.se3_exp([0, 0, 0, 0, np.pi, 0])
+    assert not sm.reproject_depth(np.ones((2, 2)), K, turned)[2].any()
+
+
+@both_dtypes
+def test_strong_undistortion_converges(dtype):
+    camera = np.array([[100, 0, 4], [0, 100, 3], [0, 0, 1]], dtype)
+    assert_allclose(sm.unproject([304, 3], 1, camera, dist=[0.5, 0, 0, 0, 0]), [1.45616425, 0, 1], rtol=3e-7)
+
+
+def test_distortion_that_folds_back():
+    dist = [-0.3, 0, 0, 0, 0]
+    assert not sm.project([1.8, 0, 1], K, dist=dist, return_valid=True)[1]
+    assert not sm.unproject([720, 240], 1, K, dist=dist, return_valid=True)[1]
+    assert not sm.pixel_rays([720, 240], K, dist=dist, return_valid=True)[1]
+
+
+@both_dtypes
+@pytest.mark.parametrize(("model", "count"), [("radtan", 4), ("radtan", 5), ("radtan", 8), ("fisheye", 4)])
+def test_random_lenses_are_valid_and_invertible_exactly_up_to_their_fold(model, count, dtype):
+    rng, Polynomial = np.random.default_rng(count), np.polynomial.Polynomial
+    dist = (rng.standard_normal((300, count)) * 10 ** rng.uniform(-3, 0, (300, count))).astype(dtype)
+    if model == "radtan":
+        dist[:, 2:4] = 0
+    folds = []
+    for d in dist.astype(float):
+        above, below = ([1, *d], [1]) if model == "fisheye" else ([1, *d[:2], *d[4:5]], [1, *d[5:]])
+        above, below = (Polynomial(c)(Polynomial([0, 0, 1])) for c in (above, below))
+        above = above * Polynomial([0, 1])
+        roots = np.append((above.deriv() * below - above * below.deriv()).roots(), below.roots())
+        folds.append(
+            min([*roots[(abs(roots.imag) < 1e-9) & (roots.real > 0)].real, np.pi if model == "fisheye" else np.inf])
+        )
+    folds = np.array(folds)[:, None]
+    radii = np.minimum(folds, 20) * [0.01, 0.3, 0.6, 0.9, 0.97, 1.01, 1.5, 4]
+    radii = np.minimum(radii, 3.1) if model == "fisheye" else radii
+    side, ahead = (np.sin(radii), np.cos(radii)) if model == "fisheye" else (radii, 1 + 0 * radii)
+    points = np.stack([0.6 * side, -0.8 * side, ahead], -1).astype(dtype)
+    pixels, valid = sm.project(points, np.eye(3, dtype=dtype), dist=dist, model=model, return_valid=True)
+    assert (valid == (radii < folds)).all()
+    rays = sm.pixel_rays(pixels, np.eye(3, dtype=dtype), dist=dist, model=model)
+    assert_allclose(rays[valid], oracles.normalize(points)[valid], atol=2e3 * np.finfo(dtype).eps)
+
+
+EUROC = (
+    (458.654880721, 457.296696463, 367.215803962, 248.37534061),
+    "radtan",
+    (-0.28340811217, 0.0739590738929, 0.000193595028569, 1.76187114545e-05),
+)
+TUM_VI = (
+    (190.97847715128717, 190.9733070521226, 254.93170605935475, 256.8974428996504),
+    "fisheye",
+    (0.0034823894022493434, 0.0007150348452162257, -0.0020532361418706202, 0.00020293673591811182),
+)
+
+
+@pytest.mark.parametrize(
+    ("camera", "point", "pixel"),
+    [
+        (EUROC, (0.3, -0.2, 1), (499.906626991, 160.188951495)),
+        (EUROC, (-0.7, 0.45, 1), (97.7387746115, 421.162477839)),
+        (TUM_VI, (0.3, -0.2, 1), (309.943145987, 220.224142447)),
+        (TUM_VI, (3, -2, 0.5), (481.728835466, 105.703449807)),
+    ],
+)
+def test_the_calibrations_of_euroc_and_tum_vi(camera, point, pixel):
+    (fx, fy, cx, cy), model, dist = camera
+    lens = {"K": [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], "model": model, "dist": dist}
+    assert sm.project(point, **lens) == pytest.approx(pixel, abs=1e-8)
+    assert sm.unproject(pixel, point[2], **lens) == pytest.approx(point, abs=1e-9)
+    image = np.stack(np.meshgrid(np.linspace(0, 2 * cx, 60), np.linspace(0, 2 * cy, 60)), axis=-1)
+    rays = sm.pixel_rays(image, **lens)
+    assert_close(sm.project(rays, **lens), image)
+    assert (rays[0, 0, 2] < 0) == (model == "fisheye") == np.isnan(sm.unproject(image[0, 0], 1, **lens)).all()

@@ -1,0 +1,77 @@
+"""The cameras' rounding errors against mpmath, and their second derivatives."""
+
+import mpmath as mp
+import numpy as np
+import oracles
+import pytest
+from backends import on
+from helpers import both_dtypes
+from test_accuracy import ANGLES, assert_accurate, length
+
+import smallmat as sm
+from asv_bench.benchmarks import makers
+
+torch = pytest.importorskip("torch")
+
+
+def radtan(p, d):
+    x, y = p[:2] / p[2]
+    s = x * x + y * y
+    radial = (1 + d[0] * s + d[1] * s**2 + d[4] * s**3) / (1 + d[5] * s + d[6] * s**2 + d[7] * s**3)
+    return np.array(
+        [x * radial + 2 * d[2] * x * y + d[3] * (s + 2 * x * x), y * radial + d[2] * (s + 2 * y * y) + 2 * d[3] * x * y]
+    )
+
+
+def fisheye(p, d):
+    angle = mp.atan2(length(p[:2]), p[2])
+    return p[:2] / length(p[:2]) * (angle + sum(k * angle ** (2 * n + 3) for n, k in enumerate(d)))
+
+
+def undistort(pixel, d):
+    return np.append(list(mp.findroot(lambda x, y: list(radtan(np.array([x, y, 1]), d) - pixel), list(pixel))), 1)
+
+
+def inputs():
+    rng, count = np.random.default_rng(0), len(ANGLES)
+    w = oracles.normalize(rng.standard_normal((count, 3))) * ANGLES[:, None]
+    rays = np.column_stack([np.sin(0.6 * ANGLES)[:, None] * [0.6, -0.8], np.cos(0.6 * ANGLES)])
+    ahead, dist = np.column_stack([w[:, :2] / 4, np.ones(count)]), np.tile(makers.RADTAN, (count, 1))
+    eye = np.eye(3, dtype=int)
+    return {
+        "radtan": (lambda p, d: sm.project(p, eye, dist=d), radtan, ahead, dist),
+        "fisheye": (
+            lambda p, d: sm.project(p, eye, dist=d, model="fisheye"),
+            fisheye,
+            rays,
+            makers.fisheye(rng, count) / 5,
+        ),
+        "undistort": (lambda p, d: sm.unproject(p, 1, eye, dist=d), undistort, ahead[::4, :2], dist[::4]),
+    }
+
+
+CASES = inputs()
+
+
+@on("cpu", "cuda")
+@both_dtypes
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_derivatives(name, dtype, backend):
+    assert_accurate(CASES[name], dtype, backend)
+
+
+@pytest.mark.parametrize(
+    ("f", "size"),
+    [
+        (lambda x: sm.project(x + torch.tensor([0, 0, 1]), np.eye(3), model="fisheye"), 3),
+        (lambda x: sm.pixel_rays(x, np.eye(3), dist=[0.1, 0, 0, 0], model="fisheye"), 2),
+        (lambda x: sm.unproject(x, 1, np.eye(3), dist=makers.RADTAN), 2),
+    ],
+)
+def test_first_and_second_derivatives_on_the_axis(f, size):
+    x = torch.zeros(size, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(f, x, fast_mode=True) and torch.autograd.gradgradcheck(f, x, fast_mode=True)
+    weighted = lambda x: (f(x) * f(x).detach().cos()).sum()  # noqa: E731
+    torch.testing.assert_close(
+        torch.func.jacrev(torch.func.grad(weighted))(x), torch.autograd.functional.hessian(weighted, x)
+    )
