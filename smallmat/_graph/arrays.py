@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .nodes import Node, build, condition, lift, number, select
+from .nodes import BOOLEAN_KINDS, Node, build, condition, lift, number, select
 
 
 class Traced(np.ndarray):
@@ -38,6 +38,10 @@ def is_traced(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(is_traced, value))
     return isinstance(value, Node)
+
+
+def is_boolean(value: object) -> bool:
+    return all(lift(item).kind in BOOLEAN_KINDS for item in plain(value).flat)
 
 
 def _lift_all(array: np.ndarray) -> np.ndarray:

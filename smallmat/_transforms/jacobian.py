@@ -4,72 +4,20 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
-
-import numpy as np
 
 from .._dispatch.forwarding import forwarder
 from .._dispatch.function import Function
 from .._dispatch.scans import ScanFunction
-from .._dispatch.signature import require
-from .._formulas.linear import hat
-from .._graph.arrays import plain, traced
-from .._graph.derivatives import pull_back
-from .._graph.graph import record
-from .._graph.ops import Op
-
-
-def _tangents(x: Any, rigid: bool) -> list[Any]:
-    """The directions in which a record can move: `x @ generator` for a rigid one, else each element."""
-    if not rigid:
-        return list(np.eye(np.size(x)).reshape(-1, *np.shape(x)))
-    R, directions = x[:3, :3], []
-    for k in range(3 if x.shape == (3, 3) else 0, 6):
-        direction = traced(np.zeros(x.shape))
-        if k < 3:
-            direction[:3, 3] = R[:, k]
-        else:
-            direction[:3, :3] = R @ hat(np.eye(3)[k - 3])
-        directions.append(direction)
-    return directions
-
-
-def _cotangents(y: Any, rigid: bool) -> list[Any]:
-    """What reads each coordinate off a change in `y`. A rotation's generators have squared norm 2."""
-    directions = _tangents(y, rigid)
-    return [d / 2 if rigid and k >= len(directions) - 3 else d for k, d in enumerate(directions)]
-
-
-def _value_and_jacobians(op: Op, records: Sequence[Any], wrt: dict[int, bool], rigid: Sequence[bool]) -> list[Any]:
-    """The results, then each result's Jacobian with respect to each input; `wrt` says which inputs are rigid."""
-    values = op.graph.values([plain(x).ravel() for x in records], record)
-    results = [traced(plain([values[i] for i in ids]).reshape(o.shape)) for ids, o in zip(op.graph.outputs, op.outputs)]
-    tangents = {k: [plain(d).ravel() for d in _tangents(records[k], is_rigid)] for k, is_rigid in wrt.items()}
-    jacobians = []
-    for y, ids, output, is_rigid in zip(results, op.graph.outputs, op.outputs, rigid):
-        if not output.boolean:
-            rows = [pull_back(op.graph, values, zip(ids, plain(seed).flat), wrt) for seed in _cotangents(y, is_rigid)]
-            jacobians += [
-                traced([[sum(row[k, e] * x for e, x in enumerate(d)) for d in directions] for row in rows])
-                for k, directions in tangents.items()
-            ]
-    return results + jacobians
+from .._graph.arrays import is_boolean, is_traced
+from .linearise import linearise
 
 
 def _differentiated(function: Function, names: tuple[str, ...]) -> Function:
     def formula(*args: Any) -> tuple[Any, ...]:
-        given = [k for k, p in enumerate(function.parameters) if p.record is not None and args[k] is not None]
-        wrt = {}
-        for name in names:
-            k = function.names.index(name)
-            require(k in given, f"{name} is None, but it takes an array to differentiate with respect to")
-            wrt[given.index(k)] = getattr(function.parameters[k].record, "rigid", False)
-        count = len(function.parameters)
-        op = function.op(tuple(args[k].shape if k in given else args[k] for k in range(count)))
-        records = [args[k] for k in given] + [x for supplied in args[count:] for x in supplied]
-        rigid = [bool(result and result.rigid) for result in function.results] + [False] * len(op.outputs)
-        return tuple(_value_and_jacobians(op, records, wrt, rigid))
+        results, jacobians = linearise(function, args, names)
+        return (*results, *(J for by_name in jacobians for J in by_name or ()))
 
     name = f"jacobian({function.name})"
     made = Function(name, formula, function.parameters, [None], strict=function.strict)
@@ -77,13 +25,18 @@ def _differentiated(function: Function, names: tuple[str, ...]) -> Function:
     return made
 
 
+def _is_mask(result: Any) -> bool:
+    dtype = str(getattr(result, "dtype", "object"))
+    return "bool" in dtype or (dtype == "object" and is_traced(result) and is_boolean(result))
+
+
 def _nest(flat: Any, inputs: int, is_single: bool) -> tuple[Any, Any]:
     """Kernels give the results and then a Jacobian for each input and each result that is not boolean."""
     if not isinstance(flat, tuple):
         return flat, None
-    if len(flat) == 1 + inputs and "bool" not in str(flat[0].dtype):
+    if len(flat) == 1 + inputs and not _is_mask(flat[0]):
         return flat[0], flat[1] if is_single else flat[1:]
-    booleans = [k for k, x in enumerate(flat) if "bool" in str(x.dtype)]
+    booleans = [k for k, x in enumerate(flat) if _is_mask(x)]
     count = len(booleans) + (len(flat) - len(booleans)) // (1 + inputs)
     jacobians, at = list[Any](), count
     for k in range(count):
@@ -106,10 +59,10 @@ class Jacobian(functools.partial):
 def jacobian(f: Callable[..., Any], *, wrt: str | Iterable[str]) -> Callable[..., Any]:
     """A function that returns `(value, jacobians)` of a fused or built-in per-record function, from one kernel.
 
-    Each record gets one `(..., m, n)` Jacobian. A `Pose` counts 6 and a `Rot3` 3, in the tangent space under the right
-    perturbation (`T @ se3_exp(d)`, `R @ so3_exp(d)`), for inputs and results alike. A `Scalar` counts 1, and all else
-    is flattened by rows. A string `wrt` gives one array and a tuple gives a tuple. Several results nest result
-    first, and a boolean result has None.
+    Each record gets one `(..., m, n)` Jacobian. A `Pose` counts 6, a `Rot3` 3, a `Pose2` 3 and a `Sim3` 7, in the
+    tangent space under the right perturbation (as in `T @ se3_exp(d)`), for inputs and results alike. A `Scalar` counts
+    1, and all else is flattened by rows. A string `wrt` gives one array and a tuple gives a tuple. Several results nest
+    result first, and a boolean result has None.
 
     Examples:
         >>> moved, J = smallmat.jacobian(smallmat.transform_points, wrt="T")(np.eye(4), np.ones((100, 3)))

@@ -1,0 +1,60 @@
+"""A function's results and Jacobians on traced records."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._dispatch.function import Function
+from .._dispatch.signature import require
+from .._graph.arrays import Traced, as_numbers, plain, traced
+from .._graph.derivatives import pull_back
+from .._graph.graph import Graph, record
+from .._graph.nodes import Node, Real
+from .tangents import Direction, cotangents, tangents
+
+# For each result that is not boolean, its coordinates; and for each operand to differentiate by, likewise.
+_Coordinates = dict[int, list[Direction]]
+_Entries = dict[tuple[int, int], list[list[Real]]]
+
+
+class Linearisation(NamedTuple):
+    """`jacobians[r][k]` is the `(m, n)` Jacobian of result `r` by the `k`th name. A boolean result has None."""
+
+    results: list[Traced | Node]
+    jacobians: list[list[Traced] | None]
+
+
+def _by_rows(graph: Graph, values: list[Node], rows: _Coordinates, columns: _Coordinates) -> _Entries:
+    """Reverse mode: one sweep for each coordinate of the results."""
+    entries: _Entries = {(r, k): [] for r in rows for k in columns}
+    for r, readers in rows.items():
+        for reader in readers:
+            gradient = pull_back(graph, values, [(graph.outputs[r][e], x) for e, x in reader.items()], columns)
+            for k, directions in columns.items():
+                entries[r, k].append([sum(gradient[k, e] * x for e, x in d.items()) for d in directions])
+    return entries
+
+
+def linearise(function: Function, args: Sequence[Any], wrt: Sequence[str]) -> Linearisation:
+    """`args` is what the function's formula takes: traced records, options and None, then any supplied values."""
+    count = len(function.parameters)
+    given = [k for k, p in enumerate(function.parameters) if p.record is not None and args[k] is not None]
+    op = function.op(tuple(args[k].shape if k in given else args[k] for k in range(count)))
+    records = [plain(as_numbers(x)) for x in [*(args[k] for k in given), *(x for more in args[count:] for x in more)]]
+    values = op.graph.values([x.ravel() for x in records], record)
+    results = [np.reshape(plain([values[i] for i in ids]), o.shape) for ids, o in zip(op.graph.outputs, op.outputs)]
+
+    columns: _Coordinates = {}
+    for name in wrt:
+        k = function.names.index(name)
+        require(k in given, f"{name} is None, but it takes an array to differentiate with respect to")
+        columns[given.index(k)] = tangents(records[given.index(k)], function.parameters[k].record)
+    annotated = dict(enumerate(function.results))
+    rows = {r: cotangents(y, annotated.get(r)) for r, y in enumerate(results) if not op.outputs[r].boolean}
+
+    entries = _by_rows(op.graph, values, rows, columns)
+    jacobians = [[traced(entries[r, k]) for k in columns] if r in rows else None for r in range(len(results))]
+    return Linearisation(list(map(traced, results)), jacobians)
