@@ -33,7 +33,7 @@ def _torch_paths(has_entry: bool) -> dict[str, str]:
     is_native = has_entry and lazy("_frontends.torch.native").tensor_code(torch.zeros(1)) is not None
     cuda = "no device"
     if torch.cuda.is_available():
-        cuda = f"{'Triton' if lazy('_cuda.support').has_triton() else 'plain torch'} on {torch.cuda.get_device_name()}"
+        cuda = f"{'Triton' if lazy('cuda._support').has_triton() else 'plain torch'} on {torch.cuda.get_device_name()}"
     return {"torch calls": "native entry" if is_native else "Python path", "CUDA calls": cuda}
 
 
