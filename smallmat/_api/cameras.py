@@ -10,7 +10,7 @@ from .._dispatch.rules import Image, LeadingAxes
 from .._formulas import se3
 from .._formulas.lenses import Lens
 from .._formulas.linear import all_finite
-from .._graph.arrays import where
+from .._graph.arrays import traced, where
 
 __all__ = ["depth_to_points", "pixel_rays", "project", "reproject_depth", "unproject"]
 
@@ -187,7 +187,7 @@ def _reproject_depth(
     depth: Scalar, K: Mat3, dst_from_src: Pose, K_dst: Mat3 | None, fill: Scalar, supplied: tuple[Scalar, Scalar]
 ) -> Values:
     pinhole = Lens(None, None)
-    point, lifted = pinhole.unproject(supplied, depth, K)
+    point, lifted = pinhole.unproject(traced(supplied), depth, K)
     point = se3.apply(dst_from_src, point)
     pixel, seen = pinhole.project(point, K if K_dst is None else K_dst)
     return where(lifted & seen, pixel, fill), where(lifted & seen, point[2], fill), lifted & seen

@@ -1,11 +1,10 @@
 """Rigid transforms. A pose's last row is never read."""
 
 from math import factorial
-from typing import Any
 
 import numpy as np
 
-from .._graph.arrays import traced, where
+from .._graph.arrays import Symbolic, traced, where
 from .._graph.special import series
 from . import so3
 from .linear import cross
@@ -27,39 +26,39 @@ _BERNOULLI = (
 _LOG_SERIES = [b / factorial(2 * k + 2) for k, b in enumerate(_BERNOULLI)]
 
 
-def split(T: Any) -> tuple[Any, Any]:
+def split(T: Symbolic) -> tuple[Symbolic, Symbolic]:
     return T[:3, :3], T[:3, 3]
 
 
-def join(R: Any, t: Any) -> Any:
+def join(R: Symbolic, t: Symbolic) -> Symbolic:
     return traced([*([*row, x] for row, x in zip(R, t)), [0, 0, 0, 1]])
 
 
-def is_rotation(x: Any) -> bool:
+def is_rotation(x: Symbolic) -> bool:
     return bool(x.shape == (3, 3))
 
 
-def apply(T: Any, point: Any) -> Any:
+def apply(T: Symbolic, point: Symbolic) -> Symbolic:
     R, t = split(T)
     return R @ point + t
 
 
-def compose(a: Any, b: Any) -> Any:
+def compose(a: Symbolic, b: Symbolic) -> Symbolic:
     """Poses, or rotations."""
     return a @ b if is_rotation(a) else join(a[:3, :3] @ b[:3, :3], apply(a, b[:3, 3]))
 
 
-def invert(T: Any) -> Any:
+def invert(T: Symbolic) -> Symbolic:
     R, t = split(T)
     return join(R.T, -(R.T @ t))
 
 
-def between(a: Any, b: Any) -> Any:
+def between(a: Symbolic, b: Symbolic) -> Symbolic:
     (Ra, ta), (Rb, tb) = split(a), split(b)
     return join(Ra.T @ Rb, Ra.T @ (tb - ta))
 
 
-def _translation(v: Any, w: Any) -> Any:
+def _translation(v: Symbolic, w: Symbolic) -> Symbolic:
     """Where the twist (v, w) takes the origin."""
     squared = w @ w
     cosine, sine_ratio = so3.half_angle(squared)
@@ -69,24 +68,24 @@ def _translation(v: Any, w: Any) -> Any:
     return v + (2 * sine_ratio * sine_ratio) * swept + third * cross(w, swept)
 
 
-def _velocity(t: Any, w: Any, half_cotangent: Any) -> Any:
+def _velocity(t: Symbolic, w: Symbolic, half_cotangent: Symbolic) -> Symbolic:
     """The inverse of `_translation`."""
     squared, swept = w @ w, cross(w, t)
     second = where(squared < 1, series(squared, _LOG_SERIES, 6), (1 - half_cotangent) / squared)
     return t - 0.5 * swept + second * cross(w, swept)
 
 
-def exp(twist: Any) -> Any:
+def exp(twist: Symbolic) -> Symbolic:
     return join(so3.exp(twist[3:]), _translation(twist[:3], twist[3:]))
 
 
-def log(T: Any) -> Any:
+def log(T: Symbolic) -> Symbolic:
     R, t = split(T)
     w, half_cotangent = so3.log_quaternion(so3.scaled_quaternion(R))
     return np.concatenate([_velocity(t, w, half_cotangent), w])
 
 
-def interpolate(a: Any, b: Any, s: Any, screw: bool) -> Any:
+def interpolate(a: Symbolic, b: Symbolic, s: Symbolic, screw: bool) -> Symbolic:
     """On quaternions and in the world's axes, which keeps the backward pass within a GPU's registers."""
     (Ra, ta), (Rb, tb) = split(a), split(b)
     start = so3.scaled_quaternion(Ra)

@@ -1,11 +1,11 @@
 """Rotations. Quaternions are xyzw here."""
 
+from collections.abc import Sequence
 from math import factorial
-from typing import Any
 
 import numpy as np
 
-from .._graph.arrays import norm, stop_gradient, traced, where
+from .._graph.arrays import Symbolic, norm, stop_gradient, traced, where
 from .._graph.graph import iterate
 from .._graph.special import epsilon, series
 from .linear import cross, determinant, normalize, rescaled, solve, unit
@@ -13,7 +13,7 @@ from .linear import cross, determinant, normalize, rescaled, solve, unit
 _UPPER = np.triu_indices(4)
 
 
-def half_angle(squared: Any) -> tuple[Any, Any]:
+def half_angle(squared: Symbolic) -> tuple[Symbolic, Symbolic]:
     """cos(angle / 2) and sin(angle / 2) / angle, smooth in the squared angle.
 
     The series reach to 1 radian: nearer to zero, the closed forms' derivatives cancel badly.
@@ -24,14 +24,14 @@ def half_angle(squared: Any) -> tuple[Any, Any]:
     return where(squared < 1, cosine, np.cos(angle / 2)), where(squared < 1, sine, np.sin(angle / 2) * (1 / angle))
 
 
-def arctan_ratio(squared: Any, x: Any) -> Any:
+def arctan_ratio(squared: Symbolic, x: Symbolic) -> Symbolic:
     """arctan2(y, x) / y, smooth in y squared."""
     y, inverse = np.sqrt(squared), 1 / x
     near = series(squared * inverse * inverse, [(-1) ** k / (2 * k + 1) for k in range(10)], 5) * inverse
     return where(8 * y < x, near, np.arctan2(y, x) / y)
 
 
-def from_parts(v: Any, w: Any, scale: Any = 2) -> Any:
+def from_parts(v: Symbolic, w: Symbolic, scale: Symbolic | float = 2) -> Symbolic:
     """The matrix of the quaternion (v, w), where `scale` is 2 over its squared norm."""
     (x, y, z), (sx, sy, sz) = v, v * scale
     return traced(
@@ -43,29 +43,29 @@ def from_parts(v: Any, w: Any, scale: Any = 2) -> Any:
     )
 
 
-def from_moderate_quaternion(q: Any) -> Any:
+def from_moderate_quaternion(q: Symbolic) -> Symbolic:
     return from_parts(q[:3], q[3], 2 / (q @ q))
 
 
-def from_quaternion(q: Any) -> Any:
+def from_quaternion(q: Symbolic) -> Symbolic:
     return from_moderate_quaternion(rescaled(q))
 
 
-def exp_quaternion(rotvec: Any) -> Any:
+def exp_quaternion(rotvec: Symbolic) -> Symbolic:
     cosine, sine_ratio = half_angle(rotvec @ rotvec)
     return np.append(rotvec * sine_ratio, cosine)
 
 
-def exp(rotvec: Any) -> Any:
+def exp(rotvec: Symbolic) -> Symbolic:
     q = exp_quaternion(rotvec)
     return from_parts(q[:3], q[3])
 
 
-def _antisymmetric_part(m: Any) -> Any:
+def _antisymmetric_part(m: Symbolic) -> Symbolic:
     return traced([m[2, 1] - m[1, 2], m[0, 2] - m[2, 0], m[1, 0] - m[0, 1]])
 
 
-def _outer_product(R: Any) -> Any:
+def _outer_product(R: Symbolic) -> Symbolic:
     """4 q q', for the quaternion q of a rotation."""
     (x, y, z), outer = np.diagonal(R), traced(np.zeros((4, 4)))
     outer[:3, :3] = R + R.T
@@ -74,7 +74,7 @@ def _outer_product(R: Any) -> Any:
     return outer
 
 
-def _best_row(outer: Any) -> Any:
+def _best_row(outer: Symbolic) -> Symbolic:
     """The row with the largest diagonal, which loses no precision."""
     row, best = outer[3], outer[3, 3]
     for k in range(3):
@@ -83,45 +83,45 @@ def _best_row(outer: Any) -> Any:
     return row
 
 
-def scaled_quaternion(R: Any) -> Any:
+def scaled_quaternion(R: Symbolic) -> Symbolic:
     """The quaternion of a rotation, of either sign and between 2 and 4 long."""
     return _best_row(_outer_product(R))
 
 
-def _with_positive_w(q: Any) -> Any:
+def _with_positive_w(q: Symbolic) -> Symbolic:
     return q * where(q[3] < 0, -1, 1)
 
 
-def to_quaternion(R: Any) -> Any:
+def to_quaternion(R: Symbolic) -> Symbolic:
     q = _with_positive_w(scaled_quaternion(R))
     return q * (1 / np.sqrt(q @ q))
 
 
-def log_quaternion(q: Any) -> tuple[Any, Any]:
+def log_quaternion(q: Symbolic) -> tuple[Symbolic, Symbolic]:
     """The rotation vector, and (angle / 2) cot(angle / 2), of a quaternion of any moderate length."""
     q = _with_positive_w(q)
     ratio = arctan_ratio(q[:3] @ q[:3], q[3])
     return q[:3] * (2 * ratio), q[3] * ratio
 
 
-def log(R: Any) -> Any:
+def log(R: Symbolic) -> Symbolic:
     return log_quaternion(scaled_quaternion(R))[0]
 
 
-def angle(R: Any) -> Any:
+def angle(R: Symbolic) -> Symbolic:
     q = scaled_quaternion(R)
     return 2 * np.arctan2(norm(q[:3]), abs(q[3]))
 
 
-def conjugate(q: Any) -> Any:
+def conjugate(q: Symbolic) -> Symbolic:
     return q * (-1, -1, -1, 1)
 
 
-def multiply(a: Any, b: Any) -> Any:
+def multiply(a: Symbolic, b: Symbolic) -> Symbolic:
     return np.append(a[3] * b[:3] + b[3] * a[:3] + cross(a[:3], b[:3]), a[3] * b[3] - a[:3] @ b[:3])
 
 
-def slerp(q0: Any, q1: Any, s: Any) -> Any:
+def slerp(q0: Symbolic, q1: Symbolic, s: Symbolic) -> Symbolic:
     """A turn away from the midpoint, which stays smooth where the two meet."""
     q0, q1 = unit(q0), unit(q1)
     q1 = q1 * where(q0 @ q1 < 0, -1, 1)
@@ -132,13 +132,13 @@ def slerp(q0: Any, q1: Any, s: Any) -> Any:
     return middle * (cosine / length) + apart * (rate * sine_ratio)
 
 
-def from_rpy(rpy: Any) -> Any:
+def from_rpy(rpy: Symbolic) -> Symbolic:
     (cr, cp, cy), (sr, sp, sy) = np.cos(rpy), np.sin(rpy)
     yaw, pitch = traced([[cy, -sy, 0], [sy, cy, 0], [0, 0, 1]]), traced([[cp, 0, sp], [0, 1, 0], [-sp, 0, cp]])
     return yaw @ pitch @ traced([[1, 0, 0], [0, cr, -sr], [0, sr, cr]])
 
 
-def to_rpy(R: Any) -> Any:
+def to_rpy(R: Symbolic) -> Symbolic:
     """Roll is read after undoing the yaw, so that the two agree even in gimbal lock."""
     level = norm(R[:2, 0])
     c, s = where(level == 0, (1, 0), R[:2, 0])
@@ -146,26 +146,26 @@ def to_rpy(R: Any) -> Any:
     return traced([roll, np.arctan2(-R[2, 0], level), np.arctan2(s, c)])
 
 
-def gram_schmidt(a: Any, b: Any) -> Any:
+def gram_schmidt(a: Symbolic, b: Symbolic) -> Symbolic:
     """The rotation whose first two rows span `a` and `b`."""
     first = normalize(a)
     second = normalize(cross(cross(first, rescaled(b)), first))
     return np.stack([first, second, cross(first, second)])
 
 
-def _symmetric(upper: Any) -> Any:
+def _symmetric(upper: Sequence[object] | Symbolic) -> Symbolic:
     matrix = traced(np.zeros((4, 4)))
     matrix[_UPPER] = matrix[_UPPER[::-1]] = upper
     return matrix
 
 
-def _square(*upper: Any) -> tuple[Any, Any]:
+def _square(*upper: Symbolic) -> tuple[Symbolic, Symbolic]:
     squared = _symmetric(upper) @ _symmetric(upper)
     trace = np.trace(squared)
     return squared[_UPPER] * (1 / trace), ~(trace < 1 - np.sqrt(epsilon()))
 
 
-def nearest(m: Any) -> Any:
+def nearest(m: Symbolic) -> Symbolic:
     """The best quaternion is the top eigenvector of a 4x4 matrix, which repeated squaring finds.
 
     Newton steps with a fixed Hessian then polish it. Each makes one more order of derivative right.

@@ -5,12 +5,17 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from .nodes import BOOLEAN_KINDS, Node, build, condition, lift, number, select
+from .graph import with_tangents
+from .kinds import Kind
+from .nodes import Node, build, condition, lift, number, select
+
+Symbolic: TypeAlias = np.ndarray
+"""What formulas compute with: an array of nodes. As in NumPy, one with no axes is really a scalar, here a `Node`."""
 
 
 class Traced(np.ndarray):
@@ -41,7 +46,7 @@ def is_traced(value: Any) -> bool:
 
 
 def is_boolean(value: object) -> bool:
-    return all(lift(item).kind in BOOLEAN_KINDS for item in plain(value).flat)
+    return all(lift(item).is_boolean for item in plain(value).flat)
 
 
 def _lift_all(array: np.ndarray) -> np.ndarray:
@@ -73,13 +78,32 @@ def where(test: Any, a: Any, b: Any) -> Any:
 
 
 def stop_gradient(value: Any) -> Any:
-    return elementwise(functools.partial(build, "stop"), value)
+    return elementwise(functools.partial(build, Kind.STOP), value)
+
+
+def with_derivative(
+    x: Symbolic, results: Sequence[Symbolic], rule: Callable[..., Sequence[Symbolic]]
+) -> list[Symbolic]:
+    """`results`, which were found from `x`, with the derivative `rule(x, *results, dx)`: one change for each result."""
+    shapes = [np.shape(result) for result in results]
+
+    def flat(arrays: Sequence[Symbolic]) -> list[Node]:
+        return [number(item) for array in arrays for item in plain(array).flat]
+
+    def shaped(nodes: list[Node], shapes: Sequence[tuple[int, ...]]) -> list[Symbolic]:
+        rest = iter(nodes)
+        return [traced(np.fromiter(rest, object, math.prod(shape)).reshape(shape)) for shape in shapes]
+
+    def on_nodes(*operands: list[Node]) -> list[Node]:
+        return flat(rule(*shaped([node for nodes in operands for node in nodes], [x.shape, *shapes, x.shape])))
+
+    return shaped(with_tangents(flat([x]), flat(results), on_nodes), shapes)
 
 
 def norm(value: Any) -> Any:
     """The Euclidean norm of all elements, with derivative 0 at zero."""
     squared = sum(item * item for item in plain(value).flat)
-    return select(squared == 0, 0.0, build("sqrt", squared))
+    return select(squared == 0, 0.0, build(Kind.SQRT, squared))
 
 
 _UFUNCS: dict[str, Callable[..., Any]] = {
@@ -95,12 +119,12 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "sign": lambda x: select(x > 0, 1.0, select(x < 0, -1.0, select(x == 0, 0.0, math.nan))),
-    **{kind: functools.partial(build, kind) for kind in ("sqrt", "sin", "cos", "exp", "log")},
-    "tan": lambda x: build("sin", x) / build("cos", x),
-    "arctan": lambda x: build("atan2", x, 1),
-    "arctan2": functools.partial(build, "atan2"),
-    "arcsin": lambda x: build("atan2", x, build("sqrt", (1 - x) * (1 + x))),
-    "arccos": lambda x: build("atan2", build("sqrt", (1 - x) * (1 + x)), x),
+    **{kind: functools.partial(build, Kind(kind)) for kind in ("sqrt", "sin", "cos", "exp", "log")},
+    "tan": lambda x: build(Kind.SIN, x) / build(Kind.COS, x),
+    "arctan": lambda x: build(Kind.ATAN2, x, 1),
+    "arctan2": functools.partial(build, Kind.ATAN2),
+    "arcsin": lambda x: build(Kind.ATAN2, x, build(Kind.SQRT, (1 - x) * (1 + x))),
+    "arccos": lambda x: build(Kind.ATAN2, build(Kind.SQRT, (1 - x) * (1 + x)), x),
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
     "minimum": lambda a, b: select((a < b) | (a != a), a, b),
@@ -187,3 +211,6 @@ def apply_function(function: Any, _types: Any, args: tuple[Any, ...], kwargs: di
 
 def as_numbers(value: Any) -> Any:
     return elementwise(number, value)
+
+
+Node.__array_ufunc__, Node.__array_function__ = Traced.__array_ufunc__, Traced.__array_function__

@@ -1,169 +1,167 @@
-"""Reverse-mode derivatives of a graph.
-
-The unused arm of a select often holds inf or NaN, and zero times that is NaN. So each value carries the
-condition under which it reaches an output, and a gradient is masked wherever it leaves that condition.
-"""
+"""Derivatives of a graph, in reverse and in forward mode, from one table of rules."""
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from .graph import Graph, record
-from .nodes import BOOLEAN_KINDS, Node, build, lift, number, select
+from .graph import Graph, Instruction, Tangents, items, record
+from .kinds import Kind
+from .liveness import ALWAYS, Condition, Liveness, active_in
+from .nodes import Node, Real, build, number, select
 
-# An OR of ANDs of (test, wanted value). A test is an instruction's position or, if negative, a named condition.
-Condition = frozenset[frozenset[tuple[int, bool]]]
-_ALWAYS: Condition = frozenset({frozenset()})
-_MOST_TERMS = 6
+Element = tuple[int, int]  # (operand, position in its record)
 
 
-def _either(conditions: Iterable[Condition]) -> Condition:
-    terms = {term for condition in conditions for term in condition}
-    while True:
-        merged = {
-            term - {(test, wanted)}
-            for term in terms
-            for test, wanted in term
-            if any(other <= term - {(test, wanted)} | {(test, not wanted)} for other in terms)
-        }
-        if not merged:
-            break
-        terms = {term for term in terms | merged if not any(other < term for other in terms | merged)}
-    return frozenset(term for term in terms if not any(other < term for other in terms))
+def _signed_like(g: Node, x: Node) -> Node:
+    return select(x > 0, g, select(x < 0, -g, 0))
 
 
-class _Liveness:
-    """Under which condition each differentiable value matters."""
-
-    def __init__(self, graph: Graph, values: list[Node], wrt: Collection[int], roots: Iterable[int]) -> None:
-        self._graph, self._values = graph, values
-        self._masks: dict[Condition, Node] = {}
-        self._names: dict[Condition, int] = {}
-        self.active: set[int] = set()
-        for i, (kind, args, detail) in enumerate(graph.instructions):
-            passes_on = kind not in BOOLEAN_KINDS and kind not in ("stop", "loop") and self.active.intersection(args)
-            if passes_on or (kind == "input" and detail[0] in wrt):
-                self.active.add(i)
-
-        uses: dict[int, set[Condition]] = defaultdict(set, {root: {_ALWAYS} for root in roots if root in self.active})
-        self.of: dict[int, Condition] = {}
-        for i in reversed(range(len(graph.instructions))):
-            if i in uses:
-                self.of[i] = _ALWAYS if graph.instructions[i].kind == "input" else self._short(uses[i])
-                for _, arg, condition in self.edges(i):
-                    uses[arg].add(condition)
-
-    def _short(self, uses: set[Condition]) -> Condition:
-        """Their OR. A long one becomes a single test, so that conditions stay cheap to combine."""
-        condition = _either(uses)
-        if len(condition) <= _MOST_TERMS:
-            return condition
-        self.mask(condition)  # now, so that naming never recurses deeply
-        name = self._names.setdefault(condition, -1 - len(self._names))
-        return frozenset({frozenset({(name, True)})})
-
-    def edges(self, i: int) -> Iterable[tuple[int, int, Condition]]:
-        kind, args, _ = self._graph.instructions[i]
-        for k, arg in enumerate(args):
-            if arg not in self.active:
-                continue
-            if kind == "select" and self._graph.instructions[args[0]].kind != "single":
-                yield k, arg, frozenset(term | {(args[0], k == 1)} for term in self.of[i])
-            else:
-                yield k, arg, self.of[i]
-
-    def mask(self, condition: Condition) -> Node:
-        if condition not in self._masks:
-            terms = [
-                functools.reduce(operator.and_, map(self._literal, t), lift(True))
-                for t in sorted(map(sorted, condition))
-            ]
-            self._masks[condition] = functools.reduce(operator.or_, terms, lift(False))
-        return self._masks[condition]
-
-    def _literal(self, literal: tuple[int, bool]) -> Node:
-        test, wanted = literal
-        node = self._values[test] if test >= 0 else self._masks[list(self._names)[-1 - test]]
-        return node if wanted else ~node
+def _series(g: Node, y: Node, x: Node) -> Node:
+    return g * build(Kind.SERIES, x, detail=tuple(tuple(n * c for n, c in enumerate(cs))[1:] for cs in y.detail))
 
 
-def _partial(kind: str, k: int, g: Node, args: list[Node], y: Node) -> Node:
-    """The share of the gradient `g` of `y = kind(*args)` that goes to argument `k`."""
-    x = args[0]
-    match kind:
-        case "add":
-            return g
-        case "select":
-            return select(x, *((g, 0) if k == 1 else (0, g))) if x.kind == "single" else g
-        case "sub":
-            return -g if k else g
-        case "neg":
-            return -g
-        case "mul":
-            return g * args[1 - k]
-        case "div":
-            return -(g / args[1]) * y if k else g / args[1]
-        case "abs":
-            return select(x > 0, g, select(x < 0, -g, 0))
-        case "sqrt":
-            return g * (0.5 / y)
-        case "sin":
-            return g * build("cos", x)
-        case "cos":
-            return -(g * build("sin", x))
-        case "exp":
-            return g * y
-        case "log":
-            return g / x
-        case "series":
-            return g * build("series", x, detail=tuple(tuple(n * c for n, c in enumerate(cs))[1:] for cs in y.detail))
-        case "atan2":
-            squared = x * x + args[1] * args[1]
-            return select(squared == 0, 0, g / squared * (-x if k else args[1]))
-    raise NotImplementedError(f"no derivative rule for {kind}")
+def _over_squares(g: Node, a: Node, b: Node, factor: Node) -> Node:
+    squared = a * a + b * b
+    return select(squared == 0, 0, g / squared * factor)
+
+
+PARTIALS: dict[Kind, tuple[Callable[..., Real], ...]] = {
+    Kind.ADD: (lambda g, y, a, b: g, lambda g, y, a, b: g),
+    Kind.SUB: (lambda g, y, a, b: g, lambda g, y, a, b: -g),
+    Kind.MUL: (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
+    Kind.DIV: (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y),
+    Kind.FMOD: (lambda g, y, a, b: g, lambda g, y, a, b: g * build(Kind.FLOOR, (y - a) / b + 0.5)),
+    Kind.NEG: (lambda g, y, x: -g,),
+    Kind.ABS: (lambda g, y, x: _signed_like(g, x),),
+    Kind.SQRT: (lambda g, y, x: g * (0.5 / y),),
+    Kind.SIN: (lambda g, y, x: g * build(Kind.COS, x),),
+    Kind.COS: (lambda g, y, x: -(g * build(Kind.SIN, x)),),
+    Kind.ATAN2: (lambda g, y, a, b: _over_squares(g, a, b, b), lambda g, y, a, b: _over_squares(g, a, b, -a)),
+    Kind.EXP: (lambda g, y, x: g * y,),
+    Kind.LOG: (lambda g, y, x: g / x,),
+    Kind.SERIES: (_series,),
+    Kind.COPYSIGN: (lambda g, y, a, b: _signed_like(_signed_like(g, a), y), lambda g, y, a, b: 0),
+}
+"""For each argument of `y = kind(*args)`: `g` times the derivative by it, from `(g, y, *args)`."""
+
+
+def _operands_of(ruled: Node) -> list[Sequence[Node]]:
+    """(x, y) for a node's rule. This y is the node's own result, so that it can be differentiated again."""
+    inputs = ruled.detail.inputs
+    return [ruled.args[:inputs], items(ruled, len(ruled.args) - inputs)]
+
+
+def _shares(instruction: Instruction, y: Node, args: list[Node], g: Mapping[int, Node]) -> Callable[[int], Real]:
+    """The share of each argument, given the cotangent of each item of `y`, where a plain number is its own item 0."""
+    kind, _, detail = instruction
+    if kind is Kind.RULED:
+        values = detail.body.values([*_operands_of(y), [number(0)] * detail.inputs], record)
+        shares = pull_back(detail.body, values, [(detail.body.outputs[0][k], x) for k, x in g.items()], [2])
+        return lambda k: shares[2, k]
+    if kind is Kind.SELECT and args[0].kind is Kind.SINGLE:
+        return lambda k: select(args[0], *((g[0], 0) if k == 1 else (0, g[0])))
+    if kind is Kind.SELECT or kind is Kind.ITEM:
+        return lambda k: g[0]
+    return lambda k: PARTIALS[kind][k](g[0], y, *args)
 
 
 def pull_back(
-    graph: Graph, values: list[Node], cotangents: Iterable[tuple[int, Any]], wrt: Collection[int]
-) -> dict[tuple[int, int], Node]:
-    """The gradient of each (operand, element), given the graph's `values` and (instruction, cotangent) pairs."""
-    seeds = [(i, number(g)) for i, g in cotangents]
-    seeds = [(i, g) for i, g in seeds if not (g.kind == "const" and g.detail == 0)]
-    live = _Liveness(graph, values, wrt, [i for i, _ in seeds])
-    shares: dict[int, dict[Condition, Node]] = defaultdict(dict)
+    graph: Graph, values: list[Node], cotangents: Iterable[tuple[int, Real]], wrt: Collection[int]
+) -> dict[Element, Node]:
+    """The gradient of each element of the operands `wrt`, given `values` and (instruction, cotangent) pairs."""
+    seeds = [(i, g) for i, given in cotangents if not (g := number(given)).equals(0)]
+    live = Liveness(graph, values, wrt, [i for i, _ in seeds])
+    received: dict[int, dict[tuple[int, Condition], Real]] = defaultdict(dict)
 
-    def contribute(i: int, condition: Condition, share: Node) -> None:
-        shares[i][condition] = shares[i].get(condition, 0) + share
+    def contribute(i: int, item: int, condition: Condition, share: Real) -> None:
+        received[i][item, condition] = received[i].get((item, condition), 0) + share
 
     for i, g in seeds:
-        contribute(i, _ALWAYS, g)
-    gradients: dict[tuple[int, int], Node] = defaultdict(lambda: number(0))
+        contribute(i, 0, ALWAYS, g)
+    gradients: dict[Element, Node] = defaultdict(lambda: number(0))
     for i, own in live.of.items():
-        kind, args, detail = graph.instructions[i]
-        g = number(sum(s if c == own else select(live.mask(c), s, 0) for c, s in shares[i].items()))
-        if kind == "input":
-            gradients[detail] = g
+        kind, args, detail = instruction = graph.instructions[i]
+        totals: dict[int, Node] = defaultdict(lambda: number(0))
+        for (item, condition), share in received[i].items():
+            totals[item] += share if condition == own else select(live.mask(condition), share, 0)
+        if kind is Kind.INPUT:
+            gradients[detail] = totals[0]
+            continue
+        share_of = _shares(instruction, values[i], [values[arg] for arg in args], totals)
         for k, arg, condition in live.edges(i):
-            contribute(arg, condition, _partial(kind, k, g, [values[a] for a in args], values[i]))
+            contribute(arg, detail if kind is Kind.ITEM else 0, condition, share_of(k))
     return gradients
 
 
+def push_forward(graph: Graph, values: list[Node], tangents: Mapping[Element, Real]) -> list[list[Node]]:
+    """How the outputs change, given the graph's `values` and how some of its inputs' elements change."""
+    zero = number(0)
+    changes: dict[int, Node] = defaultdict(lambda: zero)
+    several: dict[int, list[Node]] = {}
+    for i in sorted(active_in(graph, {operand for operand, _ in tangents})):
+        kind, args, detail = graph.instructions[i]
+        own, moved = [values[arg] for arg in args], [changes[arg] for arg in args]
+        if kind is Kind.INPUT:
+            changes[i] = number(tangents.get(detail, 0))
+        elif kind is Kind.RULED:
+            (several[i],) = detail.body.evaluate([*_operands_of(values[i]), moved], record)
+        elif kind is Kind.ITEM:
+            changes[i] = several[args[0]][detail]
+        elif kind is Kind.SELECT:
+            changes[i] = select(own[0], moved[1], moved[2])
+        else:
+            terms = [rule(t, values[i], *own) for rule, t in zip(PARTIALS[kind], moved) if not t.equals(0)]
+            changes[i] = number(sum(terms))
+    return [[changes[i] for i in output] for output in graph.outputs]
+
+
+def _integrated(rule: Tangents, x: Sequence[Node], y: Sequence[Node]) -> list[Node]:
+    """y, by a Runge-Kutta step of length zero along its rule, which has the rule's first three derivatives."""
+    start = [build(Kind.STOP, v) for v in x]
+    dx = [select(a - a == 0, b - a, 0) for a, b in zip(start, x)]
+
+    def slope(fraction: float, change: Iterable[Node]) -> list[Node]:
+        there = [[a + fraction * d for a, d in zip(start, dx)], [a + d for a, d in zip(y, change)]]
+        return rule.body.evaluate([*there, dx], record)[0]
+
+    first = slope(0, [number(0)] * len(y))
+    second = slope(0.5, [0.5 * a for a in first])
+    third = slope(1, [2 * b - a for a, b in zip(first, second)])
+    changes = [(a + 4 * b + c) * (1 / 6) for a, b, c in zip(first, second, third)]
+    return [select(change == 0, v + change, v) for v, change in zip(y, changes)]
+
+
+def without_rules(graph: Graph) -> Graph:
+    """The graph with its derivative rules spelt out as arithmetic, for an autodiff that cannot be given them."""
+    results: dict[Node, list[Node]] = {}
+
+    def rule(instruction: Instruction, args: list[Node]) -> Node:
+        if instruction.kind is Kind.ITEM and args[0] in results:
+            return results[args[0]][instruction.detail]
+        node = record(instruction, args)
+        if instruction.kind is Kind.RULED:
+            count = instruction.detail.inputs
+            results[node] = _integrated(instruction.detail, args[:count], args[count:])
+        return node
+
+    while any(instruction.kind is Kind.RULED for instruction in graph.instructions):  # a rule may use another
+        graph = graph.rewrite(rule)
+    return graph
+
+
 def with_gates(graph: Graph, inputs: Sequence[Sequence[Node]]) -> list[list[Node]]:
-    """The graph's outputs, with `gate(condition, x)` nodes that let another autodiff mask as `pull_back` does."""
+    """The graph's outputs, with gates that let another autodiff mask as `pull_back` does."""
     ungated = graph.values(inputs, record)  # a condition may depend on the very values that it masks
-    live = _Liveness(graph, ungated, range(len(inputs)), [i for output in graph.outputs for i in output])
+    live = Liveness(graph, ungated, range(len(inputs)), [i for output in graph.outputs for i in output])
     values = list(ungated)
     for i in sorted(live.of):
         instruction = graph.instructions[i]
         args = [values[arg] for arg in instruction.args]
         for k, arg, condition in live.edges(i):
-            masks_itself = instruction.kind == "select" and live.of[i] == _ALWAYS
+            masks_itself = instruction.kind is Kind.SELECT and live.of[i] == ALWAYS
             if condition != live.of[arg] and not masks_itself:
-                args[k] = Node("gate", (live.mask(condition), args[k]))
-        if instruction.kind != "input":
+                args[k] = build(Kind.GATE, live.mask(condition), args[k])
+        if instruction.kind is not Kind.INPUT:
             values[i] = record(instruction, args)
     return [[values[i] for i in output] for output in graph.outputs]

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias, TypeVar
 
-from .nodes import Node, build, condition, lift, number
+from .kinds import COMMUTATIVE, LOGICAL, Gives, Kind
+from .nodes import Detail, Node, Real, build, condition, lift, number
+
+Value = TypeVar("Value")
+Elements: TypeAlias = Sequence[Value] | Mapping[int, Value]
+"""An operand's elements in row order: all of them, or those that are read."""
 
 
 class Instruction(NamedTuple):
-    """`detail` is a constant's value, an input's (operand, element), a loop's `Loop`, or an item's position."""
+    """`args` are the positions of earlier instructions."""
 
-    kind: str
+    kind: Kind
     args: tuple[int, ...]
-    detail: Any
+    detail: Detail
 
 
 class Loop(NamedTuple):
@@ -25,7 +31,11 @@ class Loop(NamedTuple):
     limit: int
 
 
-Rule = Callable[[Instruction, list[Any]], Any]
+class Tangents(NamedTuple):
+    """A derivative rule: `body` maps the operands (x, y, dx) to dy. Its node takes the `inputs` of x, and then y."""
+
+    body: Graph
+    inputs: int
 
 
 class Graph:
@@ -44,45 +54,66 @@ class Graph:
     @cached_property
     def cost(self) -> int:
         """Roughly how many arithmetic instructions one record takes."""
-        weights = {"input": 0, "const": 0, "stop": 0, "series": 8, "div": 4, "sqrt": 6}
-        weights.update(dict.fromkeys(("sin", "cos", "atan2", "exp", "log"), 25))
-        return sum(4 * i.detail.body.cost if i.kind == "loop" else weights.get(i.kind, 1) for i in self.instructions)
+        return sum(4 * detail.body.cost if kind is Kind.LOOP else kind.cost for kind, _, detail in self.instructions)
+
+    @cached_property
+    def _reads(self) -> dict[int, list[int]]:
+        found = defaultdict(list)
+        for operand, element in sorted(i.detail for i in self.instructions if i.kind is Kind.INPUT):
+            found[operand].append(element)
+        return dict(found)
 
     def reads(self, operand: int) -> list[int]:
         """The elements of an operand that the formula uses."""
-        return sorted(i.detail[1] for i in self.instructions if i.kind == "input" and i.detail[0] == operand)
+        return self._reads.get(operand, [])
 
     def depending_on(self, operands: Collection[int]) -> set[int]:
         """The instructions whose values change with these operands."""
         found: set[int] = set()
         for i, (kind, args, detail) in enumerate(self.instructions):
-            if detail[0] in operands if kind == "input" else found.intersection(args):
+            if detail[0] in operands if kind is Kind.INPUT else not found.isdisjoint(args):
                 found.add(i)
         return found
 
-    def values(self, inputs: Sequence[Any], rule: Rule) -> list[Any]:
+    def values(
+        self, inputs: Sequence[Elements[Value]], rule: Callable[[Instruction, list[Value]], Value]
+    ) -> list[Value]:
         """Every instruction's value, given `inputs[operand][element]` and a rule for all the others."""
-        values: list[Any] = []
+        values: list[Value] = []
         for instruction in self.instructions:
-            if instruction.kind == "input":
+            if instruction.kind is Kind.INPUT:
                 operand, element = instruction.detail
                 values.append(inputs[operand][element])
             else:
                 values.append(rule(instruction, [values[i] for i in instruction.args]))
         return values
 
-    def evaluate(self, inputs: Sequence[Any], rule: Rule) -> list[list[Any]]:
+    def evaluate(
+        self, inputs: Sequence[Elements[Value]], rule: Callable[[Instruction, list[Value]], Value]
+    ) -> list[list[Value]]:
         values = self.values(inputs, rule)
         return [[values[i] for i in output] for output in self.outputs]
 
-    def rewrite(self, rule: Rule) -> Graph:
+    def rewrite(self, rule: Callable[[Instruction, list[Node]], Node]) -> Graph:
         """The graph that results from recording every instruction again through `rule`."""
-        inputs: dict[int, dict[int, Node]] = {}
-        for kind, _, detail in self.instructions:
-            if kind == "input":
-                inputs.setdefault(detail[0], {})[detail[1]] = Node("input", detail=detail)
-        operands = [inputs.get(k, {}) for k in range(max(inputs, default=0) + 1)]
-        return freeze(self.evaluate(operands, rule))
+        operands = range(max(self._reads, default=0) + 1)
+        inputs = [{e: Node(Kind.INPUT, detail=(k, e)) for e in self.reads(k)} for k in operands]
+        return freeze(self.evaluate(inputs, rule))
+
+    def validate(self, allowed: Collection[Kind] = frozenset(Kind)) -> None:
+        """Raise unless every instruction is `allowed`, and has earlier arguments of the right number and type."""
+        for i, (kind, args, detail) in enumerate(self.instructions):
+            if kind not in allowed or kind.arity not in (None, len(args)) or not all(0 <= arg < i for arg in args):
+                raise ValueError(f"instruction {i} is a misplaced {kind.value} of {args}")
+            for k, arg in enumerate(args):
+                tests = kind in LOGICAL or (k == 0 and kind in (Kind.SELECT, Kind.LIBM, Kind.GATE))
+                wanted = (
+                    [Gives.BOOLEAN] if tests else [Gives.SEVERAL] if kind is Kind.ITEM else [Gives.NUMBER, Gives.STEP]
+                )
+                if self.instructions[arg].kind.gives not in wanted:
+                    raise ValueError(f"instruction {i} is a {kind.value} whose argument {k} has the wrong type")
+            if kind.gives is Gives.SEVERAL:
+                detail.body.validate(allowed)
 
 
 def record(instruction: Instruction, args: list[Node]) -> Node:
@@ -91,10 +122,10 @@ def record(instruction: Instruction, args: list[Node]) -> Node:
 
 
 def placeholders(operand: int, count: int) -> list[Node]:
-    return [Node("input", detail=(operand, element)) for element in range(count)]
+    return [Node(Kind.INPUT, detail=(operand, element)) for element in range(count)]
 
 
-def _ancestors(roots: Iterable[Node], leaves: dict[Node, Any]) -> list[Node]:
+def _ancestors(roots: Iterable[Node], leaves: Collection[Node]) -> list[Node]:
     seen: set[Node] = set()
     pending = list(roots)
     while pending:
@@ -106,22 +137,22 @@ def _ancestors(roots: Iterable[Node], leaves: dict[Node, Any]) -> list[Node]:
     return sorted(seen, key=lambda node: node.serial)
 
 
-def freeze(outputs: Sequence[Iterable[Any]], inputs: Sequence[Sequence[Node]] | None = None) -> Graph:
+def freeze(outputs: Sequence[Iterable[Real]], inputs: Sequence[Sequence[Node]] | None = None) -> Graph:
     """Keep what the outputs need, with each repeated expression once. `inputs` names the nodes to cut at."""
     roots = [[lift(value) for value in output] for output in outputs]
     leaves = {node: (k, e) for k, operand in enumerate(inputs or ()) for e, node in enumerate(operand)}
     instructions: list[Instruction] = []
-    known: dict[Any, int] = {}
+    known: dict[tuple[Kind, tuple[int, ...], str], int] = {}
     position: dict[Node, int] = {}
     for node in _ancestors((node for output in roots for node in output), leaves):
         if node in leaves:
-            instruction = Instruction("input", (), leaves[node])
-        elif node.kind == "input" and inputs is not None:
+            instruction = Instruction(Kind.INPUT, (), leaves[node])
+        elif node.kind is Kind.INPUT and inputs is not None:
             raise TypeError("a traced value escaped from another fused function; pass it as an argument")
         else:
-            instruction = Instruction(node.kind, tuple(position[arg] for arg in node.args), node.detail)
+            instruction = Instruction(node.kind, tuple([position[arg] for arg in node.args]), node.detail)
         kind, args, detail = instruction
-        key = kind, tuple(sorted(args)) if kind in ("add", "mul") else args, repr(detail)
+        key = kind, tuple(sorted(args)) if kind in COMMUTATIVE else args, repr(detail)
         if key not in known:
             known[key] = len(instructions)
             instructions.append(instruction)
@@ -129,21 +160,37 @@ def freeze(outputs: Sequence[Iterable[Any]], inputs: Sequence[Sequence[Node]] | 
     return Graph(instructions, [[position[node] for node in output] for output in roots])
 
 
-def iterate(step: Callable[..., tuple[Sequence[Any], Any]], start: Sequence[Any], limit: int) -> list[Node]:
+def items(several: Node, count: int) -> list[Node]:
+    return [build(Kind.ITEM, several, detail=k) for k in range(count)]
+
+
+def iterate(step: Callable[..., tuple[Iterable[object], object]], start: Iterable[object], limit: int) -> list[Node]:
     """Repeat `state, finished = step(*state)` until each record has finished. The result has no gradient."""
-    state = placeholders(0, len(start))
+    first = [number(value) for value in start]
+    state = placeholders(0, len(first))
     following, finished = step(*state)
     outputs = [[number(value) for value in following], [condition(finished)]]
     roots = [node for output in outputs for node in output]
 
     # Whatever does not depend on the state is computed once, outside the loop.
     varying = set(state)
-    for node in _ancestors(roots, {}):
+    for node in _ancestors(roots, ()):
         if any(arg in varying for arg in node.args):
             varying.add(node)
     used = roots + [arg for node in sorted(varying, key=lambda node: node.serial) for arg in node.args]
-    captured = list(dict.fromkeys(n for n in used if n not in varying and n.kind not in ("const", "flag")))
+    captured = list(dict.fromkeys(n for n in used if n not in varying and n.kind not in (Kind.CONST, Kind.FLAG)))
 
     body = freeze(outputs, [state, captured]).rewrite(record)  # captured conditions arrive as numbers
-    loop = Node("loop", tuple(map(number, [*start, *captured])), Loop(body, limit))
-    return [Node("item", (loop,), k) for k in range(len(state))]
+    return items(build(Kind.LOOP, *first, *map(number, captured), detail=Loop(body, limit)), len(state))
+
+
+def with_tangents(
+    x: Sequence[Node], y: Sequence[Node], rule: Callable[[list[Node], list[Node], list[Node]], Iterable[object]]
+) -> list[Node]:
+    """`y`, whose derivative is not that of the steps that found it, but `dy = rule(x, y, dx)`, which is linear in dx.
+
+    The rule is differentiated in turn, so derivatives of every order follow from it.
+    """
+    operands = [placeholders(0, len(x)), placeholders(1, len(y)), placeholders(2, len(x))]
+    body = freeze([map(number, rule(*operands))], operands)
+    return items(build(Kind.RULED, *x, *(build(Kind.STOP, v) for v in y), detail=Tangents(body, len(x))), len(y))

@@ -1,41 +1,50 @@
-"""Rewrites that prepare a graph for a kernel in one precision."""
+"""Rewrites that prepare a graph for a back end, in one precision."""
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Collection
 
 from .graph import Graph, Instruction, Loop, record
+from .kinds import ELEMENTARY, Kind, Stage
 from .nodes import Node, lift
 from .special import expand, polynomial
 
-ELEMENTARY = ("sin", "cos", "atan2", "exp", "log")
+IN_KERNELS = frozenset(kind for kind in Kind if kind.stage is not Stage.TRACED) - {Kind.GATE}
 
 
 def for_precision(graph: Graph, single: bool) -> Graph:
+    """The graph with its series cut off, and its derivative rules gone."""
+
     def rule(instruction: Instruction, args: list[Node]) -> Node:
         kind, _, detail = instruction
-        if kind == "loop":
+        if kind is Kind.LOOP:
             return Node(kind, tuple(args), Loop(for_precision(detail.body, single), detail.limit))
-        if kind == "series":
+        if kind is Kind.SERIES:
             return lift(polynomial(args[0], detail[not single] or [0]))
-        return lift(single) if kind == "single" else record(instruction, args)
+        if kind is Kind.ITEM and args[0].kind is Kind.RULED:
+            return args[0].args[args[0].detail.inputs + detail]
+        return lift(single) if kind is Kind.SINGLE else record(instruction, args)
 
     return graph.rewrite(rule)
 
 
-def for_kernel(graph: Graph, single: bool, expanded: Collection[str] = ELEMENTARY) -> Graph:
+@functools.lru_cache(16)
+def for_kernel(graph: Graph, single: bool, expanded: frozenset[Kind] = ELEMENTARY) -> Graph:
     """The graph with the `expanded` functions as polynomials, and its multiply-adds marked."""
 
     def rule(instruction: Instruction, args: list[Node]) -> Node:
         kind, _, detail = instruction
-        if kind == "loop":
+        if kind is Kind.LOOP:
             return Node(kind, tuple(args), Loop(for_kernel(detail.body, single, expanded), detail.limit))
-        if kind in expanded and any(arg.kind != "const" for arg in args):
+        if kind in expanded and any(arg.kind is not Kind.CONST for arg in args):
             return expand(kind, args, single)
-        return args[0] if kind == "stop" else record(instruction, args)
+        return args[0] if kind is Kind.STOP else record(instruction, args)
 
-    return _fuse_multiply_adds(for_precision(graph, single).rewrite(rule))
+    lowered = _fuse_multiply_adds(for_precision(graph, single).rewrite(rule))
+    lowered.validate(IN_KERNELS - expanded)
+    return lowered
 
 
 def _fuse_multiply_adds(graph: Graph) -> Graph:
@@ -46,13 +55,40 @@ def _fuse_multiply_adds(graph: Graph) -> Graph:
     def rule(instruction: Instruction, args: list[Node]) -> Node:
         kind = instruction.kind
         # a*b - c*d stays as it is, so that cross(v, v) is exactly zero.
-        if kind == "add" or (kind == "sub" and not all(arg.kind == "mul" for arg in args)):
-            left, right = (arg.kind == "mul" and uses[i] == 1 for arg, i in zip(args, instruction.args))
+        if kind is Kind.ADD or (kind is Kind.SUB and not all(arg.kind is Kind.MUL for arg in args)):
+            left, right = (arg.kind is Kind.MUL and uses[i] == 1 for arg, i in zip(args, instruction.args))
             if right:
                 a, b = args[1].args
-                return Node("fma", (a if kind == "add" else -a, b, args[0]))
+                return Node(Kind.FMA, (a if kind is Kind.ADD else -a, b, args[0]))
             if left:
-                return Node("fma", (*args[0].args, args[1] if kind == "add" else -args[1]))
+                return Node(Kind.FMA, (*args[0].args, args[1] if kind is Kind.ADD else -args[1]))
         return Node(kind, tuple(args), instruction.detail)
 
     return graph.rewrite(rule)
+
+
+def with_gaps(
+    graph: Graph, wide: Collection[int], scalars: Collection[int], first: int
+) -> tuple[Graph, list[tuple[int, int]]]:
+    """Turn each difference of two scalar operands, of which one is `wide`, into an operand numbered from `first`.
+
+    The back end forms these gaps before it casts, since time stamps fit no float. Returns the graph and the pairs.
+    """
+    pairs: dict[tuple[int, int], Node] = {}
+
+    def pair_of(kind: Kind, args: list[Instruction] | list[Node]) -> tuple[int, int] | None:
+        if kind is not Kind.SUB or not all(x.kind is Kind.INPUT and x.detail[0] in scalars for x in args):
+            return None
+        a, b = (x.detail[0] for x in args)
+        return (a, b) if a in wide or b in wide else None
+
+    def rule(instruction: Instruction, args: list[Node]) -> Node:
+        pair = pair_of(instruction.kind, args)
+        if pair is None:
+            return Node(instruction.kind, tuple(args), instruction.detail)
+        return pairs.setdefault(pair, Node(Kind.INPUT, detail=(first + len(pairs), 0)))
+
+    steps = graph.instructions
+    if wide and any(pair_of(kind, [steps[i] for i in args]) for kind, args, _ in steps if kind is Kind.SUB):
+        graph = graph.rewrite(rule)
+    return graph, list(pairs)

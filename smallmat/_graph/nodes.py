@@ -4,99 +4,124 @@ from __future__ import annotations
 
 import itertools
 import numbers
-import operator
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-BOOLEAN_KINDS = frozenset({"flag", "single", "lt", "le", "eq", "and", "or", "not"})
+from .kinds import COMMUTATIVE, LOGICAL, Gives, Kind
+
+Detail: TypeAlias = Any
+"""What an operation holds besides its arguments. Its type depends on the kind, and `Kind` says what it is."""
 
 _serials = itertools.count()
 
 
-class _Budget(threading.local):
-    left = float("inf")
+class _Recording(threading.local):
+    """While a limit is in force, equal nodes are one node, so that the limit counts real work."""
+
+    known: dict[tuple[object, ...], Node] | None = None
     limit = 0
 
 
-_budget = _Budget()
+_recording = _Recording()
 
 
 @contextmanager
 def node_limit(limit: int) -> Iterator[None]:
-    """Refuse to record more than `limit` nodes in this thread."""
-    before = _budget.left, _budget.limit
-    _budget.left = _budget.limit = limit
+    """Refuse to record more than `limit` different nodes in this thread."""
+    before = _recording.known, _recording.limit
+    _recording.known, _recording.limit = {}, limit
     try:
         yield
     finally:
-        _budget.left, _budget.limit = before
+        _recording.known, _recording.limit = before
 
 
-def _operator(kind: Callable[[Any, Any], Node] | str, *, swap: bool = False) -> Callable[[Node, Any], Any]:
-    def method(self: Node, other: Any) -> Any:
-        if not isinstance(other, Node | numbers.Real | np.bool_):
+def make(kind: Kind, args: tuple[Node, ...] = (), detail: Detail = None) -> Node:
+    """The node for an operation just as it stands."""
+    known = _recording.known
+    if known is None:
+        return Node(kind, args, detail)
+    serials = [arg.serial for arg in args]
+    key = kind, repr(detail), *(sorted(serials) if kind in COMMUTATIVE else serials)
+    if key not in known:
+        if len(known) >= _recording.limit:
+            raise ValueError(
+                f"the function takes more than {_recording.limit} scalar operations; "
+                "move long loops into batch axes, or split it into several fused functions"
+            )
+        known[key] = Node(kind, args, detail)
+    return known[key]
+
+
+def _operator(kind: Callable[[Real, Real], Node] | Kind, *, swap: bool = False) -> Callable[[Node, Real], Node]:
+    def method(self: Node, other: Real) -> Node:
+        if not isinstance(other, Node | float | numbers.Real | np.bool_):
             return NotImplemented
         a, b = (other, self) if swap else (self, other)
-        return build(kind, a, b) if isinstance(kind, str) else kind(a, b)
+        return build(kind, a, b) if isinstance(kind, Kind) else kind(a, b)
 
     return method
 
 
-def _power(base: Any, exponent: Any) -> Node:
+def _power(base: Real, exponent: Real) -> Node:
     base, exponent = number(base), number(exponent)
-    if exponent.kind != "const" or not (2 * exponent.detail).is_integer():
+    if exponent.kind is not Kind.CONST or not (2 * exponent.detail).is_integer():
         raise TypeError("** takes a constant whole or half exponent; write np.exp(y * np.log(x)) for others")
     whole, half = divmod(int(2 * abs(exponent.detail)), 2)
-    result = build("sqrt", base) if half else number(1)
+    result = build(Kind.SQRT, base) if half else number(1)
     while whole:
         result, base, whole = result * base if whole & 1 else result, base * base, whole >> 1
     return 1 / result if exponent.detail < 0 else result
 
 
 class Node:
-    """One real or boolean value of a formula being traced."""
+    """One real or boolean value of a formula being traced. `arrays` gives it NumPy's protocols."""
 
     __slots__ = ("args", "detail", "kind", "serial")
     shape = ()
     ndim = 0
+    __array_ufunc__: ClassVar[Callable[..., object]]
+    __array_function__: ClassVar[Callable[..., object]]
 
-    def __init__(self, kind: str, args: tuple[Node, ...] = (), detail: Any = None) -> None:
-        _budget.left -= 1
-        if _budget.left < 0:
-            raise ValueError(
-                f"the function takes more than {_budget.limit} scalar operations; "
-                "move long loops into batch axes, or split it into several fused functions"
-            )
+    def __init__(self, kind: Kind, args: tuple[Node, ...] = (), detail: Detail = None) -> None:
         self.kind, self.args, self.detail, self.serial = kind, args, detail, next(_serials)
 
-    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", swap=True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swap=True)
+    @property
+    def is_boolean(self) -> bool:
+        return self.kind.gives is Gives.BOOLEAN
+
+    def equals(self, value: float) -> bool:
+        """Whether this is that constant."""
+        return self.kind is Kind.CONST and self.detail == value
+
+    __add__, __radd__ = _operator(Kind.ADD), _operator(Kind.ADD, swap=True)
+    __sub__, __rsub__ = _operator(Kind.SUB), _operator(Kind.SUB, swap=True)
+    __mul__, __rmul__ = _operator(Kind.MUL), _operator(Kind.MUL, swap=True)
+    __truediv__, __rtruediv__ = _operator(Kind.DIV), _operator(Kind.DIV, swap=True)
     __pow__, __rpow__ = _operator(_power), _operator(_power, swap=True)
-    __lt__, __gt__ = _operator("lt"), _operator("lt", swap=True)
-    __le__, __ge__ = _operator("le"), _operator("le", swap=True)
-    __and__ = __rand__ = _operator("and")
-    __or__ = __ror__ = _operator("or")
-    __eq__ = _operator("eq")
-    __ne__ = _operator(lambda a, b: ~build("eq", a, b))
+    __lt__, __gt__ = _operator(Kind.LT), _operator(Kind.LT, swap=True)
+    __le__, __ge__ = _operator(Kind.LE), _operator(Kind.LE, swap=True)
+    __and__ = __rand__ = _operator(Kind.AND)
+    __or__ = __ror__ = _operator(Kind.OR)
+    __eq__ = _operator(Kind.EQ)  # type: ignore[assignment]
+    __ne__ = _operator(lambda a, b: ~build(Kind.EQ, a, b))  # type: ignore[assignment]
     __hash__ = object.__hash__
 
     def __neg__(self) -> Node:
-        return build("neg", self)
+        return build(Kind.NEG, self)
 
     def __pos__(self) -> Node:
         return self
 
     def __abs__(self) -> Node:
-        return build("abs", self)
+        return build(Kind.ABS, self)
 
     def __invert__(self) -> Node:
-        return build("not", self)
+        return build(Kind.NOT, self)
 
     def __bool__(self) -> bool:
         raise TypeError(
@@ -112,123 +137,99 @@ class Node:
 
     __int__ = __index__ = __float__
 
-    def __array_ufunc__(self, *args: Any, **kwargs: Any) -> Any:
-        from .arrays import apply_ufunc
-
-        return apply_ufunc(*args, **kwargs)
-
-    def __array_function__(self, *args: Any) -> Any:
-        from .arrays import apply_function
-
-        return apply_function(*args)
-
     def __repr__(self) -> str:
-        return f"<traced {self.kind}>"
+        return f"<traced {self.kind.value}>"
 
 
-SINGLE = Node("single")
+Real: TypeAlias = Node | float
+"""A traced scalar, or a constant beside one."""
+
+SINGLE = Node(Kind.SINGLE)
 """True where the kernel computes in float32, so that one graph serves both precisions."""
 
 
-def lift(value: Any) -> Node:
+def lift(value: object) -> Node:
     if isinstance(value, Node):
         return value
     if isinstance(value, bool | np.bool_):
-        return Node("flag", detail=bool(value))
+        return make(Kind.FLAG, detail=bool(value))
     if isinstance(value, numbers.Real):
-        return Node("const", detail=float(value))
+        return make(Kind.CONST, detail=float(value))
     raise TypeError(f"a {type(value).__name__} cannot be part of a formula; use numbers and NumPy arrays")
 
 
-def number(value: Any) -> Node:
+def number(value: object) -> Node:
     node = lift(value)
-    return select(node, 1.0, 0.0) if node.kind in BOOLEAN_KINDS else node
+    return select(node, 1.0, 0.0) if node.is_boolean else node
 
 
-def condition(value: Any) -> Node:
+def condition(value: object) -> Node:
     node = lift(value)
-    if node.kind in BOOLEAN_KINDS:
+    if node.is_boolean:
         return node
-    if node.kind == "select" and _equals(node.args[1], 1) and _equals(node.args[2], 0):
+    if node.kind is Kind.SELECT and node.args[1].equals(1) and node.args[2].equals(0):
         return node.args[0]
-    return ~build("eq", node, 0)
+    return ~build(Kind.EQ, node, 0)
 
 
-def select(test: Any, a: Any, b: Any) -> Node:
+def select(test: Real, a: Real, b: Real) -> Node:
     test, a, b = condition(test), lift(a), lift(b)
-    if a.kind in BOOLEAN_KINDS and b.kind in BOOLEAN_KINDS:
+    if a.is_boolean and b.is_boolean:
         return (test & a) | (~test & b)
     a, b = number(a), number(b)
-    if test.kind == "flag":
+    if test.kind is Kind.FLAG:
         return a if test.detail else b
-    if a is b or (a.kind == "const" and _equals(b, a.detail)):
+    if a is b or (a.kind is Kind.CONST and b.equals(a.detail)):
         return a
-    if test.kind == "not":
-        return Node("select", (test.args[0], b, a))
-    return Node("select", (test, a, b))
+    if test.kind is Kind.NOT:
+        return make(Kind.SELECT, (test.args[0], b, a))
+    return make(Kind.SELECT, (test, a, b))
 
 
-def build(kind: str, *args: Any, detail: Any = None) -> Node:
+def build(kind: Kind, *args: Real, detail: Detail = None) -> Node:
     """Record one operation, folding constants and dropping structural zeros and ones."""
-    if kind == "select":
+    if kind is Kind.SELECT:
         return select(*args)
-    if kind in ("and", "or", "not"):
+    if kind in LOGICAL:
         return _logic(kind, [condition(arg) for arg in args])
-    if kind not in _CONSTANT_RULES:
-        return Node(kind, tuple(map(lift, args)), detail)
+    if kind.fold is None:
+        return make(kind, tuple(map(lift, args)), detail)
     nodes = tuple(map(number, args))
-    if all(node.kind == "const" for node in nodes):
+    if all(node.kind is Kind.CONST for node in nodes):
         with np.errstate(all="ignore"):
-            return lift(_CONSTANT_RULES[kind](*(np.float64(node.detail) for node in nodes)))
+            return lift(kind.fold(*(np.float64(node.detail) for node in nodes)))
     simpler = _simplify(kind, nodes[0], nodes[-1])
-    return Node(kind, nodes) if simpler is None else simpler
+    return make(kind, nodes) if simpler is None else simpler
 
 
-_CONSTANT_RULES: dict[str, Callable[..., Any]] = {
-    **{kind: getattr(operator, kind) for kind in ("add", "sub", "mul", "neg", "abs", "lt", "le", "eq")},
-    **{kind: getattr(np, kind) for kind in ("sqrt", "sin", "cos", "exp", "log")},
-    "div": operator.truediv,
-    "atan2": np.arctan2,
-    "stop": operator.pos,
-}
-
-
-def _equals(node: Node, value: float) -> bool:
-    return node.kind == "const" and node.detail == value
-
-
-def _simplify(kind: str, a: Node, b: Node) -> Node | None:
-    if kind == "neg" and a.kind == "neg":
+def _simplify(kind: Kind, a: Node, b: Node) -> Node | None:
+    if kind is Kind.NEG and a.kind is Kind.NEG:
         return a.args[0]
-    if kind in ("add", "sub"):
-        if _equals(b, 0):
+    if kind is Kind.ADD or kind is Kind.SUB:
+        if b.equals(0):
             return a
-        if _equals(a, 0):
-            return b if kind == "add" else -b
-        if b.kind == "neg":
-            return build("sub" if kind == "add" else "add", a, b.args[0])
-    if kind in ("mul", "div"):
-        for factor, other in ((b, a), (a, b)) if kind == "mul" else ((b, a),):
-            if _equals(factor, 1):
+        if a.equals(0) and kind is Kind.ADD:  # 0 - b is not -b, whose zero has the other sign
+            return b
+        if b.kind is Kind.NEG:
+            return build(Kind.SUB if kind is Kind.ADD else Kind.ADD, a, b.args[0])
+    if kind is Kind.MUL or kind is Kind.DIV:
+        for factor, other in ((b, a), (a, b)) if kind is Kind.MUL else ((b, a),):
+            if factor.equals(1):
                 return other
-            if _equals(factor, -1):
+            if factor.equals(-1):
                 return -other
-            if kind == "mul" and _equals(factor, 0):
+            if kind is Kind.MUL and factor.equals(0):
                 return number(0)
     return None
 
 
-def _logic(kind: str, args: list[Node]) -> Node:
-    if kind == "not":
+def _logic(kind: Kind, args: list[Node]) -> Node:
+    if kind is Kind.NOT:
         (a,) = args
-        if a.kind == "flag":
+        if a.kind is Kind.FLAG:
             return lift(not a.detail)
-        return a.args[0] if a.kind == "not" else Node("not", (a,))
+        return a.args[0] if a.kind is Kind.NOT else make(Kind.NOT, (a,))
     for a, b in (args, args[::-1]):
-        if a.kind == "flag":
-            return b if a.detail == (kind == "and") else a
-    return Node(kind, tuple(args))
-
-
-Real = Node | float
-"""A traced scalar, or a constant beside one."""
+        if a.kind is Kind.FLAG:
+            return b if a.detail == (kind is Kind.AND) else a
+    return make(kind, tuple(args))

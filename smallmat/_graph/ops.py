@@ -12,7 +12,7 @@ import numpy as np
 from .arrays import as_numbers, plain, traced, where
 from .derivatives import pull_back
 from .graph import Graph, freeze, placeholders, record
-from .nodes import BOOLEAN_KINDS, number
+from .nodes import number
 
 Dims = tuple[int, ...]
 
@@ -42,7 +42,7 @@ class Op:
 
     def inline(self, *records: Any) -> list[Any]:
         """Apply the op to traced records."""
-        outputs = self.graph.evaluate([plain(as_numbers(r)).ravel() for r in records], record)
+        outputs = self.graph.evaluate([list(plain(as_numbers(r)).flat) for r in records], record)
         return [traced(plain(values).reshape(output.shape)) for values, output in zip(outputs, self.outputs)]
 
     def vjp(self, wrt: tuple[int, ...], given: tuple[int, ...]) -> Op:
@@ -70,7 +70,7 @@ def trace(name: str, formula: Callable[..., Any], shapes: Sequence[Dims]) -> Op:
     nodes = [placeholders(k, math.prod(shape)) for k, shape in enumerate(shapes)]
     returned = formula(*(traced(plain(operand).reshape(shape)) for operand, shape in zip(nodes, shapes)))
     results = [plain(traced(result)) for result in (returned if isinstance(returned, tuple) else (returned,))]
-    outputs = [Output(r.shape, all(node.kind in BOOLEAN_KINDS for node in r.flat)) for r in results]
+    outputs = [Output(r.shape, all(node.is_boolean for node in r.flat)) for r in results]
     values = [r.flat if output.boolean else map(number, r.flat) for r, output in zip(results, outputs)]
     return Op(name, freeze(values, nodes), shapes, outputs)
 

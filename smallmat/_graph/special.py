@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
+
+from .kinds import Kind
 from .nodes import SINGLE, Node, build, select
 
+_Term = TypeVar("_Term", Node, np.ndarray)
 
-def by_precision(single: Any, double: Any) -> Any:
+
+def by_precision(single: float, double: float) -> Any:
     return select(SINGLE, single, double)
 
 
@@ -17,7 +22,7 @@ def epsilon() -> Any:
     return by_precision(2.0**-23, 2.0**-52)
 
 
-def polynomial(x: Any, coefficients: Sequence[Any]) -> Any:
+def polynomial(x: _Term, coefficients: Sequence[Any] | np.ndarray) -> _Term:
     """The sum of `coefficients[k] * x**k`."""
     if len(coefficients) > 6:  # two chains of half the length run side by side
         even, odd = (polynomial(x * x, coefficients[start::2]) for start in (2, 1))
@@ -33,7 +38,7 @@ def series(x: Any, coefficients: Sequence[float], single_terms: int) -> Any:
 
     It stays one node until the precision is known, so its derivative is another series and no partial sum is kept.
     """
-    return build("series", x, detail=(tuple(coefficients[:single_terms]), tuple(coefficients)))
+    return build(Kind.SERIES, x, detail=(tuple(coefficients[:single_terms]), tuple(coefficients)))
 
 
 def _nearest_integer(x: Node, single: bool) -> Node:
@@ -48,7 +53,7 @@ _HALF_PI = {
 }
 
 
-def _sine(kind: str, x: Node, single: bool) -> Node:
+def _sine(kind: Kind, x: Node, single: bool) -> Node:
     quadrant = _nearest_integer(x * (2 / math.pi), single)
     r = x
     for part in _HALF_PI[single]:
@@ -58,12 +63,12 @@ def _sine(kind: str, x: Node, single: bool) -> Node:
     cosine = polynomial(r2, [(-1) ** k / math.factorial(2 * k) for k in range(terms + single)])
     turn = quadrant - 4 * _nearest_integer(quadrant * 0.25 - 0.375, single)  # 0, 1, 2 or 3
     odd = abs(turn - 2) == 1
-    if kind == "sin":
+    if kind is Kind.SIN:
         value, negative = select(odd, cosine, sine), turn > 1.5
     else:
         value, negative = select(odd, sine, cosine), abs(turn - 1.5) < 1
     too_large = abs(x) > (2.0**12 if single else 2.0**20)
-    return Node("libm", (too_large, x, select(negative, -value, value)), kind)
+    return Node(Kind.LIBM, (too_large, x, select(negative, -value, value)), kind.value)
 
 
 # Chebyshev fits of (atan(t) / t - 1) / t^2 in t^2, for |t| <= tan(pi / 8).
@@ -85,8 +90,8 @@ def _arctangent(y: Node, x: Node, single: bool) -> Node:
     angle = t + (t * t * t) * polynomial(t * t, _ARCTANGENT[single]) + select(shifted, math.pi / 4, 0)
     angle = select(low == high, select(high == 0, 0, math.pi / 4), angle)
     angle = select(steep, math.pi / 2 - angle, angle)
-    angle = select(build("copysign", 1.0, x) < 0, math.pi - angle, angle)
-    return build("copysign", angle, y)
+    angle = select(build(Kind.COPYSIGN, 1.0, x) < 0, math.pi - angle, angle)
+    return build(Kind.COPYSIGN, angle, y)
 
 
 _LOG_TWO = {True: (0.693359375, -2.1219444005469057e-4), False: (0.6931471803691238, 1.9082149292705877e-10)}
@@ -100,14 +105,14 @@ def _exponential(x: Node, single: bool) -> Node:
     value = polynomial(r, [1 / math.factorial(n) for n in range(8 if single else 14)])
     k = select(k == k, k, 0)
     half = _nearest_integer(k * 0.5, single)  # two factors reach subnormal and infinite results
-    return value * build("pow2", half) * build("pow2", k - half)
+    return value * build(Kind.POW2, half) * build(Kind.POW2, k - half)
 
 
 def _logarithm(x: Node, single: bool) -> Node:
     small, large = x < 2.0**-100, x > 2.0**100
     scaled = x * select(small, 2.0**60, select(large, 2.0**-60, 1))
-    k = build("exponent", scaled * math.sqrt(2))
-    m = scaled * build("pow2", -k)  # within a factor sqrt(2) of 1
+    k = build(Kind.EXPONENT, scaled * math.sqrt(2))
+    m = scaled * build(Kind.POW2, -k)  # within a factor sqrt(2) of 1
     s = (m - 1) / (m + 1)
     k = k + select(small, -60, select(large, 60, 0))
     value = s * polynomial(s * s, [2 / (2 * n + 1) for n in range(5 if single else 11)])
@@ -115,10 +120,10 @@ def _logarithm(x: Node, single: bool) -> Node:
     return select(x > 0, select(x < math.inf, value, x), select(x == 0, -math.inf, math.nan))
 
 
-def expand(kind: str, args: list[Node], single: bool) -> Node:
+def expand(kind: Kind, args: list[Node], single: bool) -> Node:
     """An elementary function in terms of arithmetic."""
-    if kind in ("sin", "cos"):
+    if kind in (Kind.SIN, Kind.COS):
         return _sine(kind, args[0], single)
-    if kind == "atan2":
+    if kind is Kind.ATAN2:
         return _arctangent(args[0], args[1], single)
-    return (_exponential if kind == "exp" else _logarithm)(args[0], single)
+    return (_exponential if kind is Kind.EXP else _logarithm)(args[0], single)

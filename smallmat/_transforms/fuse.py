@@ -16,6 +16,7 @@ from .._dispatch.signature import Parameter, record_of, result_annotations
 from .._formulas import se3
 from .._graph import arrays
 from .._graph.graph import Graph, Instruction, Loop
+from .._graph.kinds import Kind
 from .._graph.nodes import condition as as_condition
 from .._graph.nodes import node_limit
 from .._graph.ops import Op, Output, trace
@@ -87,13 +88,14 @@ class Fused(functools.partial):
 
 
 def _graph_as_data(graph: Graph) -> tuple[Any, ...]:
-    steps = [(k, a, (_graph_as_data(d.body), d.limit) if k == "loop" else d) for k, a, d in graph.instructions]
+    steps = [(k.value, a, (_graph_as_data(d.body), d.limit) if k == "loop" else d) for k, a, d in graph.instructions]
     return steps, graph.outputs
 
 
 def _graph_from_data(steps: Any, outputs: Any) -> Graph:
     return Graph(
-        [Instruction(k, a, Loop(_graph_from_data(*d[0]), d[1]) if k == "loop" else d) for k, a, d in steps], outputs
+        [Instruction(Kind(k), a, Loop(_graph_from_data(*d[0]), d[1]) if k == "loop" else d) for k, a, d in steps],
+        outputs,
     )
 
 

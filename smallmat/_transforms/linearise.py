@@ -44,7 +44,7 @@ def linearise(function: Function, args: Sequence[Any], wrt: Sequence[str]) -> Li
     given = [k for k, p in enumerate(function.parameters) if p.record is not None and args[k] is not None]
     op = function.op(tuple(args[k].shape if k in given else args[k] for k in range(count)))
     records = [plain(as_numbers(x)) for x in [*(args[k] for k in given), *(x for more in args[count:] for x in more)]]
-    values = op.graph.values([x.ravel() for x in records], record)
+    values = op.graph.values([list(x.flat) for x in records], record)
     results = [np.reshape(plain([values[i] for i in ids]), o.shape) for ids, o in zip(op.graph.outputs, op.outputs)]
 
     columns: _Coordinates = {}

@@ -13,7 +13,7 @@ Direction = dict[int, Node]
 
 
 def _sparse(array: object) -> Direction:
-    return {e: x for e, x in enumerate(plain(traced(array)).flat) if not (x.kind == "const" and x.detail == 0)}
+    return {e: x for e, x in enumerate(plain(traced(array)).flat) if not x.equals(0)}
 
 
 def _planar(x: np.ndarray) -> list[Direction]:

@@ -9,15 +9,24 @@ from typing import Any
 from llvmlite import ir
 
 from .._graph.graph import Instruction, Loop
+from .._graph.kinds import Kind
 
 BIT, BYTE, INT, WORD = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 POINTER = BYTE.as_pointer()
 TYPES = {"f4": ir.FloatType(), "f8": ir.DoubleType(), "b1": BYTE, "i8": WORD}
 Value = Any
 
-_BINARY = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "and": "and_", "or": "or_"}
-_COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
-_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "fma": "fmuladd", "copysign": "copysign"}
+_BINARY = {
+    Kind.ADD: "fadd",
+    Kind.SUB: "fsub",
+    Kind.MUL: "fmul",
+    Kind.DIV: "fdiv",
+    Kind.FMOD: "frem",
+    Kind.AND: "and_",
+    Kind.OR: "or_",
+}
+_COMPARISONS = {Kind.LT: "<", Kind.LE: "<=", Kind.EQ: "=="}
+_INTRINSICS = {Kind.ABS: "fabs", Kind.SQRT: "sqrt", Kind.FLOOR: "floor", Kind.FMA: "fmuladd", Kind.COPYSIGN: "copysign"}
 
 
 def lanes_of(value: Value) -> int:
@@ -95,23 +104,23 @@ class Arithmetic:
         if kind in _INTRINSICS:
             return self._intrinsic(_INTRINSICS[kind], args)
         match kind:
-            case "const":
+            case Kind.CONST:
                 return constant(self.real, detail, self.lanes)
-            case "flag":
+            case Kind.FLAG:
                 return constant(BIT, int(detail), self.lanes)
-            case "neg":
+            case Kind.NEG:
                 return builder.fneg(args[0])
-            case "not":
+            case Kind.NOT:
                 return builder.xor(args[0], constant(BIT, 1, self.lanes))
-            case "select":
+            case Kind.SELECT:
                 return builder.select(*args)
-            case "pow2" | "exponent":
+            case Kind.POW2 | Kind.EXPONENT:
                 return self._exponent_field(kind, args[0])
-            case "libm":
+            case Kind.LIBM:
                 return self._rarely(detail, *args)
-            case "loop":
+            case Kind.LOOP:
                 return self._loop(detail, args)
-            case "item":
+            case Kind.ITEM:
                 return args[0][detail]
         raise NotImplementedError(f"the CPU back end has no rule for {kind}")
 
@@ -121,13 +130,13 @@ class Arithmetic:
         function = module.globals.get(name) or ir.Function(module, ir.FunctionType(kind, [kind] * len(args)), name)
         return self.builder.call(function, args)
 
-    def _exponent_field(self, kind: str, x: Value) -> Value:
+    def _exponent_field(self, kind: Kind, x: Value) -> Value:
         """2**x for a whole x, or the floor of log2(x), both for normal numbers."""
         builder, lanes = self.builder, self.lanes
         integer, bits, bias = (INT, 23, 127) if self.single else (WORD, 52, 1023)
         # Adding 2**bits puts a whole number in the low bits, with no conversion instruction.
         shift, places = constant(self.real, 2.0**bits + bias, lanes), constant(integer, bits, lanes)
-        if kind == "pow2":
+        if kind is Kind.POW2:
             return builder.bitcast(builder.shl(builder.bitcast(builder.fadd(x, shift), places.type), places), x.type)
         field = builder.lshr(builder.bitcast(x, places.type), places)
         field = builder.or_(field, constant(integer, (bias + bits) << bits, lanes))
@@ -157,7 +166,7 @@ class Arithmetic:
         count, running, *state = phis = [join(builder, (start, before)) for start in starts]
         following, (finished,) = loop.body.evaluate([state, args[size:]], self)
         state = [builder.select(running, new, old) for new, old in zip(following, state)]
-        running = builder.and_(running, self(Instruction("not", (), None), [finished]))
+        running = builder.and_(running, self(Instruction(Kind.NOT, (), None), [finished]))
         for phi, value in zip(phis, [builder.add(count, WORD(1)), running, *state]):
             phi.add_incoming(value, builder.block)
         again = builder.and_(self._any(running), builder.icmp_signed("<", count, WORD(loop.limit)))

@@ -6,6 +6,7 @@ import math
 
 from llvmlite import ir
 
+from .._graph.kinds import Kind
 from .._graph.lowering import for_kernel
 from ._arithmetic import INT, POINTER, TYPES, WORD, Arithmetic, Value, constant, convert, for_range, splat
 from ._memory import Records
@@ -93,7 +94,7 @@ class _Kernel:
         for i, instruction in enumerate(self.graph.instructions):
             if i in self.varying:
                 continue
-            if instruction.kind == "input":
+            if instruction.kind is Kind.INPUT:
                 hoisted[i] = shared[instruction.detail[0]][instruction.detail[1]]
             else:
                 hoisted[i] = self.scalar(instruction, [hoisted[arg] for arg in instruction.args])
@@ -167,7 +168,7 @@ class _Kernel:
         values = dict(known)
         for i in sorted(self.varying):
             kind, args, detail = instruction = self.graph.instructions[i]
-            if kind == "input":
+            if kind is Kind.INPUT:
                 values[i] = loaded[detail[0]][detail[1]]
             else:
                 values[i] = arithmetic(instruction, [values[arg] for arg in args])

@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from .._graph.graph import Graph, Instruction
+from .._graph.kinds import Kind
 from ._arithmetic import Arithmetic, Value, splat
 from ._memory import Records, pick
 
 # What a lane holds: an instruction's position (int), a constant (its float.hex()), or nothing that matters.
 Lane = int | str | None
+_Step = tuple[str, list[tuple[Lane, ...]]]  # an operation, "load" or "blend", and the vectors that it takes
 _ZERO, _MINUS_ZERO, _ONE, _MINUS_ONE = (value.hex() for value in (0.0, -0.0, 1.0, -1.0))
 # The arguments with which each operation returns x exactly, for lanes that lack it.
 _PASSES_THROUGH = {
@@ -31,7 +33,7 @@ class Packing:
         self._depths: list[int] = []
         for instruction in graph.instructions:
             self._depths.append(max((self._depths[i] + 1 for i in instruction.args), default=0))
-        self._steps: dict[tuple[Lane, ...], tuple[str, list[tuple[Lane, ...]]]] = {}
+        self._steps: dict[tuple[Lane, ...], _Step] = {}
         self.possible = all(i.kind in (*_PASSES_THROUGH, "neg", "input", "const") for i in graph.instructions) and all(
             len(output) % width == 0 for output in graph.outputs
         )
@@ -50,20 +52,28 @@ class Packing:
 
     def _lane(self, i: int) -> Lane:
         kind, _, detail = self._graph.instructions[i]
-        return float(detail).hex() if kind == "const" else i
+        return float(detail).hex() if kind is Kind.CONST else i
 
     def _operation(self, lane: int) -> tuple[str, tuple[Lane, ...]]:
         kind, args, _ = self._graph.instructions[lane]
-        return ("mul", (args[0], _MINUS_ONE)) if kind == "neg" else (kind, tuple(map(self._lane, args)))
+        return ("mul", (args[0], _MINUS_ONE)) if kind is Kind.NEG else (kind, tuple(map(self._lane, args)))
 
     def _plan(self, lanes: tuple[Lane, ...]) -> None:
-        if lanes in self._steps:
-            return
+        """Find the step that makes these lanes, and the steps before it."""
+        pending: list[tuple[tuple[Lane, ...], _Step | None]] = [(lanes, None)]
+        while pending:
+            lanes, step = pending.pop()
+            if step is not None:
+                self._steps[lanes] = step
+            elif lanes not in self._steps:
+                step = self._step_for(lanes)
+                pending += [(lanes, step), *((operand, None) for operand in reversed(step[1]))]
+
+    def _step_for(self, lanes: tuple[Lane, ...]) -> _Step:
         computed = [lane for lane in lanes if isinstance(lane, int)]
         deepest = max(computed, key=self._depths.__getitem__, default=None)
         if deepest is None or self._depths[deepest] == 0:
-            self._steps[lanes] = "load", []
-            return
+            return "load", []
         operands: list[tuple[Lane, ...]]
         if len(computed) < len(lanes) - lanes.count(None) and self._depths[deepest] > 1:
             kind, operands = "blend", [tuple(lane if isinstance(lane, int) else None for lane in lanes)]
@@ -71,9 +81,7 @@ class Packing:
             kind, args = self._operation(deepest)
             rows = [self._operands(lane, kind) if lane is not None else [None] * len(args) for lane in lanes]
             operands = list(zip(*rows))
-        for operand in operands:
-            self._plan(operand)
-        self._steps[lanes] = kind, operands
+        return kind, operands
 
     def _operands(self, lane: int | str, kind: str) -> Sequence[Lane]:
         own_kind, args = self._operation(lane) if isinstance(lane, int) else ("const", ())
@@ -98,7 +106,9 @@ class Packing:
 
         for lanes, (kind, operands) in self._steps.items():
             if kind not in ("load", "blend"):
-                vectors[lanes] = arithmetic(Instruction(kind, (), None), [vectors[operand] for operand in operands])
+                vectors[lanes] = arithmetic(
+                    Instruction(Kind(kind), (), None), [vectors[operand] for operand in operands]
+                )
                 continue
             numbers = [arithmetic.real(float.fromhex(lane) if isinstance(lane, str) else 0.0) for lane in lanes]
             constants = ir.Constant(ir.VectorType(arithmetic.real, self._width), numbers)

@@ -8,16 +8,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .._graph.graph import Graph, Instruction, Loop
+from .._graph.kinds import Kind
 from .._graph.lowering import for_kernel
 from ._spec import BLOCK
 
-_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "lt": "<", "le": "<=", "eq": "==", "and": "&", "or": "|"}
-_CALLS = {"abs": "abs", "sin": "sin", "cos": "cos", "fma": "fma", "select": "where"}
+_OPERATORS = {
+    Kind.ADD: "+",
+    Kind.SUB: "-",
+    Kind.MUL: "*",
+    Kind.FMOD: "%",
+    Kind.LT: "<",
+    Kind.LE: "<=",
+    Kind.EQ: "==",
+    Kind.AND: "&",
+    Kind.OR: "|",
+}
+_CALLS = {Kind.ABS: "abs", Kind.FLOOR: "floor", Kind.SIN: "sin", Kind.COS: "cos", Kind.FMA: "fma", Kind.SELECT: "where"}
 
 
 def lowered(graph: Graph, single: bool) -> Graph:
     """The graph in terms of what `Writer` has rules for."""
-    return for_kernel(graph, single, ("atan2", "exp", "log"))
+    return for_kernel(graph, single, frozenset({Kind.ATAN2, Kind.EXP, Kind.LOG}))
 
 
 class Writer:
@@ -53,15 +64,15 @@ class Writer:
         # A bare literal would be rounded to float32.
         return f"tl.full((), {value if math.isfinite(value) else f'float({str(value)!r})'}, {self.real})"
 
-    def __call__(self, instruction: Instruction, args: list[str]) -> str | list[str]:
+    def __call__(self, instruction: Instruction, args: list[str]) -> str:
         kind, _, detail = instruction
-        if kind == "loop":
-            return self._loop(detail, args)
-        if kind == "item":
-            return args[0][detail]
+        if kind is Kind.LOOP:
+            return ", ".join(self._loop(detail, args))
+        if kind is Kind.ITEM:
+            return args[0].split(", ")[detail]
         return self.let(self._expression(kind, detail, args), per_lane=not self.per_lane.isdisjoint(args))
 
-    def _expression(self, kind: str, detail: float, args: list[str]) -> str:
+    def _expression(self, kind: Kind, detail: float, args: list[str]) -> str:
         integer, bits, bias = ("tl.int32", 23, 127) if self.single else ("tl.int64", 52, 1023)
         raw = [f"{arg}.to({integer}, bitcast=True)" for arg in args]
         if kind in _OPERATORS:
@@ -69,23 +80,23 @@ class Writer:
         if kind in _CALLS:
             return f"tl.{_CALLS[kind]}({', '.join(args)})"
         match kind:
-            case "const":
+            case Kind.CONST:
                 return self.number(detail)
-            case "flag":
+            case Kind.FLAG:
                 return f"tl.full((), {int(detail)}, tl.int1)"
-            case "not":
+            case Kind.NOT:
                 return f"{args[0]} == 0"
-            case "neg":  # Triton's own is 0 - x, which loses the sign of zero
+            case Kind.NEG:  # Triton's own is 0 - x, which loses the sign of zero
                 return f"{args[0]} * {self.number(-1.0)}"
-            case "div":  # the plain float32 forms are approximate, and the exact ones refuse float64
+            case Kind.DIV:  # the plain float32 forms are approximate, and the exact ones refuse float64
                 return f"tl.div_rn({args[0]}, {args[1]})" if self.single else f"{args[0]} / {args[1]}"
-            case "sqrt":
+            case Kind.SQRT:
                 return f"tl.sqrt{'_rn' if self.single else ''}({args[0]})"
-            case "copysign":
+            case Kind.COPYSIGN:
                 return f"tl.where({raw[1]} < 0, tl.abs({args[0]}) * {self.number(-1.0)}, tl.abs({args[0]}))"
-            case "pow2":
+            case Kind.POW2:
                 return f"(({args[0]}.to({integer}) + {bias}) << {bits}).to({self.real}, bitcast=True)"
-            case "exponent":
+            case Kind.EXPONENT:
                 return f"(({raw[0]} >> {bits}) - {bias}).to({self.real})"
         raise NotImplementedError(f"the GPU back end has no rule for {kind}")
 

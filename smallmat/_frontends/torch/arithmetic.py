@@ -10,19 +10,25 @@ from typing import Any
 
 import torch
 
-from ..._graph.derivatives import with_gates
+from ..._graph.derivatives import with_gates, without_rules
 from ..._graph.graph import Graph, Instruction, freeze, placeholders
+from ..._graph.kinds import Kind
 from ..._graph.lowering import for_precision
 from ..._graph.ops import Op
 
 _RULES: dict[str, Callable[..., Any]] = {
     **{kind: getattr(operator, kind) for kind in ("add", "sub", "mul", "neg", "lt", "le", "eq")},
-    **{kind: getattr(torch, kind) for kind in ("abs", "sqrt", "sin", "cos", "exp", "log", "div")},
+    **{
+        kind: getattr(torch, kind)
+        for kind in ("abs", "sqrt", "sin", "cos", "exp", "log", "div", "floor", "fmod", "copysign")
+    },
     "and": torch.logical_and,
     "or": torch.logical_or,
     "not": torch.logical_not,
     "select": torch.where,
     "stop": torch.detach,
+    "pow2": lambda x: torch.exp2(x.detach()),
+    "exponent": lambda x: (torch.frexp(x.detach())[1] - 1).to(x.dtype),
     "gate": lambda live, x: torch.where(live, x, 1),
 }
 
@@ -36,18 +42,18 @@ def _atan2(y: Any, x: Any) -> Any:
 @functools.lru_cache(512)
 def gated(op: Op, single: bool) -> Graph:
     inputs = [placeholders(k, math.prod(shape)) for k, shape in enumerate(op.inputs)]
-    return freeze(with_gates(for_precision(op.graph, single), inputs), inputs)
+    return freeze(with_gates(for_precision(without_rules(op.graph), single), inputs), inputs)
 
 
 def evaluate(graph: Graph, inputs: Sequence[Sequence[Any]], real: Any, device: Any) -> list[list[Any]]:
     def rule(instruction: Instruction, args: list[Any]) -> Any:
         kind, _, detail = instruction
         if kind in ("const", "flag"):
-            return torch.full((), detail, dtype=real if kind == "const" else torch.bool, device=device)
-        if kind == "item":
+            return torch.full((), detail, dtype=real if kind is Kind.CONST else torch.bool, device=device)
+        if kind is Kind.ITEM:
             return args[0][detail]
         if kind != "loop":
-            return _atan2(*args) if kind == "atan2" else _RULES[kind](*args)
+            return _atan2(*args) if kind is Kind.ATAN2 else _RULES[kind](*args)
         # A traced loop cannot end early, so it runs to its limit.
         args, size = [arg.detach() for arg in args], len(detail.body.outputs[0])
         state, done = args[:size], torch.full((), False, device=device)
