@@ -10,7 +10,7 @@ from .._core.records import Pose, PoseOrRotation, Record, Rot3, Scalar, Twist, V
 from .._dispatch.public import exposes
 from .._dispatch.rules import AlongAxis, LeadingAxes
 from .._dispatch.signature import require
-from .._formulas import linear, se3, so3
+from .._formulas import linear, procrustes, se3, so3
 from .._graph.arrays import norm, traced
 
 __all__ = [
@@ -214,7 +214,7 @@ def interpolate(
 
 
 def _orthonormalize(x: _AlmostRigid) -> PoseOrRotation:
-    R = so3.nearest(x[:3, :3])
+    R = procrustes.nearest(x[:3, :3])
     return R if se3.is_rotation(x) else se3.join(R, x[:3, 3])
 
 

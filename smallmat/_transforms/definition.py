@@ -1,0 +1,93 @@
+"""A user's function for `fuse`: checking its annotations, and tracing it."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from .._core.records import Record
+from .._dispatch.signature import record_of, result_annotations
+from .._formulas import se3
+from .._graph import arrays
+from .._graph.nodes import condition as as_condition
+from .._graph.nodes import node_limit
+from .._graph.ops import Op, trace
+
+MOST_OPERATIONS = 20_000
+_ANNOTATIONS = "annotate it with Pose, Rot3, Mat3, Mat4, Vec2, Vec3, Vec4, Quat, Twist, Scalar or Shape(...)"
+
+
+def traced_shape(record: Record) -> tuple[int, ...]:
+    return tuple(map(int, record.shapes[0]))
+
+
+def _is_pose(record: Record | None) -> bool:
+    return record is not None and record.rigid and record.shapes[0] == (4, 4)
+
+
+def completed(value: Any, record: Record | None) -> Any:
+    """A pose is always (4, 4) to the user's code, with a constant last row."""
+    return se3.join(*se3.split(value)) if _is_pose(record) else value
+
+
+class Definition:
+    """A user's function, checked and traced. Errors name its file and line."""
+
+    def __init__(self, f: Callable[..., Any], caller_locals: dict[str, Any]) -> None:
+        self.f, self.code = f, inspect.unwrap(f).__code__
+        try:
+            self.signature = inspect.signature(f, eval_str=True, locals=caller_locals)
+        except NameError as error:
+            raise self.error(
+                TypeError, f"an annotation cannot be resolved ({error}); import it where f is defined"
+            ) from None
+        self.inputs = [self._input(parameter) for parameter in self.signature.parameters.values()]
+        if not 1 <= len(self.inputs) <= 20:
+            raise self.error(TypeError, f"it has {len(self.inputs)} parameters, but it takes 1 to 20")
+        self.returns = result_annotations(self.signature.return_annotation)
+        self.results = [Record(()) if annotation is bool else record_of(annotation) for annotation in self.returns]
+        if not self.results or None in self.results:
+            raise self.error(TypeError, f"the result has no shape annotation; {_ANNOTATIONS}, or a tuple[...] of them")
+
+    def error(self, kind: type[Exception], message: str, line: int | None = None) -> Exception:
+        return kind(
+            f"fuse: {self.f.__name__} ({self.code.co_filename}, line {line or self.code.co_firstlineno}): {message}"
+        )
+
+    def _input(self, parameter: inspect.Parameter) -> Record:
+        if parameter.name == "out" or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise self.error(TypeError, f"it cannot take `{parameter.name}`; name each array, and none of them `out`")
+        record = record_of(parameter.annotation)
+        if record is None:
+            raise self.error(TypeError, f"parameter `{parameter.name}` has no shape annotation; {_ANNOTATIONS}")
+        return record
+
+    def _formula(self, *records: Any) -> tuple[Any, ...]:
+        values = dict(zip(self.signature.parameters, map(completed, records, self.inputs)))
+        bound = inspect.BoundArguments(self.signature, values)
+        returned = self.f(*bound.args, **bound.kwargs)
+        returned = returned if len(self.results) > 1 else (returned,)
+        if not isinstance(returned, tuple) or len(returned) != len(self.results):
+            raise ValueError(f"it must return a tuple of {len(self.results)} results, as annotated")
+        results = []
+        for value, record, annotation in zip(map(arrays.traced, returned), self.results, self.returns):
+            assert record is not None
+            if value.shape not in record.shapes:
+                raise ValueError(
+                    f"a result has shape {value.shape}, but its annotation takes {record.shapes[0]}; change one"
+                )
+            results.append(as_condition(value) if annotation is bool else completed(value, record))
+        return tuple(results)
+
+    def trace(self) -> Op:
+        try:
+            with node_limit(MOST_OPERATIONS):
+                return trace(self.f.__name__, self._formula, list(map(traced_shape, self.inputs)))
+        except (TypeError, ValueError, IndexError, AttributeError) as error:
+            lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code is self.code]
+            # NumPy reports a failed conversion to float as its own error, with ours as the cause.
+            cause = error.__cause__ if "traced value" in str(error.__cause__) else error
+            kind = next(kind for kind in (TypeError, ValueError, IndexError, AttributeError) if isinstance(cause, kind))
+            raise self.error(kind, str(cause), lines[-1] if lines else None) from error
