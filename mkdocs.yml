@@ -5,6 +5,7 @@ theme:
 nav:
   - index.md
   - conventions.md
+  - rotations.md
   - migrating.md
   - torch.md
   - gpu.md

@@ -12,6 +12,7 @@ from .._dispatch.rules import AlongAxis, LeadingAxes
 from .._dispatch.signature import require
 from .._formulas import linear, procrustes, se3, so3
 from .._graph.arrays import norm, traced
+from .rotations import VectorOrColumn
 
 __all__ = [
     "accumulate",
@@ -34,6 +35,19 @@ __all__ = [
 _AlmostRigid = Annotated[Values, Record((4, 4), (3, 4), (3, 3))]
 _AlmostPose = Annotated[Values, Record((4, 4), (3, 4))]
 _AnyPoints = Annotated[Values, Record((3,), (2,))]
+
+
+def _unambiguous_pose(for_rotations: str, for_planar_poses: str) -> Record:
+    """A pose. A (3, 3) might be a rotation or a planar pose, so its error names what to call for each."""
+    hint = f"for a (3, 3) rotation use {for_rotations}, and for a (3, 3) planar pose use {for_planar_poses}"
+    return Record((4, 4), (3, 4), rigid=True, hint=hint)
+
+
+_PoseToInvert = Annotated[Values, _unambiguous_pose("its transpose", "matrix_to_se2 and se2_invert")]
+_PoseToRelate = Annotated[Values, _unambiguous_pose("compose with a's transpose", "matrix_to_se2 and se2_between")]
+_PoseToApply = Annotated[Values, _unambiguous_pose("transform_vectors", "transform_homogeneous or se2_transform")]
+_PoseToBlend = Annotated[Values, _unambiguous_pose("matrix_to_quat and slerp", "matrix_to_se2 and se2_to_pose")]
+_PoseToCompare = Annotated[Values, _unambiguous_pose("rotation_angle", "matrix_to_se2 and se2_between")]
 
 
 def _require_alike(name: str, value: Values, a: Values) -> None:
@@ -71,7 +85,7 @@ def compose(
     """
 
 
-def _invert_pose(T: Pose) -> Pose:
+def _invert_pose(T: _PoseToInvert) -> Pose:
     return se3.invert(T)
 
 
@@ -87,7 +101,7 @@ def invert_pose(T: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> 
     """
 
 
-def _between(a: Pose, b: Pose) -> Pose:
+def _between(a: _PoseToRelate, b: _PoseToRelate) -> Pose:
     return se3.between(a, b)
 
 
@@ -104,13 +118,13 @@ def between(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] |
     """
 
 
-def _make_pose(R: Rot3, t: Vec3) -> Pose:
-    return se3.join(R, t)
+def _make_pose(R: Rot3, t: VectorOrColumn) -> Pose:
+    return se3.join(R, t.ravel())
 
 
-@exposes(_make_pose)
+@exposes(_make_pose, warm=lambda variant: variant["t"] == (3,))
 def make_pose(R: ArrayLike[Array], t: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """The pose `x -> R @ x + t`: `(..., 3, 3)` and `(..., 3)` give `(..., 4, 4)`.
+    """The pose `x -> R @ x + t`: `(..., 3, 3)` and `(..., 3)`, or OpenCV's `(..., 3, 1)`, give `(..., 4, 4)`.
 
     Examples:
         >>> smallmat.make_pose(np.eye(3), [1, 2, 3])
@@ -121,7 +135,7 @@ def make_pose(R: ArrayLike[Array], t: ArrayLike[Array], *, out: ArrayLike[Array]
     """
 
 
-def _transform_points(T: Pose, points: Vec3) -> Vec3:
+def _transform_points(T: _PoseToApply, points: Vec3) -> Vec3:
     return se3.apply(T, points)
 
 
@@ -189,7 +203,7 @@ def accumulate(T: ArrayLike[Array], *, axis: int = -3, out: ArrayLike[Array] | N
     """
 
 
-def _interpolate(a: Pose, b: Pose, s: Scalar, method: Literal["linear", "screw"]) -> Pose:
+def _interpolate(a: _PoseToBlend, b: _PoseToBlend, s: Scalar, method: Literal["linear", "screw"]) -> Pose:
     return se3.interpolate(a, b, s, screw=method == "screw")
 
 
@@ -230,7 +244,7 @@ def orthonormalize(x: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) 
     """
 
 
-def _pose_error(a: Pose, b: Pose) -> tuple[Scalar, Scalar]:
+def _pose_error(a: _PoseToCompare, b: _PoseToCompare) -> tuple[Scalar, Scalar]:
     R, t = se3.split(se3.between(a, b))
     return norm(t), so3.angle(R)
 

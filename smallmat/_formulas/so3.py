@@ -6,7 +6,7 @@ import numpy as np
 
 from .._graph.arrays import Symbolic, norm, traced, where
 from .._graph.special import series
-from .linear import cross, normalize, rescaled, unit
+from .linear import cross, hat, is_zero, normalize, rescaled, unit
 
 
 def half_angle(squared: Symbolic) -> tuple[Symbolic, Symbolic]:
@@ -25,6 +25,12 @@ def arctan_ratio(squared: Symbolic, x: Symbolic) -> Symbolic:
     y, inverse = np.sqrt(squared), 1 / x
     near = series(squared * inverse * inverse, [(-1) ** k / (2 * k + 1) for k in range(10)], 5) * inverse
     return where(8 * y < x, near, np.arctan2(y, x) / y)
+
+
+def about(axis: np.ndarray, cosine: Symbolic | float, sine: Symbolic | float) -> Symbolic:
+    """The turn about a constant unit axis. About x, y or z, its zeros and ones are constants too."""
+    along = np.outer(axis, axis)
+    return traced(along) + traced(np.eye(3) - along) * cosine + hat(traced(axis)) * sine
 
 
 def from_parts(v: Symbolic, w: Symbolic, scale: Symbolic | float = 2) -> Symbolic:
@@ -100,6 +106,12 @@ def log_quaternion(q: Symbolic) -> tuple[Symbolic, Symbolic]:
     return q[:3] * (2 * ratio), q[3] * ratio
 
 
+def log_signed_quaternion(q: Symbolic) -> Symbolic:
+    """The inverse of `exp_quaternion`, with an angle up to 2 pi. A whole turn is about x."""
+    axis = where(is_zero(q[:3]), (1, 0, 0), unit(q[:3]))
+    return where(q[3] < 0, axis * (2 * np.arctan2(norm(q[:3]), q[3])), log_quaternion(q)[0])
+
+
 def log(R: Symbolic) -> Symbolic:
     return log_quaternion(scaled_quaternion(R))[0]
 
@@ -126,20 +138,6 @@ def slerp(q0: Symbolic, q1: Symbolic, s: Symbolic) -> Symbolic:
     rate = (4 * s - 2) * arctan_ratio(apart @ apart, length)
     cosine, sine_ratio = half_angle(rate * rate * (apart @ apart))
     return middle * (cosine / length) + apart * (rate * sine_ratio)
-
-
-def from_rpy(rpy: Symbolic) -> Symbolic:
-    (cr, cp, cy), (sr, sp, sy) = np.cos(rpy), np.sin(rpy)
-    yaw, pitch = traced([[cy, -sy, 0], [sy, cy, 0], [0, 0, 1]]), traced([[cp, 0, sp], [0, 1, 0], [-sp, 0, cp]])
-    return yaw @ pitch @ traced([[1, 0, 0], [0, cr, -sr], [0, sr, cr]])
-
-
-def to_rpy(R: Symbolic) -> Symbolic:
-    """Roll is read after undoing the yaw, so that the two agree even in gimbal lock."""
-    level = norm(R[:2, 0])
-    c, s = where(level == 0, (1, 0), R[:2, 0])
-    roll = np.arctan2(s * R[0, 2] - c * R[1, 2], c * R[1, 1] - s * R[0, 1])
-    return traced([roll, np.arctan2(-R[2, 0], level), np.arctan2(s, c)])
 
 
 def gram_schmidt(a: Symbolic, b: Symbolic) -> Symbolic:

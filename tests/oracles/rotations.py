@@ -63,3 +63,34 @@ def matrix_to_rot6d(R, layout):
     return R.reshape(-1, 9)[
         :, {"rows": [0, 1, 2, 3, 4, 5], "columns": [0, 3, 6, 1, 4, 7], "interleaved": [0, 1, 3, 4, 6, 7]}[layout]
     ]
+
+
+def euler_to_matrix(angles, seq, degrees=False):
+    return Rotation.from_euler(seq, angles, degrees).as_matrix()
+
+
+def matrix_to_euler(R, seq, degrees=False):
+    return Rotation.from_matrix(R).as_euler(seq, degrees)
+
+
+def rotvec_to_quat(rotvec, order):
+    return Rotation.from_rotvec(rotvec).as_quat(scalar_first=order == "wxyz")
+
+
+def quat_to_rotvec(q, order):
+    return as_rotation(q, order).as_rotvec()
+
+
+def rotation_angle(a, b=None):
+    start = Rotation.from_matrix(a[:, :3, :3])
+    return (start if b is None else start.inv() * Rotation.from_matrix(b[:, :3, :3])).magnitude()
+
+
+def shortest_arc(u, v):
+    return np.array([Rotation.align_vectors(end, start)[0].as_matrix() for start, end in zip(u, v)])
+
+
+def look_at(eye, target, up):
+    """z is aligned exactly, and y as well as that leaves room for."""
+    fits = (Rotation.align_vectors([z, -y], [[0, 0, 1], [0, 1, 0]], [np.inf, 1]) for z, y in zip(target - eye, up))
+    return make_pose(np.array([fit[0].as_matrix() for fit in fits]), eye)
