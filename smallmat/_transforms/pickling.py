@@ -1,22 +1,32 @@
-"""Graphs as plain data, for pickles."""
+"""Graphs as plain data, for pickles. Format 2 adds kinds of operation to format 1, so one reader serves both."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TypeAlias
 
-from .._graph.graph import Graph, Instruction, Loop
+from .._graph.graph import Graph, Instruction, Loop, Tangents
 from .._graph.kinds import Kind
+from .._graph.nodes import Detail
 
-PICKLE_FORMAT = 1
+PICKLE_FORMAT = 2
+_WITH_BODY = {Kind.LOOP: Loop, Kind.RULED: Tangents}  # each is a graph and a count
+
+_Steps: TypeAlias = list[tuple[str, tuple[int, ...], Detail]]
+_Outputs: TypeAlias = tuple[tuple[int, ...], ...]
 
 
-def graph_as_data(graph: Graph) -> tuple[Any, ...]:
-    steps = [(k.value, a, (graph_as_data(d.body), d.limit) if k == "loop" else d) for k, a, d in graph.instructions]
+def graph_as_data(graph: Graph) -> tuple[_Steps, _Outputs]:
+    steps = [
+        (kind.value, args, (graph_as_data(detail[0]), detail[1]) if kind in _WITH_BODY else detail)
+        for kind, args, detail in graph.instructions
+    ]
     return steps, graph.outputs
 
 
-def graph_from_data(steps: Any, outputs: Any) -> Graph:
-    return Graph(
-        [Instruction(Kind(k), a, Loop(graph_from_data(*d[0]), d[1]) if k == "loop" else d) for k, a, d in steps],
-        outputs,
-    )
+def graph_from_data(steps: _Steps, outputs: _Outputs) -> Graph:
+    def instruction(kind: Kind, args: tuple[int, ...], detail: Detail) -> Instruction:
+        if kind in _WITH_BODY:
+            detail = _WITH_BODY[kind](graph_from_data(*detail[0]), detail[1])
+        return Instruction(kind, args, detail)
+
+    return Graph([instruction(Kind(name), args, detail) for name, args, detail in steps], outputs)
