@@ -1,29 +1,69 @@
-"""Matrices and vectors of size 2, 3 or 4."""
+"""Matrices and vectors with up to 16 elements a side."""
 
-from typing import Annotated
-
-import numpy as np
+from collections.abc import Callable, Mapping
+from typing import Annotated, Literal
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Record, Scalar, Values, Vec3
+from .._core.records import Dims, Mat3, Record, Scalar, Values, Vec3
 from .._dispatch.public import exposes
-from .._formulas import linear
+from .._formulas import elimination, linear, spectral
 
-__all__ = ["cross", "det", "dot", "inv", "matmul", "matvec", "normalize", "solve"]
+__all__ = [
+    "cholesky",
+    "cross",
+    "det",
+    "dot",
+    "eigh",
+    "hat",
+    "inv",
+    "matmul",
+    "matvec",
+    "norm",
+    "normalize",
+    "outer",
+    "solve",
+    "solve_matrix",
+    "svd",
+    "transform_covariance",
+    "vee",
+]
 
-_SIZES = range(2, 5)
-_Square = Annotated[Values, Record(("n", "n"), sizes=_SIZES)]
-_SquareOrColumn = Annotated[Values, Record(("n", "n"), ("n", 1), sizes=_SIZES)]
-_Vector = Annotated[Values, Record(("n",), sizes=_SIZES)]
+_Assume = Literal["general", "spd"]
+_SOLVERS = {"general": elimination.solve, "spd": elimination.solve_definite}
 
 
-def _matmul(a: _Square, b: _SquareOrColumn) -> Values:
+def _sized(*symbols: str, beyond: str, sizes: range = Record.sizes) -> Record:
+    return Record(symbols, sizes=sizes, hint=f"for other sizes use {beyond}")
+
+
+def _vector(symbol: str, *, beyond: str) -> Record:
+    """A length of 1 is refused, since a `(3, 1)` column would pass for three records."""
+    return Record((symbol,), sizes=range(2, 17), hint=f"for a column pass v[..., 0], and for longer ones use {beyond}")
+
+
+def _common(*columns: str) -> Callable[[Mapping[str, Dims | str]], bool]:
+    """Picks what `warmup` compiles unasked: one size from 2 to 4 throughout, though those named may be columns."""
+
+    def is_common(variant: Mapping[str, Dims | str]) -> bool:
+        shapes = {name: shape for name, shape in variant.items() if isinstance(shape, tuple)}
+        sizes = {
+            n for name, shape in shapes.items() for n in (shape[:1] if name in columns and shape[1] == 1 else shape)
+        }
+        return sizes in ({2}, {3}, {4})
+
+    return is_common
+
+
+def _matmul(
+    a: Annotated[Values, _sized("m", "k", beyond="np.matmul")],
+    b: Annotated[Values, _sized("k", "n", beyond="np.matmul")],
+) -> Values:
     return a @ b
 
 
-@exposes(_matmul)
+@exposes(_matmul, warm=_common("b"))
 def matmul(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """`a @ b`: `(..., n, n)` times `(..., n, n)`, or times a column `(..., n, 1)`, for n = 2, 3 or 4.
+    """`a @ b`: `(..., m, k)` times `(..., k, n)` gives `(..., m, n)`.
 
     Every element is read, so this is the product for projective matrices. For rigid poses `compose` does less work.
 
@@ -34,13 +74,15 @@ def matmul(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | 
     """
 
 
-def _matvec(m: _Square, v: _Vector) -> _Vector:
+def _matvec(
+    m: Annotated[Values, _sized("m", "n", beyond="np.matmul")], v: Annotated[Values, _sized("n", beyond="np.matmul")]
+) -> Values:
     return m @ v
 
 
-@exposes(_matvec)
+@exposes(_matvec, warm=_common())
 def matvec(m: ArrayLike[Array], v: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """`m @ v`: `(..., n, n)` times `(..., n)` gives `(..., n)`.
+    """`m @ v`: `(..., m, n)` times `(..., n)` gives `(..., m)`.
 
     Examples:
         >>> smallmat.matvec([[1, 2], [3, 4]], [1, 1])
@@ -48,11 +90,31 @@ def matvec(m: ArrayLike[Array], v: ArrayLike[Array], *, out: ArrayLike[Array] | 
     """
 
 
-def _inv(m: _Square) -> _Square:
-    return linear.solve(m, np.eye(len(m)))
+def _transform_covariance(
+    J: Annotated[Values, _sized("m", "n", beyond="np.matmul")],
+    C: Annotated[Values, _sized("n", "n", beyond="np.matmul")],
+) -> Values:
+    return linear.congruence(J, C)
 
 
-@exposes(_inv)
+@exposes(_transform_covariance, warm=_common())
+def transform_covariance(J: ArrayLike[Array], C: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
+    """`J @ C @ J.T`, exactly symmetric: `(..., m, n)` and `(..., n, n)` give `(..., m, m)`.
+
+    It reads the symmetric part of `C`.
+
+    Examples:
+        >>> smallmat.transform_covariance([[1, 1, 0], [0, 0, 2]], np.eye(3))
+        array([[2., 0.],
+               [0., 4.]])
+    """
+
+
+def _inv(m: Annotated[Values, _sized("n", "n", beyond="np.linalg.inv")]) -> Values:
+    return elimination.inverse(m)
+
+
+@exposes(_inv, warm=_common())
 def inv(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The inverse of `(..., n, n)`. A singular matrix gives inf or NaN in its own record, and never raises.
 
@@ -65,27 +127,36 @@ def inv(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """
 
 
-def _det(m: _Square) -> Scalar:
-    return linear.determinant(m)
+def _det(m: Annotated[Values, _sized("n", "n", beyond="np.linalg.det")]) -> Scalar:
+    return elimination.determinant(m)
 
 
-@exposes(_det)
+@exposes(_det, warm=_common())
 def det(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """The determinant: `(..., n, n)` gives `(...)`.
+    """The determinant, by pivoted elimination: `(..., n, n)` gives `(...)`.
+
+    Its gradient is the matrix of cofactors, for singular matrices too.
 
     Examples:
-        >>> print(smallmat.det([[1, 2], [3, 4]]))
+        >>> print(smallmat.det([[1, 2], [4, 6]]))
         -2.0
     """
 
 
-def _solve(m: _Square, v: _Vector) -> _Vector:
-    return linear.solve(m, v[:, None])[:, 0]
+_System = Annotated[Values, _sized("n", "n", beyond="np.linalg.solve")]
 
 
-@exposes(_solve)
-def solve(m: ArrayLike[Array], v: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
+def _solve(m: _System, v: Annotated[Values, _sized("n", beyond="np.linalg.solve")], assume: _Assume) -> Values:
+    return _SOLVERS[assume](m, v)
+
+
+@exposes(_solve, warm=_common())
+def solve(
+    m: ArrayLike[Array], v: ArrayLike[Array], *, assume: _Assume = "general", out: ArrayLike[Array] | None = None
+) -> Array:
     """The `x` with `m @ x = v`: `(..., n, n)` and `(..., n)` give `(..., n)`. A singular matrix gives inf or NaN.
+
+    `assume="spd"` is faster. It reads the lower triangle, and gives NaN unless the matrix is positive definite.
 
     Examples:
         >>> smallmat.solve([[2, 1], [1, 1]], [3, 2])
@@ -93,17 +164,109 @@ def solve(m: ArrayLike[Array], v: ArrayLike[Array], *, out: ArrayLike[Array] | N
     """
 
 
-def _dot(a: _Vector, b: _Vector) -> Scalar:
+def _solve_matrix(
+    m: _System, b: Annotated[Values, _sized("n", "k", beyond="np.linalg.solve")], assume: _Assume
+) -> Values:
+    return _SOLVERS[assume](m, b)
+
+
+@exposes(_solve_matrix, warm=_common())
+def solve_matrix(
+    m: ArrayLike[Array], b: ArrayLike[Array], *, assume: _Assume = "general", out: ArrayLike[Array] | None = None
+) -> Array:
+    """The `x` with `m @ x = b`: `(..., n, n)` and `(..., n, k)` give `(..., n, k)`. Otherwise as `solve`.
+
+    Examples:
+        >>> smallmat.solve_matrix([[2, 1], [1, 1]], [[3, 2], [2, 1]], assume="spd")
+        array([[1., 1.],
+               [1., 0.]])
+    """
+
+
+def _cholesky(m: Annotated[Values, _sized("n", "n", beyond="np.linalg.cholesky")]) -> Values:
+    return elimination.cholesky(m)
+
+
+@exposes(_cholesky, warm=_common())
+def cholesky(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
+    """The lower triangular `L` with `L @ L.T = m`, from the lower triangle of `(..., n, n)`.
+
+    A matrix that is not positive definite gives NaN throughout its own record, and never raises.
+
+    Examples:
+        >>> smallmat.cholesky([[4, 2], [2, 10]])
+        array([[2., 0.],
+               [1., 3.]])
+    """
+
+
+def _eigh(m: Annotated[Values, _sized("n", "n", beyond="np.linalg.eigh", sizes=range(1, 5))]) -> tuple[Values, Values]:
+    return spectral.eigh(m)
+
+
+@exposes(_eigh, warm=_common())
+def eigh(m: ArrayLike[Array]) -> tuple[Array, Array]:
+    """`(values, vectors)` with `m = vectors @ diag(values) @ vectors.T`, from the lower triangle of `(..., n, n)`.
+
+    n is at most 4. The values ascend, and the vectors are orthonormal columns of either sign. Where values repeat, the
+    gradient leaves out the terms that would divide by their gap.
+
+    Examples:
+        >>> values, vectors = smallmat.eigh([[2, 1], [1, 2]])
+        >>> values
+        array([1., 3.])
+    """
+
+
+def _svd(
+    m: Annotated[Values, _sized("n", "n", beyond="np.linalg.svd", sizes=range(2, 4))],
+) -> tuple[Values, Values, Values]:
+    return spectral.svd(m)
+
+
+@exposes(_svd, warm=_common())
+def svd(m: ArrayLike[Array]) -> tuple[Array, Array, Array]:
+    """`(U, S, Vh)` with `m = U @ diag(S) @ Vh`, for `(..., 2, 2)` or `(..., 3, 3)`.
+
+    `S` descends and is not negative. `U` and `Vh` are orthonormal, and may be reflections; `orthonormalize` gives the
+    nearest rotation. Where values repeat or vanish, the gradient leaves out the terms that would divide by zero.
+
+    Examples:
+        >>> U, S, Vh = smallmat.svd([[0, -2], [3, 0]])
+        >>> S
+        array([3., 2.])
+    """
+
+
+_Factor = Annotated[Values, _vector("n", beyond="np.einsum")]
+
+
+def _dot(a: _Factor, b: _Factor) -> Scalar:
     return a @ b
 
 
-@exposes(_dot)
+@exposes(_dot, warm=_common())
 def dot(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The inner product of each pair: `(..., n)` and `(..., n)` give `(...)`.
 
     Examples:
         >>> smallmat.dot([[1, 2, 3], [0, 1, 0]], [1, 1, 1])
         array([6., 1.])
+    """
+
+
+def _outer(a: Annotated[Values, _vector("m", beyond="np.einsum")], b: _Factor) -> Values:
+    return a[:, None] * b
+
+
+@exposes(_outer, warm=_common())
+def outer(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
+    """The outer product of each pair: `(..., m)` and `(..., n)` give `(..., m, n)`.
+
+    Examples:
+        >>> smallmat.outer([1, 2], [1, 0, 3])
+        array([[1., 0., 3.],
+               [2., 0., 6.]])
     """
 
 
@@ -121,11 +284,58 @@ def cross(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | N
     """
 
 
-def _normalize(v: _Vector) -> _Vector:
+def _hat(w: Vec3) -> Mat3:
+    return linear.hat(w)
+
+
+@exposes(_hat)
+def hat(w: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
+    """The antisymmetric matrix with `hat(w) @ v = cross(w, v)`: `(..., 3)` gives `(..., 3, 3)`.
+
+    Examples:
+        >>> smallmat.hat([1, 2, 3])
+        array([[ 0., -3.,  2.],
+               [ 3.,  0., -1.],
+               [-2.,  1.,  0.]])
+    """
+
+
+def _vee(m: Mat3) -> Vec3:
+    return linear.vee(m)
+
+
+@exposes(_vee)
+def vee(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
+    """The `w` with `hat(w) = (m - m.T) / 2`: `(..., 3, 3)` gives `(..., 3)`.
+
+    Examples:
+        >>> smallmat.vee(smallmat.hat([1, 2, 3]))
+        array([1., 2., 3.])
+    """
+
+
+_Measured = Annotated[Values, _vector("n", beyond="np.linalg.norm")]
+
+
+def _norm(v: _Measured) -> Scalar:
+    return linear.length(v)
+
+
+@exposes(_norm, warm=_common())
+def norm(v: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
+    """`|v|`, however large or small `v` is: `(..., n)` gives `(...)`. The gradient at zero is zero.
+
+    Examples:
+        >>> smallmat.norm([[3, 4], [0, 0]])
+        array([5., 0.])
+    """
+
+
+def _normalize(v: _Measured) -> Values:
     return linear.normalize(v)
 
 
-@exposes(_normalize)
+@exposes(_normalize, warm=_common())
 def normalize(v: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """`v / |v|` for `(..., n)`, however large or small `v` is. Zero stays zero, with a zero gradient.
 

@@ -228,7 +228,7 @@ def interpolate(
 
 
 def _orthonormalize(x: _AlmostRigid) -> PoseOrRotation:
-    R = procrustes.nearest(x[:3, :3])
+    R = procrustes.nearest(x[:3, :3], only_if_unique=True)
     return R if se3.is_rotation(x) else se3.join(R, x[:3, 3])
 
 

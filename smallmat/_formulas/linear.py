@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._graph.arrays import Symbolic, stop_gradient, traced, where
+from .._graph.arrays import Symbolic, stop_gradient, traced, where, with_derivative
 from .._graph.special import by_precision
 
 
@@ -15,15 +15,52 @@ def hat(v: Symbolic) -> Symbolic:
     return traced([[0, -v[2], v[1]], [v[2], 0, -v[0]], [-v[1], v[0], 0]])
 
 
+def vee(m: Symbolic) -> Symbolic:
+    """The inverse of `hat`, from the antisymmetric part."""
+    return m[(2, 0, 1), (1, 2, 0)] * 0.5 - m[(1, 2, 0), (2, 0, 1)] * 0.5
+
+
+def mirrored(m: Symbolic) -> Symbolic:
+    """The symmetric matrix with this lower triangle."""
+    return where(np.tri(len(m), dtype=bool), m, m.T)
+
+
+def congruence(J: Symbolic, C: Symbolic) -> Symbolic:
+    """J C J', exactly symmetric, from the symmetric part of C."""
+    C = mirrored(where(np.eye(len(C), dtype=bool), C, C * 0.5 + C.T * 0.5))
+    return mirrored(J @ C @ J.T)
+
+
+def adjugate(m: Symbolic) -> Symbolic:
+    """Of a symmetric 3x3."""
+    return mirrored(np.stack([cross(m[1], m[2]), cross(m[2], m[0]), cross(m[0], m[1])]))
+
+
+def pairwise_sum(terms: Symbolic) -> Symbolic:
+    """Its additions run side by side, where those of `sum` wait for each other."""
+    half = len(terms) // 2
+    return pairwise_sum(terms[:half]) + pairwise_sum(terms[half:]) if half else terms[0]
+
+
 def all_finite(*values: Symbolic) -> Symbolic:
     return np.isfinite(traced([item for value in values for item in np.ravel(value)])).all()
 
 
-def rescaled(v: Symbolic) -> Symbolic:
-    """`v` times a power of two, such that its squared norm neither overflows nor underflows."""
+def _rescaling(v: Symbolic) -> Symbolic:
     squared = stop_gradient(v @ v)
     up = where(squared < by_precision(2.0**-60, 2.0**-500), by_precision(2.0**90, 2.0**700), 1)
-    return v * where(squared > by_precision(2.0**60, 2.0**500), by_precision(2.0**-70, 2.0**-600), up)
+    return where(squared > by_precision(2.0**60, 2.0**500), by_precision(2.0**-70, 2.0**-600), up)
+
+
+def rescaled(v: Symbolic) -> Symbolic:
+    """`v` times a power of two, such that its squared norm neither overflows nor underflows."""
+    return v * _rescaling(v)
+
+
+def length(v: Symbolic) -> Symbolic:
+    """The norm of a vector of any size, with derivative 0 at zero."""
+    value = np.sqrt(rescaled(v) @ rescaled(v)) / _rescaling(v)
+    return with_derivative(v, [value], lambda v, _, moved: [normalize(v) @ moved])[0]
 
 
 def unit(v: Symbolic) -> Symbolic:
@@ -41,25 +78,8 @@ def normalize(v: Symbolic) -> Symbolic:
 
 
 def determinant(m: Symbolic) -> Symbolic:
+    """By cofactors, which is cheap, and accurate only far from singular matrices."""
     if len(m) == 1:
         return m[0, 0]
     minors = [m[1:, [c for c in range(len(m)) if c != column]] for column in range(len(m))]
     return traced(sum((-1) ** column * (m[0, column] * determinant(minor)) for column, minor in enumerate(minors)))
-
-
-def solve(m: Symbolic, right: Symbolic) -> Symbolic:
-    """Elimination with row pivoting. Cofactors would square the condition number, and overflow sooner."""
-    size = len(m)
-    rows = list(np.concatenate([m, right], axis=1))
-    pivots = []
-    for k in range(size):
-        for other in range(k + 1, size):
-            swap = abs(rows[other][k]) > abs(rows[k][k])
-            rows[k], rows[other] = where(swap, rows[other], rows[k]), where(swap, rows[k], rows[other])
-        pivots.append(1 / rows[k][k])
-        for other in range(k + 1, size):
-            rows[other] = rows[other] - (rows[other][k] * pivots[k]) * rows[k]
-    solution: dict[int, Symbolic] = {}
-    for k in reversed(range(size)):
-        solution[k] = (rows[k][size:] - sum(rows[k][j] * x for j, x in solution.items())) * pivots[k]
-    return np.stack([solution[k] for k in range(size)])

@@ -1,43 +1,41 @@
 """The rotation nearest to a matrix."""
 
-from collections.abc import Sequence
+import functools
 
 import numpy as np
 
-from .._graph.arrays import Symbolic, stop_gradient, traced, where
-from .._graph.graph import iterate
+from .._graph.arrays import Symbolic, traced, where, with_derivative
 from .._graph.special import epsilon
-from .linear import determinant, normalize, solve
-from .so3 import _best_row, _outer_product, conjugate, from_moderate_quaternion, from_parts, multiply
-
-_UPPER = np.triu_indices(4)
-
-
-def _symmetric(upper: Sequence[object] | Symbolic) -> Symbolic:
-    matrix = traced(np.zeros((4, 4)))
-    matrix[_UPPER] = matrix[_UPPER[::-1]] = upper
-    return matrix
+from .linear import adjugate, hat, mirrored, vee
+from .scaling import balance
+from .spectral import direction, split
 
 
-def _square(*upper: Symbolic) -> tuple[Symbolic, Symbolic]:
-    squared = _symmetric(upper) @ _symmetric(upper)
-    trace = np.trace(squared)
-    return squared[_UPPER] * (1 / trace), ~(trace < 1 - np.sqrt(epsilon()))
+def _change(m: Symbolic, R: Symbolic, moved: Symbolic, *, only_if_unique: bool) -> list[Symbolic]:
+    """R' m stays symmetric, which fixes the turn of R about every axis that the fit depends on."""
+    down, _ = balance(m)
+    stretch = mirrored(R.T @ (m * down))
+    curvature = np.trace(stretch) * np.eye(3) - stretch
+    cofactors = adjugate(curvature)
+    trace, minors, determinant = np.trace(curvature), np.trace(cofactors), curvature[0] @ cofactors[0]
+    partial: Symbolic | int = 0
+    if not only_if_unique:  # the pseudo-inverses at ranks 2, 1 and 0
+        partial = where(
+            minors > 8 * epsilon() * trace**2,
+            (trace * (np.eye(3) - cofactors * (1 / minors)) - curvature) * (1 / minors),
+            where(trace == 0, 0, curvature * (1 / trace**2)),
+        )
+    inverse = where(determinant > 2 * epsilon() * trace**3, cofactors * (1 / determinant), partial)
+    return [R @ hat(inverse @ vee(R.T @ moved) * 2 * down)]
 
 
-def nearest(m: Symbolic) -> Symbolic:
-    """The best quaternion is the top eigenvector of a 4x4 matrix, which repeated squaring finds.
+def nearest(m: Symbolic, *, only_if_unique: bool = False) -> Symbolic:
+    """The proper rotation R with the largest trace of R' m, for a 3x3 of any scale, rank and sign.
 
-    Newton steps with a fixed Hessian then polish it. Each makes one more order of derivative right.
+    Where several tie, the turns among them have no derivative, and with `only_if_unique` neither has any other.
     """
-    m = normalize(m.ravel()).reshape(3, 3) * 3**0.5
-    start = _outer_product(m * where(determinant(m) < 0, 0.5, 1))  # keeps the top eigenvalue the largest in size
-    q = _best_row(_symmetric(iterate(_square, _square(*start[_UPPER])[0], limit=40)))
-    q = stop_gradient(q * (1 / np.sqrt(q @ q)))
-    left = stop_gradient(from_parts(q[:3], q[3]).T @ m)
-    curvature = 2 * np.trace(left) * np.eye(3) - (left + left.T)
-    inverse = where(determinant(curvature) > 512 * epsilon(), solve(curvature, np.eye(3)), 0)  # else it is not unique
-    for _ in range(3):
-        slope = multiply(conjugate(q), _outer_product(m) @ q)[:3]
-        q = multiply(q, np.append(inverse @ slope, 1))
-    return from_moderate_quaternion(q)
+    left, ((a, b), (c, d)), _, right = split(m * balance(m)[0])
+    cosine, sine = direction(traced([a + d, c - b]), traced([1, 0]))
+    R = left.T @ (traced([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]]) @ right)
+    R = R + R @ mirrored(np.eye(3) - R.T @ R) * 0.5  # three factors leave a few roundings too many
+    return with_derivative(m, [R], functools.partial(_change, only_if_unique=only_if_unique))[0]

@@ -123,6 +123,7 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "tan": lambda x: build(Kind.SIN, x) / build(Kind.COS, x),
     "arctan": lambda x: build(Kind.ATAN2, x, 1),
     "arctan2": functools.partial(build, Kind.ATAN2),
+    "copysign": functools.partial(build, Kind.COPYSIGN),
     "arcsin": lambda x: build(Kind.ATAN2, x, build(Kind.SQRT, (1 - x) * (1 + x))),
     "arccos": lambda x: build(Kind.ATAN2, build(Kind.SQRT, (1 - x) * (1 + x)), x),
     "deg2rad": lambda x: x * (math.pi / 180),

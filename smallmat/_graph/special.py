@@ -22,6 +22,17 @@ def epsilon() -> Any:
     return by_precision(2.0**-23, 2.0**-52)
 
 
+def binary_exponent(size: Any) -> Any:
+    """floor(log2(size)), kept within the range in which both it and its negative give a normal power of two."""
+    least, most = by_precision(2.0**-126, 2.0**-1022), by_precision(2.0**126, 2.0**1022)
+    size = select(size > least, size, least)
+    return build(Kind.EXPONENT, select(size < most, size, most))
+
+
+def power_of_two(exponent: Any) -> Any:
+    return build(Kind.POW2, exponent)
+
+
 def polynomial(x: _Term, coefficients: Sequence[Any] | np.ndarray) -> _Term:
     """The sum of `coefficients[k] * x**k`."""
     if len(coefficients) > 6:  # two chains of half the length run side by side
