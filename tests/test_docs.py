@@ -12,7 +12,7 @@ import smallmat
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
 
 
-@pytest.mark.parametrize("name", [name for name in smallmat.__all__ if name.islower() or name == "Shape"])
+@pytest.mark.parametrize("name", [name for name in smallmat.__all__ if name.islower() or name in ("Robot", "Shape")])
 def test_docstring_example(name):
     example = doctest.DocTestParser().get_doctest(
         getattr(smallmat, name).__doc__, {"np": np, "smallmat": smallmat}, name, None, 0

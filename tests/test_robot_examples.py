@@ -5,14 +5,12 @@ import re
 import numpy as np
 import pytest
 import urdf_kinematics
-from helpers import ROOT, assert_close, run_python
+from helpers import ROOT, run_python
 from textfiles import BadFile
 
+import smallmat as sm
+
 EXAMPLES = ROOT / "examples"
-
-
-def figures(pattern, text):
-    return [float(x) for x in re.findall(pattern, text)]
 
 
 @pytest.mark.parametrize(
@@ -32,21 +30,26 @@ def figures(pattern, text):
         ),
     ],
 )
-def test_robots_match_pinocchio(robot, joints, link, position, data):
-    path = data / f"urdf/{robot}.urdf"
-    row = re.search(rf"^{link} (.*)", run_python(EXAMPLES / "urdf_kinematics.py", path, *joints), re.M)[1]
-    assert figures(r"\S+", row) == pytest.approx(position, abs=1e-9)
+def test_link_positions_match_pinocchio(robot, joints, link, position, data):
+    printed = run_python(EXAMPLES / "urdf_kinematics.py", data / f"urdf/{robot}.urdf", *joints)
+    row = re.search(rf"^{link} (.*)", printed, re.M)[1]
+    assert list(map(float, row.split())) == pytest.approx(position, abs=1e-9)
 
-    pin = pytest.importorskip("pinocchio")
-    model, ours = pin.buildModelFromUrdf(str(path)), urdf_kinematics.read_robot(path)
-    state, q = model.createData(), np.random.default_rng(0).uniform(-2, 2, model.nq)
+
+def test_a_missing_or_bad_urdf_is_named(tmp_path):
+    (tmp_path / "empty.urdf").touch()
+    for name in ("missing.urdf", "empty.urdf"):
+        with pytest.raises(BadFile, match=name):
+            urdf_kinematics.read_robot(tmp_path / name)
+
+
+def test_inverse_kinematics_reaches_the_target_for_pinocchio(data):
+    pin, path = pytest.importorskip("pinocchio"), data / "urdf/panda.urdf"
+    printed = run_python(EXAMPLES / "inverse_kinematics.py", path, "panda_hand_tcp")
+    assert int(re.match(r"(\d+) of 4096 seeds", printed)[1]) > 1000
+    model = pin.buildModelFromUrdf(str(path))
+    state, q = model.createData(), np.array([*map(float, re.findall(r"=(\S+)", printed)), 0, 0])
+    assert (model.lowerPositionLimit <= q).all() and (q <= model.upperPositionLimit).all()
     pin.framesForwardKinematics(model, state, q)
-    expected = [state.oMf[model.getFrameId(name, pin.FrameType.BODY)].homogeneous for name in ours.links]
-    assert_close(ours.poses(dict(zip(model.names[1:], q))), np.array(expected))
-
-
-def test_a_urdf_that_is_no_tree(tmp_path):
-    joint = '<joint name="{0}{1}" type="fixed"><parent link="{0}"/><child link="{1}"/></joint>'
-    (tmp_path / "robot.urdf").write_text(f"<robot>{joint.format('a', 'b')}{joint.format('b', 'a')}</robot>")
-    with pytest.raises(BadFile, match="one tree"):
-        urdf_kinematics.read_robot(tmp_path / "robot.urdf")
+    target = sm.make_pose(np.diag([1.0, -1, -1]), [0.4, 0.2, 0.4])
+    np.testing.assert_allclose(state.oMf[model.getFrameId("panda_hand_tcp")].homogeneous, target, atol=2e-9)

@@ -23,7 +23,7 @@ _PANDA = [
 PANDA_ORIGINS = np.tile(np.eye(4), (7, 1, 1))
 PANDA_ORIGINS[:, :3, :3] = Rotation.from_rotvec([(roll * np.pi / 2, 0, 0) for *_, roll in _PANDA]).as_matrix()
 PANDA_ORIGINS[:, :3, 3] = [joint[:3] for joint in _PANDA]
-_PANDA_URDF = '<robot name="panda"><link name="link0"/>{}</robot>'.format(
+PANDA_URDF = '<robot name="panda"><link name="link0"/>{}</robot>'.format(
     "".join(
         f'<link name="link{j + 1}"/><joint name="joint{j + 1}" type="revolute"><parent link="link{j}"/>'
         f'<child link="link{j + 1}"/><origin xyz="{x} {y} {z}" rpy="{roll * np.pi / 2} 0 0"/><axis xyz="0 0 1"/>'
@@ -59,14 +59,14 @@ def pinocchio(names):
 
 def pinocchio_panda(names):
     pin = pinocchio(names)["pin"]
-    model = pin.buildModelFromXML(_PANDA_URDF)
+    model = pin.buildModelFromXML(PANDA_URDF)
     return {"pin": pin, "model": model, "data": model.createData()}
 
 
 def torch_panda(names):
     import pytorch_kinematics
 
-    return {"chain": pytorch_kinematics.build_serial_chain_from_urdf(_PANDA_URDF, "link7")}
+    return {"chain": pytorch_kinematics.build_serial_chain_from_urdf(PANDA_URDF, "link7")}
 
 
 def links(transforms):

@@ -10,8 +10,9 @@ from .._dispatch.public import exposes
 from .._dispatch.rules import Joints, LeadingAxes
 from .._formulas import linear, se3, so3
 from .._graph.arrays import where
+from .robot_class import Robot
 
-__all__ = ["deskew", "forward_kinematics"]
+__all__ = ["Robot", "deskew", "forward_kinematics"]
 
 
 def _joint(origins: Pose, axes: Vec3, q: Scalar, parents: object, prismatic: object, supplied: tuple[Scalar]) -> Pose:

@@ -27,7 +27,7 @@ def _one_call():
     rival = Rival("OpenCV", "cv2.projectPoints(points, rvec, tvec, K, dist)", 0.1, peers.opencv, "result[0].ravel()")
     yield Contest("one project, distorted", lambda: camera_scene(None, float), PROJECT, [rival])
     expression = "pin.forwardKinematics(model, data, q) or data.oMi[7].homogeneous"
-    rival = Rival("Pinocchio", expression, 0.5, peers.pinocchio_panda, "[x.homogeneous for x in data.oMi][1:]")
+    rival = Rival("Pinocchio", expression, 0.4, peers.pinocchio_panda, "[x.homogeneous for x in data.oMi][1:]")
     yield Contest("one forward_kinematics", lambda: panda(None, float), "forward_kinematics(origins, axes, q)", [rival])
     lists = Rival("NumPy", "T[:3, :3] @ [1.0, 2.0, 3.0] + T[:3, 3]")
     yield Contest(

@@ -1,0 +1,70 @@
+"""The Panda arm, read from URDF."""
+
+import functools
+import io
+
+import numpy as np
+
+import smallmat as sm
+
+from .. import makers, peers
+from ._contest import Contest, Rival, arrays, as_tensors
+
+_DAMPING = 1e-2 * np.eye(6)
+
+
+def _panda(count, dtype):
+    robot = sm.Robot.from_urdf(io.StringIO(peers.PANDA_URDF))
+    return {"robot": robot, **arrays(count, dtype, q=makers.normal(7))}
+
+
+def _reaching(count):
+    names = _panda(count, float)
+    robot = names["robot"]
+
+    @sm.fuse
+    def step(q: sm.Shape(7), target: sm.Pose) -> sm.Shape(7):
+        error = sm.se3_log(sm.between(robot.pose(q, "link7"), target))
+        J = robot.jacobian(q, "link7", frame="local")
+        return q + J.T @ sm.solve(J @ J.T + _DAMPING, error, assume="spd")
+
+    return {**names, "step": step, "target": robot.pose(np.linspace(-1, 1, 7), "link7")}
+
+
+def _pinocchio_steps(names):
+    pin, model, data = peers.pinocchio_panda(names).values()
+    target = pin.SE3(names["target"])
+
+    def linearised(q):
+        pin.forwardKinematics(model, data, q)
+        return pin.computeJointJacobian(model, data, q, 7), pin.log6(data.oMi[7].actInv(target)).vector
+
+    def one(q):
+        J, error = linearised(q)
+        return q + J.T.dot(np.linalg.solve(J.dot(J.T) + _DAMPING, error))
+
+    def many(q):
+        J, error = map(np.array, zip(*map(linearised, q)))
+        transposed = J.swapaxes(1, 2)
+        return q + (transposed @ np.linalg.solve(J @ transposed + _DAMPING, error[..., None]))[..., 0]
+
+    return {"one": one, "many": many}
+
+
+def _robots():
+    expression = "pin.forwardKinematics(model, data, q) or data.oMi[7].homogeneous"
+    rival = Rival("Pinocchio", expression, 0.4, peers.pinocchio_panda)
+    yield Contest("one Robot.pose", functools.partial(_panda, None, float), "robot.pose(q, 'link7')", [rival])
+
+    rival = Rival("pytorch_kinematics", "chain.jacobian(q)", 1 / 50, peers.torch_panda)
+    setup, ours = functools.partial(_panda, 10_000, np.float32), "robot.jacobian(q, 'link7', frame='world_aligned')"
+    yield Contest("Robot.jacobian, 10,000", as_tensors(setup), ours, [rival], 10_000)
+
+    rival = Rival("Pinocchio", "one(q)", 1 / 9, _pinocchio_steps)
+    yield Contest("one step of inverse kinematics", functools.partial(_reaching, None), "step(q, target)", [rival])
+    rival = Rival("Pinocchio", "many(q)", 1 / 50, _pinocchio_steps)
+    setup = functools.partial(_reaching, 4096)
+    yield Contest("a step of inverse kinematics, 4,096", setup, "step(q, target)", [rival], 4096)
+
+
+GROUPS = [_robots]
