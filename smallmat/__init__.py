@@ -2,6 +2,7 @@
 
 __version__ = "0.1.0"
 
+from . import _spellings as _spellings
 from ._api import branches as _branches
 from ._api import cameras as _cameras
 from ._api import fitting as _fitting

@@ -88,12 +88,12 @@ def uses_math(x: Scalar) -> Scalar:
     return math.sin(x)
 
 
-def uses_svd(m: Mat3) -> Vec3:
-    return np.linalg.svd(m)[1]
+def uses_qr(m: Mat3) -> Mat3:
+    return np.linalg.qr(m)[1]
 
 
-def uses_tanh(v: Vec3) -> Vec3:
-    return np.tanh(v)
+def uses_spacing(v: Vec3) -> Vec3:
+    return np.spacing(v)
 
 
 def fills_floats(v: Vec3) -> Vec3:
@@ -124,13 +124,13 @@ def endless(x: Scalar) -> Scalar:
     [
         (branches, TypeError, 2, "use smallmat.where"),
         (uses_math, TypeError, 1, "use NumPy's functions"),
-        (uses_svd, TypeError, 1, "np.linalg.svd cannot be traced; use"),
-        (uses_tanh, TypeError, 1, "np.tanh cannot be traced; use"),
+        (uses_qr, TypeError, 1, "np.linalg.qr cannot be traced; use"),
+        (uses_spacing, TypeError, 1, "np.spacing cannot be traced; use"),
         (fills_floats, TypeError, 2, "np.stack"),
         (wrong_shape, ValueError, 0, r"shape \(3,\), but its annotation takes \(4, 4\)"),
         (no_parameter_annotation, TypeError, 0, "`v` has no shape annotation; annotate"),
         (no_result_annotation, TypeError, 0, "the result has no shape annotation"),
-        (endless, ValueError, 2, "more than 20000 scalar operations"),
+        (endless, ValueError, 2, "more than 200000 scalar operations"),
     ],
 )
 def test_mistakes_name_the_line_and_the_remedy(f, error, offset, message):

@@ -7,7 +7,7 @@ import numbers
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,7 @@ Detail: TypeAlias = Any
 """What an operation holds besides its arguments. Its type depends on the kind, and `Kind` says what it is."""
 
 _serials = itertools.count()
+_ON_BOOLEANS = {Kind.ADD: Kind.OR, Kind.MUL: Kind.AND}  # as in NumPy
 
 
 class _Recording(threading.local):
@@ -24,6 +25,7 @@ class _Recording(threading.local):
 
     known: dict[tuple[object, ...], Node] | None = None
     limit = 0
+    builder: Callable[..., Node] | None = None
 
 
 _recording = _Recording()
@@ -38,6 +40,23 @@ def node_limit(limit: int) -> Iterator[None]:
         yield
     finally:
         _recording.known, _recording.limit = before
+
+
+@contextmanager
+def building_with(builder: Callable[..., Node] | None) -> Iterator[None]:
+    """In this thread, `apply` calls `builder` in place of `build`."""
+    before, _recording.builder = _recording.builder, builder
+    try:
+        yield
+    finally:
+        _recording.builder = before
+
+
+def apply(kind: Kind, *args: Real) -> Node:
+    """An operation that Python code spells out, as opposed to one that is copied from a graph."""
+    if kind in _ON_BOOLEANS and lift(args[0]).is_boolean and lift(args[1]).is_boolean:
+        kind = _ON_BOOLEANS[kind]
+    return (_recording.builder or build)(kind, *args)
 
 
 def make(kind: Kind, args: tuple[Node, ...] = (), detail: Detail = None) -> Node:
@@ -57,35 +76,22 @@ def make(kind: Kind, args: tuple[Node, ...] = (), detail: Detail = None) -> Node
     return known[key]
 
 
-def _operator(kind: Callable[[Real, Real], Node] | Kind, *, swap: bool = False) -> Callable[[Node, Real], Node]:
+def _operator(kind: Callable[..., Node] | Kind, *, swap: bool = False) -> Callable[[Node, Real], Node]:
     def method(self: Node, other: Real) -> Node:
         if not isinstance(other, Node | float | numbers.Real | np.bool_):
             return NotImplemented
         a, b = (other, self) if swap else (self, other)
-        return build(kind, a, b) if isinstance(kind, Kind) else kind(a, b)
+        return apply(kind, a, b) if isinstance(kind, Kind) else kind(a, b)
 
     return method
 
 
-def _power(base: Real, exponent: Real) -> Node:
-    base, exponent = number(base), number(exponent)
-    if exponent.kind is not Kind.CONST or not (2 * exponent.detail).is_integer():
-        raise TypeError("** takes a constant whole or half exponent; write np.exp(y * np.log(x)) for others")
-    whole, half = divmod(int(2 * abs(exponent.detail)), 2)
-    result = build(Kind.SQRT, base) if half else number(1)
-    while whole:
-        result, base, whole = result * base if whole & 1 else result, base * base, whole >> 1
-    return 1 / result if exponent.detail < 0 else result
-
-
 class Node:
-    """One real or boolean value of a formula being traced. `arrays` gives it NumPy's protocols."""
+    """One real or boolean value of a formula being traced. `_spellings` gives it the protocols of arrays."""
 
     __slots__ = ("args", "detail", "kind", "serial")
     shape = ()
     ndim = 0
-    __array_ufunc__: ClassVar[Callable[..., object]]
-    __array_function__: ClassVar[Callable[..., object]]
 
     def __init__(self, kind: Kind, args: tuple[Node, ...] = (), detail: Detail = None) -> None:
         self.kind, self.args, self.detail, self.serial = kind, args, detail, next(_serials)
@@ -102,7 +108,10 @@ class Node:
     __sub__, __rsub__ = _operator(Kind.SUB), _operator(Kind.SUB, swap=True)
     __mul__, __rmul__ = _operator(Kind.MUL), _operator(Kind.MUL, swap=True)
     __truediv__, __rtruediv__ = _operator(Kind.DIV), _operator(Kind.DIV, swap=True)
-    __pow__, __rpow__ = _operator(_power), _operator(_power, swap=True)
+    __pow__, __rpow__ = _operator(np.power), _operator(np.power, swap=True)
+    __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, swap=True)
+    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, swap=True)
+    __xor__ = __rxor__ = _operator(np.bitwise_xor)
     __lt__, __gt__ = _operator(Kind.LT), _operator(Kind.LT, swap=True)
     __le__, __ge__ = _operator(Kind.LE), _operator(Kind.LE, swap=True)
     __and__ = __rand__ = _operator(Kind.AND)
@@ -112,30 +121,35 @@ class Node:
     __hash__ = object.__hash__
 
     def __neg__(self) -> Node:
-        return build(Kind.NEG, self)
+        return apply(Kind.NEG, self)
 
     def __pos__(self) -> Node:
         return self
 
     def __abs__(self) -> Node:
-        return build(Kind.ABS, self)
+        return self if self.is_boolean else build(Kind.ABS, self)
 
     def __invert__(self) -> Node:
-        return build(Kind.NOT, self)
+        return apply(Kind.NOT, self)
 
     def __bool__(self) -> bool:
+        if self.kind in (Kind.CONST, Kind.FLAG):
+            return bool(self.detail)
         raise TypeError(
             "a traced value cannot decide an `if`, `while`, `and`, `or`, `min` or `max`; use "
             "smallmat.where(condition, a, b), and & | ~ to combine conditions"
         )
 
     def __float__(self) -> float:
+        if self.kind in (Kind.CONST, Kind.FLAG):
+            return float(self.detail)
         raise TypeError(
             "a traced value is not a Python number; use NumPy's functions instead of the math module's, "
-            "and np.stack instead of filling a float array"
+            "and np.stack or np.zeros(shape, like=x) instead of filling a float array"
         )
 
-    __int__ = __index__ = __float__
+    def __index__(self) -> int:
+        raise TypeError("a traced value is not a Python integer; use x.astype(int), and np.take to index by it")
 
     def __repr__(self) -> str:
         return f"<traced {self.kind.value}>"
@@ -153,8 +167,10 @@ def lift(value: object) -> Node:
         return value
     if isinstance(value, bool | np.bool_):
         return make(Kind.FLAG, detail=bool(value))
-    if isinstance(value, numbers.Real):
+    if isinstance(value, float | int | numbers.Real):
         return make(Kind.CONST, detail=float(value))
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        return lift(value.item())
     raise TypeError(f"a {type(value).__name__} cannot be part of a formula; use numbers and NumPy arrays")
 
 
@@ -179,7 +195,7 @@ def select(test: Real, a: Real, b: Real) -> Node:
     a, b = number(a), number(b)
     if test.kind is Kind.FLAG:
         return a if test.detail else b
-    if a is b or (a.kind is Kind.CONST and b.equals(a.detail)):
+    if a is b or (a.kind is b.kind is Kind.CONST and repr(a.detail) == repr(b.detail)):
         return a
     if test.kind is Kind.NOT:
         return make(Kind.SELECT, (test.args[0], b, a))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 import traceback
+import warnings
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -11,25 +13,45 @@ from .._core.records import Record
 from .._dispatch.signature import record_of, result_annotations
 from .._formulas import se3
 from .._graph import arrays
-from .._graph.nodes import condition as as_condition
-from .._graph.nodes import node_limit
+from .._graph.graph import Graph
+from .._graph.graph import record as record_again
+from .._graph.kinds import Kind
+from .._graph.nodes import building_with, condition, node_limit
 from .._graph.ops import Op, trace
+from .._spellings.interception import intercepting, with_stand_ins
+from .._spellings.literal import LiteralBuilder
+from .._spellings.torch_functions import without_tensors
 
-MOST_OPERATIONS = 20_000
-_ANNOTATIONS = "annotate it with Pose, Rot3, Mat3, Mat4, Vec2, Vec3, Vec4, Quat, Twist, Scalar or Shape(...)"
+_MOST_QUIET_COST = 20_000  # what compiles in seconds
+_MOST_OPERATIONS = 20_000  # of those that cost more
+_MOST_RECORDED = 200_000  # this only ends a runaway loop, so it leaves room for values that are never used
+_SHRINK = "move long loops into batch axes, or split it into several fused functions"
+_ANNOTATIONS = "annotate it with Pose, Rot3, Mat3, Mat4, Vec2, Vec3, Vec4, Quat, Twist, Scalar, bool or Shape(...)"
 
 
 def traced_shape(record: Record) -> tuple[int, ...]:
     return tuple(map(int, record.shapes[0]))
 
 
-def _is_pose(record: Record | None) -> bool:
+def is_pose(record: Record | None) -> bool:
     return record is not None and record.rigid and record.shapes[0] == (4, 4)
 
 
 def completed(value: Any, record: Record | None) -> Any:
     """A pose is always (4, 4) to the user's code, with a constant last row."""
-    return se3.join(*se3.split(value)) if _is_pose(record) else value
+    return se3.join(*se3.split(value)) if is_pose(record) else value
+
+
+def _record_of(annotation: object) -> Record | None:
+    return Record(()) if annotation is bool else record_of(annotation)
+
+
+def _compiled_cost(graph: Graph) -> int:
+    """Roughly how many instructions the kernel has, where a product and the sum that takes it are one."""
+    steps = graph.instructions
+    uses = Counter(arg for step in steps for arg in step.args)
+    sums = (step for step in steps if step.kind in (Kind.ADD, Kind.SUB))
+    return graph.cost - sum(any(steps[i].kind is Kind.MUL and uses[i] == 1 for i in step.args) for step in sums)
 
 
 class Definition:
@@ -47,7 +69,7 @@ class Definition:
         if not 1 <= len(self.inputs) <= 20:
             raise self.error(TypeError, f"it has {len(self.inputs)} parameters, but it takes 1 to 20")
         self.returns = result_annotations(self.signature.return_annotation)
-        self.results = [Record(()) if annotation is bool else record_of(annotation) for annotation in self.returns]
+        self.results = list(map(_record_of, self.returns))
         if not self.results or None in self.results:
             raise self.error(TypeError, f"the result has no shape annotation; {_ANNOTATIONS}, or a tuple[...] of them")
 
@@ -59,15 +81,20 @@ class Definition:
     def _input(self, parameter: inspect.Parameter) -> Record:
         if parameter.name == "out" or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise self.error(TypeError, f"it cannot take `{parameter.name}`; name each array, and none of them `out`")
-        record = record_of(parameter.annotation)
+        record = _record_of(parameter.annotation)
         if record is None:
             raise self.error(TypeError, f"parameter `{parameter.name}` has no shape annotation; {_ANNOTATIONS}")
         return record
 
     def _formula(self, *records: Any) -> tuple[Any, ...]:
-        values = dict(zip(self.signature.parameters, map(completed, records, self.inputs)))
+        values = {
+            name: condition(value) if parameter.annotation is bool else completed(value, record)
+            for (name, parameter), value, record in zip(self.signature.parameters.items(), records, self.inputs)
+        }
         bound = inspect.BoundArguments(self.signature, values)
-        returned = self.f(*bound.args, **bound.kwargs)
+        inputs = [node for value in records for node in arrays.plain(value).flat]
+        with intercepting(), building_with(LiteralBuilder(inputs)):
+            returned = without_tensors(with_stand_ins(self.f)(*bound.args, **bound.kwargs))
         returned = returned if len(self.results) > 1 else (returned,)
         if not isinstance(returned, tuple) or len(returned) != len(self.results):
             raise ValueError(f"it must return a tuple of {len(self.results)} results, as annotated")
@@ -78,16 +105,31 @@ class Definition:
                 raise ValueError(
                     f"a result has shape {value.shape}, but its annotation takes {record.shapes[0]}; change one"
                 )
-            results.append(as_condition(value) if annotation is bool else completed(value, record))
+            results.append(condition(value) if annotation is bool else completed(value, record))
         return tuple(results)
 
     def trace(self) -> Op:
         try:
-            with node_limit(MOST_OPERATIONS):
-                return trace(self.f.__name__, self._formula, list(map(traced_shape, self.inputs)))
+            with node_limit(_MOST_RECORDED):
+                op = trace(self.f.__name__, self._formula, list(map(traced_shape, self.inputs)))
         except (TypeError, ValueError, IndexError, AttributeError) as error:
             lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code is self.code]
             # NumPy reports a failed conversion to float as its own error, with ours as the cause.
             cause = error.__cause__ if "traced value" in str(error.__cause__) else error
             kind = next(kind for kind in (TypeError, ValueError, IndexError, AttributeError) if isinstance(cause, kind))
-            raise self.error(kind, str(cause), lines[-1] if lines else None) from error
+            remedy = "; for constants[x] write np.take(constants, x, axis)" if "valid indices" in str(cause) else ""
+            raise self.error(kind, f"{cause}{remedy}", lines[-1] if lines else None) from error
+        self._judge_size(op.graph)
+        return op
+
+    def _judge_size(self, graph: Graph) -> None:
+        if graph.cost <= _MOST_QUIET_COST:
+            return
+        graph = graph.rewrite(record_again)
+        if (cost := _compiled_cost(graph)) <= _MOST_QUIET_COST:
+            return
+        size = f"it takes about {cost} instructions, and more than {_MOST_QUIET_COST}"
+        if sum(step.kind.cost > 0 for step in graph.instructions) > _MOST_OPERATIONS:
+            raise self.error(ValueError, f"{size} take too long to compile; {_SHRINK}")
+        warning = self.error(RuntimeWarning, f"{size} may take minutes to compile; {_SHRINK}")
+        warnings.warn(str(warning), RuntimeWarning, stacklevel=4)
