@@ -26,7 +26,7 @@ CASES = {
 
 
 def share_of_copy(function, tensors):
-    function._functions[0].forget()  # or the launch of the last style would be repeated
+    function._plans.clear()  # or the launch of the last style would be repeated
     moved = sum(x.nbytes for x in (*tensors, function(*tensors)))
     source = torch.randn(moved // 8, device="cuda")
     target = torch.empty_like(source)

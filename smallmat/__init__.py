@@ -3,6 +3,8 @@
 __version__ = "0.1.0"
 
 from . import _spellings as _spellings
+from . import cpu as cpu
+from . import cuda as cuda
 from ._api import branches as _branches
 from ._api import cameras as _cameras
 from ._api import fitting as _fitting

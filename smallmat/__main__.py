@@ -8,12 +8,12 @@ import time
 
 import smallmat
 
-from ._core.locking import lazy
 from ._dispatch import checking
-from ._native import loading as native
+from ._native import loading
 from ._transforms.warmup import built_in_functions, warm_each
 from .cpu import _cache as cache
 from .cpu import _machine as machine
+from .cuda._support import has_triton
 
 _VECTOR_FEATURES = ("sse2", "sse4.2", "avx", "avx2", "fma", "avx512f", "neon", "sve")
 
@@ -26,14 +26,16 @@ def _version(package: str) -> str | None:
 
 
 def _torch_paths(has_entry: bool) -> dict[str, str]:
-    state = lazy("_frontends.torch.state")
-    torch = state.torch
+    import torch
+
+    from ._frontends.torch import native, state
+
     if not state.CAN_INSPECT:
         return {"torch calls": "plain torch operations (this torch lacks a private name)"}
-    is_native = has_entry and lazy("_frontends.torch.native").tensor_code(torch.zeros(1)) is not None
+    is_native = has_entry and native.tensor_code(torch.zeros(1)) is not None
     cuda = "no device"
     if torch.cuda.is_available():
-        cuda = f"{'Triton' if lazy('cuda._support').has_triton() else 'plain torch'} on {torch.cuda.get_device_name()}"
+        cuda = f"{'Triton' if has_triton() else 'plain torch'} on {torch.cuda.get_device_name()}"
     return {"torch calls": "native entry" if is_native else "Python path", "CUDA calls": cuda}
 
 
@@ -45,7 +47,7 @@ def _cache_summary() -> str:
 def _show() -> None:
     target = machine.host()
     features = [name for name in _VECTOR_FEATURES if f"+{name}" in target.features.split(",")]
-    has_entry = not checking.ENABLED and native.make_entry([None]) is not None
+    has_entry = not checking.ENABLED and loading.entry_address(wait=True) != 0
     rows = {
         "smallmat": smallmat.__version__,
         "Python": platform.python_version(),
@@ -68,6 +70,7 @@ def main() -> None:
     fill.add_argument("functions", nargs="*", metavar="FUNCTION", help="default: all")
     fill.add_argument("--dtypes", nargs="+", choices=["float32", "float64"], default=["float32", "float64"])
     fill.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+    fill.add_argument("--backward", action="store_true", help="also the gradients, which needs torch")
     commands.add_parser("clear", help="delete the cached kernels")
     args = parser.parse_args()
 
@@ -78,7 +81,7 @@ def main() -> None:
             parser.error(f"no function named {', '.join(unknown)}; choose from {', '.join(known)}")
         chosen, start = [known[name] for name in args.functions or known], time.monotonic()
         try:
-            for count, f in enumerate(warm_each(chosen, args.dtypes, args.device), 1):
+            for count, f in enumerate(warm_each(chosen, args.dtypes, args.device, args.backward), 1):
                 print(f"[{count}/{len(chosen)}] {f.__name__} ({time.monotonic() - start:.1f} s)", flush=True)
         except ValueError as error:
             parser.error(str(error))

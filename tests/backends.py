@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from helpers import forget_plans
 
 CANARY = 0x5A
 _SHORTHANDS = {"interpreter": pytest.mark.triton, "simulator": pytest.mark.triton, "cuda": pytest.mark.gpu}
@@ -30,7 +31,7 @@ class Numpy:
     def call(self, function, *arrays, **options):
         return self.get(function(*map(self.put, arrays), **options))
 
-    def check_canaries(self):
+    def finish(self):
         pass
 
 
@@ -60,36 +61,45 @@ class WithoutGpu(Torch):
 
     def __init__(self, monkeypatch):
         super().__init__()
-        from smallmat._dispatch import function
-        from smallmat._frontends.torch import direct as torch_direct
+        from smallmat._frontends.torch import device, direct, state
         from smallmat.cuda import _launcher as launcher
-        from smallmat.cuda import _run as run
 
-        self.blocks = []
+        self.blocks, self.storages = [], []
+        allocate, view_of = device.allocate, state.view_of
 
-        def on_host(computation, operands, batch, dtype, out):
-            results = (
-                [out]
-                if out is not None
-                else torch_direct.allocate(computation, operands, batch, getattr(self.torch, dtype))
-            )
-            results = results if out is not None else list(map(self.guarded, results))
-            launch = run.run(computation, dtype != "float64", operands, results, batch)
-            return results, launch if self.repeats else None
+        def on_host(computation, operands, dtype, out, example, claim):
+            return device.compute(computation, operands, dtype, out, example if self.repeats else None, claim)
 
-        monkeypatch.setattr(torch_direct, "_on_host", on_host)
+        monkeypatch.setattr(direct, "on_host", on_host)
+        monkeypatch.setattr(device, "allocate", lambda *args: list(map(self.guarded, allocate(*args))))
+        monkeypatch.setattr(device, "_settled", set())
+        monkeypatch.setattr(state, "view_of", lambda x: self.storages.append(x.untyped_storage()) or view_of(x))
         monkeypatch.setattr(launcher, "launch", self.launch)
-        # Forget what the native entry has learnt, or it would run CPU kernels.
-        monkeypatch.setattr(function, "_computation_calls", {})
-        for known in list(function.by_key.values()):
-            known.forget()
+        forget_plans()  # or the native entry would run CPU kernels
+
+    def memory_at(self, address, dtype, size=None):
+        """The tensor from an address to the end of its storage, or of so many bytes."""
+        dtype = getattr(self.torch, "uint8" if dtype == "bool" else dtype)
+        for storage in reversed(self.storages):
+            if 0 <= (start := address - storage.data_ptr()) < storage.nbytes():
+                count = (size or storage.nbytes() - start) // dtype.itemsize
+                return self.torch.empty(0, dtype=dtype).set_(storage, start // dtype.itemsize, (count,))
+        return self.torch.empty(0, dtype=dtype)
+
+    def pointers(self, job):
+        """The dtype of each of the kernel's arguments that is a pointer, by position."""
+        from smallmat.cuda._source import Source
+
+        dtypes = {f"p{k}": x.dtype for k, x in enumerate(job.spec.accesses)} | {"links": "int64"}
+        return {k: dtypes[name] for k, (name, kind) in enumerate(Source(job.spec).signature.items()) if "*" in kind}
 
     def guarded(self, tensor):
         block = self.torch.full((tensor.nbytes + 8192,), CANARY, dtype=self.torch.uint8)
         self.blocks.append(block)
         return block[4096:-4096].view(tensor.dtype).view(tensor.shape).data
 
-    def check_canaries(self):
+    def finish(self):
+        forget_plans()
         assert all((block[:4096] == CANARY).all() and (block[-4096:] == CANARY).all() for block in self.blocks)
 
 
@@ -114,14 +124,11 @@ class Interpreter(WithoutGpu):
         from smallmat.cuda._launcher import define
         from smallmat.cuda._source import Source
 
-        def arguments(x):
-            if isinstance(x, np.ndarray):
-                return x.ravel().tolist()
-            return [x.detach().view(self.torch.uint8) if x.dtype == self.torch.bool else x.detach()]
-
-        values = [value for x in job.operands for value in arguments(x)]
+        programs, values = job.programs_and_arguments()
+        for k, dtype in self.pointers(job).items():
+            values[k] = self.memory_at(values[k], dtype)
         with np.errstate(all="ignore"):
-            self.interpreted(define(Source(job.spec), job.spec.op.name))[(job.programs,)](*values, *job.integers)
+            self.interpreted(define(Source(job.spec), job.spec.op.name))[(programs,)](*values)
 
 
 class Recorder(WithoutGpu):
@@ -156,17 +163,12 @@ class Simulator(WithoutGpu):
 
     def launch(self, job, device):
         self.real_launch(job, self.torch.device("cuda", 0))
-        tensors = [(x.detach(), how) for x, how in zip(job.operands, job.spec.accesses) if how.dtype != "value"]
+        values = job.programs_and_arguments()[1]
+        # A summed result may be the first of many partial sums.
+        sizes = {x.address: x.extent[1] - x.address for x, how in zip(job.views, job.spec.accesses) if not how.summed}
+        reachable = [self.memory_at(values[k], dtype, sizes.get(values[k])) for k, dtype in self.pointers(job).items()]
         with np.errstate(all="ignore"):
-            self.gpu.synchronize(*(self.reachable(*pair) for pair in tensors))
-
-    @staticmethod
-    def reachable(tensor, access):
-        from smallmat.cuda._planning import span
-
-        partial_sums = access.summed and tensor.storage_offset() == 0  # it is the first of many
-        size = tensor.untyped_storage().nbytes() if partial_sums else span(tensor)
-        return tensor.as_strided((size // tensor.element_size(),), (1,))
+            self.gpu.synchronize(*reachable)
 
 
 def make(name, monkeypatch):

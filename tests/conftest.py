@@ -21,6 +21,14 @@ def pytest_runtest_setup(item):
         pytest.importorskip("triton")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def native_entry():
+    """Otherwise the first tests would take the Python path while it is built."""
+    from smallmat._native.loading import entry_address
+
+    entry_address(wait=True)
+
+
 @pytest.fixture
 def data():
     if "SMALLMAT_DATA" not in os.environ:
@@ -34,7 +42,7 @@ def backend(request, monkeypatch):
 
     chosen = backends.make(request.param, monkeypatch)
     yield chosen
-    chosen.check_canaries()
+    chosen.finish()
 
 
 @pytest.fixture

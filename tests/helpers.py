@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from asv_bench.benchmarks.calls import CALLS
-from smallmat._dispatch import function
 from smallmat._dispatch.dispatcher import Dispatcher
-from smallmat._native.structs import NO_PLAN
+from smallmat._dispatch.public import by_key
+from smallmat._native.table import Table
 
 ROOT = Path(__file__).parent.parent
 DTYPES = (np.float32, np.float64)
@@ -41,28 +41,36 @@ def assert_same(actual, expected):
         np.testing.assert_array_equal(a, e, strict=True)
 
 
+def _tables():
+    return [f._plans for group in list(by_key.values()) for f in group]
+
+
+def forget_plans():
+    for table in _tables():
+        table.clear()
+
+
 @contextlib.contextmanager
 def python_path_only():
     """Within this, no call that the native entry has learnt is recognised, and it learns none."""
-    known = list(function.by_key.values())
-    saved = [list(x.plans) for x in known]
-    for x in known:
-        x.plans[:] = NO_PLAN, *[lambda *args, x=x: x.general(args, learn=False)] * 2
+    saved = {table: table._plans for table in _tables()}
+    forget_plans()
     try:
-        yield
+        with mock.patch.object(Table, "add", lambda *args: None):
+            yield
     finally:
-        for x, plans in zip(known, saved):
-            x.plans[:] = plans
+        for table, plans in saved.items():
+            table._replace(plans)
 
 
 @contextlib.contextmanager
 def native_entry_only():
-    """Within this, a call that reaches the general path fails."""
+    """Within this, a call that reaches the Python path fails."""
 
-    def general(self, args, learn):
+    def read(self, args):
         raise AssertionError(f"{self.name} took the Python path")
 
-    with mock.patch.object(Dispatcher, "general", general):
+    with mock.patch.object(Dispatcher, "read", read):
         yield
 
 

@@ -74,7 +74,6 @@ def test_each_launch_takes_the_current_stream(backend, monkeypatch):
 def test_the_native_entry_repeats_a_launch(backend, monkeypatch):
     torch, backend.repeats = backend.torch, True
     monkeypatch.setattr(backend, "guarded", lambda tensor: tensor)
-    monkeypatch.delattr(torch._C, "_cuda_getDevice", raising=False)
     a, b = map(backend.put, CALLS["matmul-4x4"].arguments(5, np.float32))
     shifted, memory = torch.cat([a.new_zeros(1), a.ravel()])[1:].view(a.shape), torch.cat([a, a])
     sm.matmul(a, b, out=sm.matmul(a, b))
@@ -87,6 +86,7 @@ def test_the_native_entry_repeats_a_launch(backend, monkeypatch):
         return result
 
     assert_close(repeated(b, a), b @ a, np.float32)
+    assert_close(repeated(memory, memory), memory @ memory, np.float32)
     assert_close(repeated(a, b, out=torch.empty_like(a)), a @ b, np.float32)
     assert_close(repeated(same := a.clone(), b, out=same), a @ b, np.float32)
     for doubtful in (lambda: repeated(shifted, b), lambda: repeated(memory[:5], b, out=memory[1:6])):
@@ -105,7 +105,7 @@ def test_offsets_past_32_bits(backend, monkeypatch):
     kernel, result = launcher.compile_kernel(jobs[0].spec), np.zeros((5, 4, 4), np.float32)
     programs, bases = count // 128 + 1, (2**40, 2**44)
     memory = [(base + 2**28 * 64, x.reshape(-1).view("u1")) for base, x in zip(bases, (T[:5], result))]
-    arguments = [*bases, count, programs, 1, count]
-    assert len(arguments) == 2 + len(jobs[0].integers)
+    assert jobs[0].programs_and_arguments()[1][2:] == [133, 1, 1, 133]
+    arguments = [*bases, count, 1, 1, count]
     ptx_executor.run(kernel.asm["ptx"], [programs - 1], 128, kernel.metadata.shared, arguments, memory)
     assert_close(result, oracles.invert_pose(T[:5]), np.float32)

@@ -76,7 +76,7 @@ def test_any_layout_gives_the_same_bits_from_the_native_entry(count):
 
 def test_a_plan_serves_every_batch_size_and_only_the_shapes_it_should():
     sm.transform_points(poses(5), np.ones((5, 40, 3)))
-    for clouds, size in ((2, 16), (7, 7), (30, 2)):
+    for clouds, size in ((2, 32), (7, 1000), (3, 77)):
         T, points = poses(clouds), np.random.default_rng(1).random((clouds, size, 3))
         with native_entry_only():
             assert_close(sm.transform_points(T, points), oracles.transform_points(T[:, None], points))
@@ -112,7 +112,7 @@ def test_subclasses_come_back_plain():
 
 @every_call
 def test_the_last_row_of_a_pose_is_never_read(call):
-    records = {p.name: p.record for f in call.function._functions for p in f.parameters}
+    records = {p.name: p.record for p in call.function._dispatcher.parameters}
     arrays = call.arguments(33)
     is_pose = [records[name].rigid and x.shape[-2:] == (4, 4) for name, x in zip(call.makers, arrays)]
     spoiled = [x * [[1], [1], [1], [np.nan]] if pose else x for x, pose in zip(arrays, is_pose)]

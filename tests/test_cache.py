@@ -23,9 +23,8 @@ WITHOUT_ENTRY = {"SMALLMAT_NATIVE": "0"}  # which is slow to compile, and is cac
 
 
 def test_a_warm_process_loads_neither_numba_nor_torch():
-    run_python(COMPOSE)
     run_python(COMPOSE + "import sys; assert not {'numba', 'torch', 'smallmat.cpu._emit'} & set(sys.modules)")
-    run_python("import sys, smallmat; assert not {'numba', 'llvmlite', 'torch'} & set(sys.modules)")
+    run_python("import sys, smallmat; assert not {'numba', 'llvmlite.binding', 'torch'} & set(sys.modules)")
 
 
 @pytest.mark.parametrize(
@@ -77,9 +76,9 @@ def test_entries_that_are_misnamed_or_writable_by_others_are_ignored(tmp_path, m
     assert cache.read("one") is None
 
 
-def test_the_default_folder_is_private(tmp_path):
-    run_python(COMPOSE, SMALLMAT_CACHE_DIR="", XDG_CACHE_HOME=str(tmp_path), **WITHOUT_ENTRY)
-    assert (tmp_path / "smallmat").stat().st_mode & 0o777 == 0o700
+def test_other_users_may_read_the_cache_but_not_write_to_it(tmp_path):
+    run_python("import os; os.umask(0)" + COMPOSE, SMALLMAT_CACHE_DIR="", XDG_CACHE_HOME=str(tmp_path), **WITHOUT_ENTRY)
+    assert [path.stat().st_mode & 0o777 for path in sorted(tmp_path.rglob("*"))] == [0o755, 0o644]
 
 
 def test_eight_processes_at_once_and_one_killed_while_writing(tmp_path):

@@ -9,10 +9,11 @@ from helpers import assert_close, assert_same, both_dtypes, differentiable_calls
 import smallmat as sm
 from asv_bench.benchmarks import makers
 from asv_bench.benchmarks.calls import CALLS
+from smallmat._transforms.warmup import built_in_functions
 
 
 def test_the_table_has_every_function():
-    public = {name for name in sm.__all__ if hasattr(getattr(sm, name), "_functions")}
+    public = {f.__name__ for f in built_in_functions()}
     assert public <= {call.function.__name__ for call in CALLS.values()}
 
 

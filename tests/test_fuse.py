@@ -174,7 +174,7 @@ def difference(after, before, rigid):
 @pytest.mark.parametrize("name", [name for name in PER_RECORD if name not in ("compose-rotations", "where")])
 def test_jacobians_against_finite_differences_of_the_oracle(name):
     call = CALLS[name]
-    arrays, (function, *_) = call.arguments(4), call.function._functions
+    arrays, function = call.arguments(4), call.function._dispatcher
     value, jacobians = sm.jacobian(call.function, wrt=tuple(call.makers))(
         **dict(zip(call.makers, arrays)), **call.options
     )

@@ -5,7 +5,6 @@ import gc
 import os
 import sys
 import tracemalloc
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -29,15 +28,15 @@ def paths():
     moved = sm.transform_points(trained, cloud)
 
     def failing(f, *args, **options):
-        with contextlib.suppress(ValueError, MemoryError):
+        with contextlib.suppress(ValueError, MemoryError, IndexError):
             f(*args, **options)
 
     sm.set_num_threads(2)
-    with mock.patch.object(pieces, "THREADED_NANOSECONDS", 0):
-        sm.se3_exp(many)  # the plan keeps the threshold, so that threaded calls can be short
-    pieces.worthwhile = lambda nanoseconds: 2 if nanoseconds > 10_000 else 1
+    sm.warmup(calls=[(sm.det, [a], {})])
+    pieces.THREADED_NANOSECONDS, pieces._PIECE_NANOSECONDS = 10_000, 5000  # so that threaded calls can be short
+    rows, ragged, ids = many[:400, :3].tolist(), [*many[:400, :3].tolist(), [1.0]], np.array([0, 5, 2000])
 
-    watched = a, out, frozen, K, t, t_out, trained, zero, v, fill, cloud, many, vast, a.dtype, False, None
+    watched = a, out, frozen, K, t, t_out, trained, zero, v, fill, cloud, many, vast, rows, ids, a.dtype, False, None
     return watched, {
         "array": (lambda: sm.compose(a, a), 100_000),
         "out": (lambda: sm.compose(a, a, out=out), 100_000),
@@ -47,6 +46,9 @@ def paths():
         "tensor": (lambda: sm.compose(t, t), 30_000),
         "tensor out": (lambda: sm.compose(t, t, out=t_out), 10_000),
         "list": (lambda: sm.dot(v, [1, 2, 3]), 10_000),
+        "long list": (lambda: sm.dot(v, rows), 1000),
+        "ragged list": (lambda: failing(sm.dot, v, ragged), 100),
+        "packed results": (lambda: sm.jacobian(sm.dot, wrt=("a", "b"))(v, v), 10_000),
         "autograd": (lambda: torch.autograd.grad(sm.compose(trained, t), trained, t), 1000),
         "summed gradient": (lambda: torch.autograd.grad(moved, trained, cloud, retain_graph=True), 1000),
         "Python path": (lambda: sm.compose(zero, t), 1000),

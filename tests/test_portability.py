@@ -2,15 +2,15 @@
 
 import platform
 
+import llvmlite.binding
 import numpy as np
 import pytest
 from helpers import run_python
 from test_cache import COMPOSE
 
+import smallmat as sm
 from asv_bench.benchmarks.calls import CALLS
-from smallmat.cpu import _emit as emit
 from smallmat.cpu import _machine as machine
-from smallmat.cpu import _run as run
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86-64 code")
@@ -34,23 +34,21 @@ def test_kernels_for_older_processors(cpu, features):
     )
 
 
-def assembly(name, target):
+def assembly(name, target, monkeypatch):
     call = CALLS[name]
-    computation = next(c for c in call.function._functions[0].computations())
-    inputs = [np.zeros((40, 40, *shape), np.float32) for shape in computation.inputs]
-    outputs = [np.zeros((40, 40, *output.shape), np.float32) for output in computation.outputs]
-    spec = run.nest_for(computation, True, inputs, outputs, (40, 40)).spec
-    return machine.compile_ir(str(emit.emit_module(spec, "kernel", target.vector_bytes)), target, assembly=True)
+    monkeypatch.setattr(machine, "host", lambda: target)
+    text = sm.cpu.source(call.function, **dict(zip(call.makers, call.arguments(40, np.float32))), **call.options)
+    return machine.compile_ir(text, target, assembly=True).decode()
 
 
 @pytest.mark.parametrize(
     "name", ["compose", "transform_points", "se3_log", "unproject", "forward_kinematics", "elementary"]
 )
-def test_kernels_compile_to_neon(name):
-    machine.llvm.initialize_all_targets()
-    machine.llvm.initialize_all_asmprinters()
+def test_kernels_compile_to_neon(name, monkeypatch):
+    llvmlite.binding.initialize_all_targets()
+    llvmlite.binding.initialize_all_asmprinters()
     try:
-        text = assembly(name, machine.Target("aarch64-unknown-linux-gnu", "generic", "+neon"))
+        text = assembly(name, machine.Target("aarch64-unknown-linux-gnu", "generic", "+neon"), monkeypatch)
     except RuntimeError as error:
         if "No available targets" not in str(error):
             raise
@@ -66,7 +64,7 @@ class Grown(ctypes.Structure):
     _fields_ = [("owner", ctypes.c_int64), *structs.PyObject._fields_]
 structs.PyObject = Grown
 """
-    run_python(grown + COMPOSE + "assert sm.matmul._functions[0].plans[0] is structs.NO_PLAN")
+    run_python(grown + COMPOSE + "assert not sm.matmul._plans")
 
 
 def test_numba_may_be_disabled(tmp_path):

@@ -1,16 +1,17 @@
 """smallmat inside torch: autograd, transforms, compilers, and the tensors that a raw read would get wrong."""
 
-import contextlib
 import functools
 import io
+from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import differentiable_calls, every_call, native_entry_only, run_python, several
+from helpers import differentiable_calls, every_call, native_entry_only, python_path_only, run_python, several
 from test_arguments import peak_bytes
 
 import smallmat as sm
 from asv_bench.benchmarks.calls import CALLS
+from smallmat._frontends import host
 
 torch = pytest.importorskip("torch")
 from torch.autograd import forward_ad  # noqa: E402
@@ -83,14 +84,12 @@ def test_func_transforms_agree_with_autograd():
     assert_close(torch.func.hessian(loss)(x), torch.autograd.functional.hessian(loss, x))
 
 
-def test_only_the_needed_gradients_are_computed(monkeypatch):
-    from smallmat._frontends.torch import autograd as torch_autograd
-
-    seen, call_for = [], torch_autograd.call_for
-    monkeypatch.setattr(torch_autograd, "call_for", lambda op, dtype: seen.append(op) or call_for(op, dtype))
+def test_only_the_needed_gradients_are_computed():
     T, points = tensors("transform_points")
-    sm.transform_points(T, points.requires_grad_()).sum().backward()
-    assert [output.shape for output in seen[-1].outputs] == [(3,)]
+    moved = sm.transform_points(T, points.requires_grad_())
+    with python_path_only(), mock.patch.object(host, "compute", wraps=host.compute) as compute:
+        moved.sum().backward()
+    assert [output.shape for output in compute.call_args.args[0].op.outputs] == [(3,)]
 
 
 def test_a_shared_gradient_is_accurate_and_the_same_on_any_thread_count(threads):
@@ -107,16 +106,16 @@ def test_a_shared_gradient_is_accurate_and_the_same_on_any_thread_count(threads)
 @needs_exchange_table
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("clouds", [(), (5,)])
-def test_the_native_entry_sums_a_shared_gradient_as_the_python_path_does(clouds, dtype, monkeypatch):
+def test_the_native_entry_sums_a_shared_gradient_as_the_python_path_does(clouds, dtype):
     T, generator = torch.randn(*clouds, 4, 4, dtype=dtype, requires_grad=True), torch.Generator().manual_seed(0)
     for size in (1000, 33, 3, 6, 100_000, 517):
         points = torch.randn(*clouds, size, 3, dtype=dtype, generator=generator, requires_grad=True)
         moved = sm.transform_points(T, points)
         backward = functools.partial(torch.autograd.grad, moved, (T, points), points.detach(), retain_graph=True)
-        with monkeypatch.context() as fresh:
-            fresh.setattr("smallmat._dispatch.function._computation_calls", {})
+        with python_path_only():
             expected = backward()
-        with native_entry_only() if size in (33, 6, 517) else contextlib.nullcontext():
+        backward()
+        with native_entry_only():
             assert_close(backward(), expected, rtol=0, atol=0)
         assert_close(expected[0][..., :3, :3], points.mT @ points, rtol=1e-4, atol=1e-2)
 
@@ -429,9 +428,9 @@ def test_export(strict):
 def test_opcheck(name):
     from smallmat._frontends.torch import library as torch_library
 
-    computation = next(CALLS[name].function._functions[0].computations())
     first, *others = tensors(name)
     operands = [x.clone().requires_grad_() for x in (first, *(x[0] for x in others))]
+    computation = CALLS[name].function._request(operands, CALLS[name].options)[1].computation
     results = torch.library.opcheck(torch_library.apply, (torch_library.name_of(computation), "float64", operands))
     assert set(results.values()) == {"SUCCESS"}
 
@@ -457,5 +456,5 @@ def test_missing_private_names_select_a_slower_correct_path(hide, grad_fn):
             torch.testing.assert_close(result, a @ b)
             torch.testing.assert_close(torch.autograd.grad(result.sum(), a), torch.autograd.grad((a @ b).sum(), a))
             torch.testing.assert_close(sm.matmul(torch._neg_view(b), b), -b @ b)
-        assert not native.knows_torch() and {grad_fn} "Smallmat" in result.grad_fn.name()
+        assert not native.runtime.export_tensor and {grad_fn} "matmulBackward" == result.grad_fn.name()
     """)

@@ -77,8 +77,8 @@ def test_loads_and_stores_are_wide_where_the_layout_allows(name, backend):
 def test_a_shared_gradient_takes_two_launches_and_no_atomics(backend):
     gradients(sm.transform_points, [np.eye(4, dtype=np.float32), np.ones((10**6, 3), np.float32)], backend)
     _, partial, total = backend.launches
-    assert partial.operands[-2].untyped_storage().nbytes() < 2**20
-    assert total.programs == 1
+    assert total.views[0].extent[1] - total.views[0].address < 2**20
+    assert total.programs_and_arguments()[0] == 1
     assert not any(re.search(r"\b(atom|red)\.", compiled(job).asm["ptx"]) for job in (partial, total))
 
 
@@ -119,14 +119,3 @@ def test_on_the_stand_in_driver():
         text=True,
     )
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout[-6000:] + done.stderr
-
-
-def test_a_repeated_launch_allocates_the_same_result():
-    torch = pytest.importorskip("torch")
-    from smallmat._frontends.torch.relaunch import _allocation
-
-    args = {"transposed": torch.ones(5, 4, 4).mT, "trained": torch.nn.Parameter(torch.ones(5, 4, 4)), "out": None}
-    for result in (torch.ones(5, 4, 4), torch.ones(5, 4, 4).double(), torch.ones(5), torch.ones((), dtype=bool)):
-        made = eval(_allocation(result, args), {**vars(torch), **args, "torch": torch, "device": "cpu"})
-        assert (made.shape, made.stride(), made.dtype) == (result.shape, result.stride(), result.dtype)
-        assert not made.requires_grad

@@ -94,7 +94,7 @@ def _unproject(
     return _filled(*_lift(Lens(dist, model), pixels, depth, K, world_from_cam), fill, return_valid)
 
 
-@exposes(_unproject, LeadingAxes("pixels"))
+@exposes(_unproject, LeadingAxes("pixels", "depth"))
 def unproject(
     pixels: ArrayLike[Array],
     depth: ArrayLike[Array],
@@ -155,9 +155,9 @@ def _depth_to_points(
     dist: _Distortion | None,
     model: _Model | None,
     fill: Scalar,
-    supplied: tuple[Scalar, Scalar],
+    supplied: tuple[Scalar, ...],
 ) -> Values:
-    return _filled(*_lift(Lens(dist, model), supplied, depth, K, world_from_cam), fill, return_valid=False)
+    return _filled(*_lift(Lens(dist, model), supplied[:2], depth, K, world_from_cam), fill, return_valid=False)
 
 
 @exposes(_depth_to_points, Image("depth"))
@@ -184,10 +184,10 @@ def depth_to_points(
 
 
 def _reproject_depth(
-    depth: Scalar, K: Mat3, dst_from_src: Pose, K_dst: Mat3 | None, fill: Scalar, supplied: tuple[Scalar, Scalar]
+    depth: Scalar, K: Mat3, dst_from_src: Pose, K_dst: Mat3 | None, fill: Scalar, supplied: tuple[Scalar, ...]
 ) -> Values:
     pinhole = Lens(None, None)
-    point, lifted = pinhole.unproject(traced(supplied), depth, K)
+    point, lifted = pinhole.unproject(traced(supplied[:2]), depth, K)
     point = se3.apply(dst_from_src, point)
     pixel, seen = pinhole.project(point, K if K_dst is None else K_dst)
     return where(lifted & seen, pixel, fill), where(lifted & seen, point[2], fill), lifted & seen

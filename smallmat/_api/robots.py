@@ -54,7 +54,7 @@ def _deskew(points: Vec3, s: Scalar, motion: Twist, ref: Scalar) -> Vec3:
     return se3.apply(se3.exp((s - ref) * motion), points)
 
 
-@exposes(_deskew, LeadingAxes("points"))
+@exposes(_deskew, LeadingAxes("points", "s"))
 def deskew(
     points: ArrayLike[Array],
     s: ArrayLike[Array],

@@ -1,19 +1,52 @@
-"""One lock around everything that compiles or imports lazily, so that a fork never copies such work half done."""
+"""Guards for work that must not be left half done, by a fork or by Ctrl-C."""
 
-import functools
-import importlib
+import contextlib
 import os
+import signal
 import threading
-from typing import Any
-
-building = threading.RLock()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=building.acquire, after_in_parent=building.release, after_in_child=building.release)
+from collections.abc import Iterator
+from types import FrameType
 
 
-@functools.cache
-def lazy(module: str) -> Any:
-    """Import one of our modules that needs a heavy or optional library."""
-    with building:
-        return importlib.import_module(f"smallmat.{module}")
+def fork_safe_lock() -> contextlib.AbstractContextManager[bool]:
+    """A lock that a fork waits for. One made later is taken first."""
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
+
+
+building = fork_safe_lock()
+"""Held to compile or to import on demand. Numba may ask for it while holding its own, so never the other way round."""
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C until the block ends."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    arrived: list[FrameType | None] = []
+    try:
+        signal.signal(signal.SIGINT, lambda _, frame: arrived.append(frame))
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            handler(signal.SIGINT, arrived[0])
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """For an import on demand. Python cannot finish importing a package that was interrupted halfway."""
+    with building, uninterrupted():
+        yield
+
+
+class _Warming(threading.local):
+    is_on = False
+
+
+warming = _Warming()
+"""On in a thread that is inside `warmup`, where each layout gets a kernel of its own and never a stand-in."""

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias
+
+import numpy as np
 
 Dims: TypeAlias = tuple[int, ...]
 Pattern: TypeAlias = tuple[int | str, ...]
@@ -24,6 +27,7 @@ class Record:
     whole: tuple[Dims, ...] = ()
     hint: str = ""
     group: Literal["se2", "sim3"] | None = None
+    check: Callable[[str, np.ndarray], None] | None = None
 
     def __init__(
         self,
@@ -33,6 +37,7 @@ class Record:
         whole: tuple[Dims, ...] = whole,
         hint: str = hint,
         group: Literal["se2", "sim3"] | None = None,
+        check: Callable[[str, np.ndarray], None] | None = None,
     ) -> None:
         """
         Args:
@@ -41,9 +46,10 @@ class Record:
             whole: Shapes that count as one record only when they are the whole argument, like OpenCV's `(1, 5)`.
             hint: Ends the error about an argument of another shape.
             group: Another Lie group than the rigid ones, in whose tangent space Jacobians are taken.
+            check: Given the argument's name and values under `SMALLMAT_CHECK=1`, it raises or warns.
         """
         self.shapes, self.rigid, self.sizes, self.whole, self.hint = shapes, rigid, sizes, whole, hint
-        self.group = group
+        self.group, self.check = group, check
 
     def describe(self, lead: Pattern = ()) -> str:
         """The shapes as an error names them, with the batch axes `lead` spelt out."""

@@ -1,141 +1,171 @@
-"""Recognising arguments, and the rules on kinds and dtypes. No framework is imported to recognise its arrays."""
+"""Reading whatever a user passes as an array."""
 
 from __future__ import annotations
 
+import collections
 import numbers
-import sys
-import warnings
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from .._core.dtypes import CODES, EXACT_INTEGERS, name_of
+from .._core.views import copied
 from .._graph.arrays import Traced, is_traced, traced
+from .errors import ArgumentError, ArgumentTypeError
+from .frontends import frontend, is_instance, kind_of
+from .request import Argument
 
-FLOATS = ("float64", "float32", "float16", "bfloat16")
-_NUMPY_FLOATS = {"d": "float64", "f": "float32", "e": "float16"}
-_NUMBERS = frozenset({float, int, np.float64, np.float32})
-_TAKES = "real numbers, as float16, bfloat16, float32, float64 or integers"
+_ENTRY_READS = frozenset({float, int, bool, np.float64})  # inside a list
+_DEEPEST = 64
 
 
 class Weak(np.ndarray):
     """A list as a float64 array, which takes the dtype of the arrays beside it."""
 
 
-class Argument(NamedTuple):
-    value: Any
-    kind: str  # "number", "numpy", "torch", "dlpack", "dask" or "traced"
-    shape: tuple[int, ...]
-    dtype: str | None  # None where it takes the others' float dtype
+def checked_dtype(name: str, dtype: str) -> str:
+    if dtype not in CODES:
+        takes = "real numbers, as float16, bfloat16, float32, float64 or integers"
+        raise ArgumentTypeError(f"{name} has dtype {dtype}, but it takes {takes}")
+    return dtype
 
 
-def _is_plain(items: Sequence[Any]) -> bool:
-    if _NUMBERS.issuperset(map(type, items)):
-        return True
-    for item in items:
-        if isinstance(item, (list, tuple)):
-            if not _is_plain(item):
-                return False
-        elif not (item.dtype.kind in "fiub" if type(item) is np.ndarray else isinstance(item, numbers.Real | np.bool_)):
-            return False
-    return True
+def _leaf_types(name: str, items: Sequence[object], depth: int = 0) -> set[type]:
+    types = set(map(type, items))
+    if _ENTRY_READS.issuperset(types):
+        return types
+    if depth == _DEEPEST:
+        raise ArgumentError(f"{name} is a list that is nested too deeply to be an array")
+    rows = [item for item in items if isinstance(item, list | tuple)]
+    types = {kind for kind in types if not issubclass(kind, list | tuple)}
+    if np.ndarray in types:
+        types |= {item.dtype.type for item in items if type(item) is np.ndarray}
+    return types.union(*(_leaf_types(name, row, depth + 1) for row in rows))
 
 
-def weak_array(value: Sequence[Any]) -> Weak | None:
-    """Nested sequences of plain numbers and NumPy arrays as an array, and None for anything else."""
+def _read_sequence(name: str, value: Sequence[object]) -> Argument:
+    leaves = _leaf_types(name, value)
+    if not all(kind is np.ndarray or issubclass(kind, numbers.Real | np.bool_) for kind in leaves):
+        if is_traced(value):
+            return _read_traced(name, value)
+        raise ArgumentTypeError(f"{name} is a list that holds more than real numbers; stack tensors and arrays first")
     try:
-        return np.array(value, float).view(Weak) if _is_plain(value) else None
-    except (ValueError, OverflowError, RecursionError):
-        return None
+        array: np.ndarray = np.array(value, float).view(Weak)
+    except ValueError:
+        raise ArgumentError(f"{name} is a ragged list, but it takes a rectangular array") from None
+    except OverflowError:
+        raise ArgumentError(f"{name} is too large for a float") from None
+    is_plain = _ENTRY_READS.issuperset(leaves) and array.size > 0 and array.ndim <= 8
+    if any(issubclass(kind, numbers.Integral) for kind in leaves) and (abs(array) >= EXACT_INTEGERS).any():
+        exact, is_plain = np.array(value), False
+        array = exact if exact.dtype.kind in "iu" else array
+    return Argument(name, array, "numpy", array.shape, name_of(array.dtype), True, not is_plain)
 
 
-def _float_name(what: str, dtype: Any) -> str | None:
-    if dtype.char in _NUMPY_FLOATS:
-        return _NUMPY_FLOATS[dtype.char]
-    if dtype.kind in "iub":
-        return None
-    if dtype.name == "bfloat16":
-        return "bfloat16"
-    raise TypeError(f"{what} has dtype {dtype}, but it takes {_TAKES}")
+def _read_number(name: str, value: Any) -> Argument:
+    if isinstance(value, numbers.Integral) and EXACT_INTEGERS < abs(int(value)) < 2**63:
+        return Argument(name, int(value), "numpy", (), "int64", True)
+    try:
+        is_plain = isinstance(value, float | np.generic) or (isinstance(value, int) and abs(value) < 2**63)
+        return Argument(name, float(value), "numpy", (), "float64", True, not is_plain)
+    except OverflowError:
+        raise ArgumentError(f"{name} is too large for a float") from None
 
 
-def _read_tensor(what: str, tensor: Any, torch: Any) -> Argument:
-    if tensor.layout != torch.strided or tensor.is_nested:
-        raise TypeError(f"{what} is a sparse or nested tensor, but it takes a dense one")
-    dtype = str(tensor.dtype).removeprefix("torch.")
-    if dtype not in FLOATS and not dtype.startswith(("int", "uint", "bool")):
-        raise TypeError(f"{what} has dtype {dtype}, but it takes {_TAKES}")
-    shape = tuple(tensor.shape)
-    if shape and isinstance(shape[0], torch.Tensor):  # torch.jit.trace
-        with warnings.catch_warnings(action="ignore"):
-            shape = tuple(map(int, shape))
-    return Argument(tensor, "torch", shape, dtype if dtype in FLOATS else None)
+def _read_traced(name: str, value: object) -> Argument:
+    nodes = traced(value)
+    return Argument(name, nodes, "traced", nodes.shape, "float64", True)
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+def _read_array(name: str, array: np.ndarray, is_converted: bool) -> Argument:
+    dtype = checked_dtype(name, name_of(array.dtype))
+    if not array.dtype.isnative:
+        array, is_converted = copied(array, array.dtype.newbyteorder()), True
+    return Argument(name, array, "numpy", array.shape, dtype, False, is_converted)
 
 
-def read(what: str, value: Any) -> Argument:
-    """`what` names the function and the argument, for errors."""
-    if type(value) is np.ndarray and value.dtype != object:
-        return Argument(value, "numpy", value.shape, _float_name(what, value.dtype))
-    if _is_instance(value, "torch", "Tensor"):
-        return _read_tensor(what, value, sys.modules["torch"])
-    if isinstance(value, numbers.Real | np.bool_) or _is_instance(value, "torch", "SymFloat"):
-        try:
-            return Argument(float(value), "number", (), None)
-        except OverflowError:
-            raise ValueError(f"{what} is too large for a float") from None
-    if isinstance(value, list | tuple) and (array := weak_array(value)) is not None:
-        value = array
-    if type(value) is Weak:
-        return Argument(value.view(np.ndarray), "numpy", value.shape, None)
-    if is_traced(value) or isinstance(value, Traced):
-        value = traced(value)
-        return Argument(value, "traced", value.shape, None)
+def _refuse_units(name: str, value: Any) -> None:
+    if is_instance(value, "pint", "Quantity"):
+        raise ArgumentTypeError(f"{name} is a pint quantity; pass its magnitude, such as `x.m_as('radian')`")
+    if type(value).__module__.startswith("astropy"):
+        for unit in getattr(getattr(value, "unit", None), "bases", ()):
+            if unit.physical_type == "angle" and unit != "rad":
+                raise ArgumentTypeError(f"{name} is in {value.unit}; pass its magnitude in radians, `x.si.value`")
+
+
+def read(name: str, value: Any) -> Argument:
+    if type(value) is np.ndarray and value.dtype.kind != "O":
+        return _read_array(name, value, False)
+    if kind := kind_of(value):
+        return frontend(kind).read(name, value)
+    if isinstance(value, float | numbers.Real | np.bool_) or is_instance(value, "torch", "SymFloat"):
+        return _read_number(name, value)
     if isinstance(value, list | tuple):
-        if all(issubclass(leaf, numbers.Real) for leaf in _types_in(value)):
-            raise ValueError(f"{what} is a ragged list, but it takes a rectangular array")
-        raise TypeError(f"{what} is a list that holds more than real numbers; stack tensors and arrays first")
-    if _is_instance(value, "numpy.ma", "MaskedArray"):
-        raise TypeError(f"{what} is a masked array, but it takes a plain one; pass `.filled(np.nan)`")
-    if _is_instance(value, "jax.core", "Tracer"):
-        raise TypeError(f"{what} is a JAX tracer, but it takes a concrete array; call it outside jit, grad and vmap")
-    if _is_instance(value, "dask.array", "Array"):
-        if any(size != size for size in value.shape):
-            raise ValueError(f"{what} has chunks of unknown size; call its `compute_chunk_sizes()` first")
-        return Argument(value, "dask", value.shape, _float_name(what, value.dtype))
-    if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__") and hasattr(value, "shape"):
-        dtype = value.dtype if isinstance(value.dtype, np.dtype) else np.from_dlpack(value).dtype
-        return Argument(value, "dlpack", tuple(value.shape), _float_name(what, dtype))
-    if hasattr(value, "__array__"):
-        value = np.asarray(value)
-        return Argument(value, "numpy", value.shape, _float_name(what, value.dtype))
-    raise TypeError(f"{what} is a {type(value).__name__}, but it takes an array, a tensor or a list of real numbers")
+        return _read_sequence(name, value)
+    if isinstance(value, range | collections.deque):
+        return _read_sequence(name, list(value))._replace(is_converted=True)
+    if type(value) is Weak:
+        return Argument(name, value, "numpy", value.shape, name_of(value.dtype), True)
+    if is_traced(value) or isinstance(value, Traced):
+        return _read_traced(name, value)
+    if is_instance(value, "numpy.ma", "MaskedArray") or is_instance(value, "astropy.utils.masked", "Masked"):
+        raise ArgumentTypeError(f"{name} is a masked array, but it takes a plain one; pass `.filled(np.nan)`")
+    if is_instance(value, "jax.core", "Tracer"):
+        raise ArgumentTypeError(
+            f"{name} is a JAX tracer, but it takes a concrete array; call it outside jit, grad and vmap"
+        )
+    _refuse_units(name, value)
+    if isinstance(value, np.ndarray):  # the entry cannot see a unit, so it must not learn a type that has one
+        return _read_array(name, np.asarray(value), hasattr(value, "unit"))
+    if hasattr(type(value), "__dlpack__"):
+        return frontend("dlpack").read(name, value)
+    return read_foreign(name, value)
 
 
-def _types_in(items: Iterable[Any]) -> list[type]:
-    found: set[type] = set()
-    for item in items:
-        if isinstance(item, list | tuple):
-            found.update(_types_in(item))
-        else:
-            found.add(item.dtype.type if type(item) is np.ndarray else type(item))
-    return list(found)
+def read_foreign(name: str, value: object) -> Argument:
+    """Anything else that NumPy makes an array of numbers from."""
+    array = np.asarray(value)
+    if array.dtype.kind in "OSU" and not hasattr(value, "__array__"):
+        takes = "an array, a tensor or a list of real numbers"
+        raise ArgumentTypeError(f"{name} is a {type(value).__name__}, but it takes {takes}")
+    return _read_array(name, array, True)
 
 
-def promote(arguments: Iterable[Argument]) -> str | None:
-    dtypes = {argument.dtype for argument in arguments} - {None}
-    if len(dtypes) > 1:
-        return "float64" if "float64" in dtypes else "float32"
-    return dtypes.pop() if dtypes else None
+def read_indices(name: str, value: object) -> Argument:
+    if isinstance(value, list | tuple | range | numbers.Integral | np.bool_):
+        listed = read(name, value)
+        if listed.kind == "numpy":
+            array = np.asarray(value)
+            return _integers(_read_array(name, array if array.size else array.astype(np.int64), True))
+    return _integers(read(name, value))
 
 
-def result_kind(function: str, arguments: Iterable[Argument]) -> str:
-    kinds = {argument.kind for argument in arguments} - {"number", "numpy"}
+def _integers(argument: Argument) -> Argument:
+    if "int" not in argument.dtype:
+        hint = "; for a mask, pass `np.flatnonzero(mask)`" if argument.dtype == "bool" else ""
+        found = "is traced" if argument.kind == "traced" else f"has dtype {argument.dtype}"
+        raise ArgumentTypeError(f"{argument.name} {found}, but it takes integers{hint}")
+    return argument
+
+
+def plain_option(value: Any) -> object:
+    """An option in the Python types that the entry compares, which is itself if it has them."""
+    if isinstance(value, range) or (hasattr(value, "tolist") and not isinstance(value, np.bool_)):
+        value = value.tolist() if hasattr(value, "tolist") else list(value)
+    elif isinstance(value, list | tuple) and (type(value) not in (list, tuple) or any(_with_tolist(value))):
+        value = [item.tolist() if hasattr(item, "tolist") else item for item in value]
+    return value
+
+
+def _with_tolist(items: Iterable[object]) -> Iterator[bool]:
+    return (hasattr(item, "tolist") for item in items)
+
+
+def result_kind(arguments: Iterable[Argument]) -> str:
+    kinds = {argument.kind for argument in arguments} - {"numpy"}
     if kinds == {"torch", "dlpack"}:
         return "torch"
     if len(kinds) > 1:
-        raise TypeError(f"{function}: the arguments mix {' and '.join(sorted(kinds))} arrays; convert them to one kind")
+        raise ArgumentTypeError(f"the arguments mix {' and '.join(sorted(kinds))} arrays; convert them to one kind")
     return kinds.pop() if kinds else "numpy"

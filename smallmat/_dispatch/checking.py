@@ -6,27 +6,26 @@ import os
 
 import numpy as np
 
-from .._core.locking import lazy
-from .arguments import Argument
+from .._core.records import Record
+from .frontends import frontend
+from .request import Argument
 
 ENABLED = os.environ.get("SMALLMAT_CHECK", "") not in ("", "0")
 _FAR = 0.02  # above the rounding of bfloat16, and of matrices printed with three digits
 
 
-def _values(argument: Argument) -> np.ndarray | None:
-    if argument.kind == "numpy":
-        return argument.value.astype(np.float64)
-    if argument.kind == "torch":
-        return lazy("_frontends.torch.calls").peek(argument.value)
-    if argument.kind == "dlpack":
-        return np.asarray(argument.value.get() if hasattr(argument.value, "get") else argument.value, np.float64)
-    return None
+def values_of(argument: Argument) -> np.ndarray | None:
+    """As float64, unless they are lazy or being traced."""
+    return frontend(argument.kind).peek(argument.value)
 
 
-def check_rigid(what: str, argument: Argument) -> None:
-    matrices = _values(argument)
-    if matrices is None:
-        return
+def check(what: str, record: Record, argument: Argument) -> None:
+    values = values_of(argument) if record.rigid or record.check else None
+    if values is not None:
+        (record.check or _check_rigid)(what, values)
+
+
+def _check_rigid(what: str, matrices: np.ndarray) -> None:
     with np.errstate(all="ignore"):
         R = matrices[..., :3, :3]
         gram = R.swapaxes(-1, -2) @ R

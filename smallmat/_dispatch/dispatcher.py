@@ -1,115 +1,155 @@
-"""The general path, which is the specification: it takes every call, and writes every error message."""
+"""The Python path, which is the specification: it takes every call, and writes every error message."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-import types
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
-from .._core.locking import lazy
-from .._native import loading as native
-from .._native.structs import NEWEST_PLAN, NO_PLAN
-from . import checking, host, inline, shortcut
-from .arguments import Argument, promote, read, result_kind, weak_array
-from .request import Binding, Request
-from .signature import ArgumentError, Parameter
+from .._batch.computation import Computation, Supplied
+from .._core.dtypes import largest, promote, working
+from .._core.take import Take
+from .._native.plans import Example
+from .._native.table import Table
+from . import checking
+from .arguments import plain_option, read, read_indices, result_kind
+from .errors import ArgumentError, ArgumentTypeError
+from .frontends import frontend
+from .request import Argument, Pack, Request
+from .signature import Parameter
 
-_RUNNERS = {"torch": "_frontends.torch.calls", "dlpack": "_frontends.dlpack", "dask": "_frontends.dask"}
-_SEQUENCES = (list, tuple)
-
-
-@functools.cache
-def _forwarding_code(count: int) -> types.CodeType:
-    args = ", ".join(f"arg{k}" for k in range(count))
-    return compile(f"lambda {args}: entry({args})", "<smallmat>", "eval").co_consts[0]
+_MOST_BINDINGS = 512
 
 
-def dynamo_twin(key: str) -> Callable[..., Any]:
-    """What torch.compile traces in place of a call to the native entry."""
+class Call(NamedTuple):
+    """A call's objects, laid out as in a `plans.Example`, with the arrays among them read.
 
-    def twin(*args: Any) -> Any:
-        import smallmat._frontends.torch.dynamo as dynamo  # Dynamo runs imports for real, which registers our op
+    `takes` maps each argument that was a `take` to the position of its indices, after which come its options.
+    """
 
-        return dynamo.call(key, args)
+    objects: list[object]
+    arrays: dict[int, Argument]
+    takes: dict[int, int]
+    is_converted: bool
 
-    return twin
+    def converted(self) -> list[object]:
+        """The arguments again, in forms that the native entry reads."""
+        objects = [
+            self.arrays[k].value if k in self.arrays and self.arrays[k].is_converted else x
+            for k, x in enumerate(self.objects)
+        ]
+        for k, at in self.takes.items():
+            objects[k] = Take(objects[k], objects[at], objects[at + 1])  # type: ignore[arg-type]
+        return objects[: len(objects) - 2 * len(self.takes)]
+
+
+class Binding(NamedTuple):
+    """What a call's shapes and options decide. The other fields are as in a `plans.Example`."""
+
+    computation: Computation
+    sources: tuple[int, ...]
+    lengths: Mapping[int, int] = {}
+    pack: Pack | None = None
+
+
+@functools.lru_cache(1024)
+def _with_largest(computation: Computation, limit: float) -> Computation:
+    supplied = (*computation.supplied, Supplied(None, (limit,)))
+    return dataclasses.replace(computation, op=computation.op.taking_largest(), supplied=supplied)
 
 
 class Dispatcher:
-    """`call(*arguments, out)` tries the native entry, which hands whatever it has not learnt to `general`."""
+    """Its calls have one argument for each parameter, and then `out`."""
 
     def __init__(self, name: str, parameters: Sequence[Parameter]) -> None:
         self.name, self.parameters = name, parameters
         self.names = [parameter.name for parameter in parameters]
-        self._array_positions = [k for k, parameter in enumerate(parameters) if parameter.record is not None]
-        self.plans: list[Any] = [NO_PLAN, self._unknown, self._declined]
-        self.namespace: dict[str, Any] = {"entry": self._first_call}
-        self.home: dict[str, Any] = {}  # the globals of the public function
-        code = _forwarding_code(len(parameters) + 1).replace(co_name=name)  # a copy, with inline caches of its own
-        self.call: Any = types.FunctionType(code, self.namespace)
+        self.after_call: Callable[[Request, object], None] | None = None  # asked under SMALLMAT_CHECK
+        self._bindings: dict[Hashable, Binding] = {}
 
-    def bind(self, args: Sequence[Any], arguments: dict[int, Argument]) -> Binding:
+    def bind(self, call: Call) -> Binding:
         raise NotImplementedError
 
-    def prepare(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Work that must come before any cast. The native entry learns no call for which this does something."""
-        return args
+    def dtype(self, arguments: Sequence[Argument]) -> str | None:
+        return promote([argument.dtype for argument in arguments if not argument.is_weak])
 
-    def dtype(self, arguments: dict[int, Argument]) -> str | None:
-        return promote(arguments.values())
+    def _named(self, error: ArgumentError | ArgumentTypeError) -> Exception:
+        return (ValueError if isinstance(error, ValueError) else TypeError)(f"{self.name}: {error}")
 
-    def install(self) -> None:
-        entry = None if checking.ENABLED else native.make_entry(self.plans)
-        self.namespace["entry"] = entry or (lambda *args: self.general(args, learn=False))
-        shortcut.take(self.home, self.call, self.namespace["entry"])
-
-    def forget(self) -> None:
-        """Drop what the native entry has learnt."""
-        self.plans[NEWEST_PLAN] = NO_PLAN
-
-    def _first_call(self, *args: Any) -> Any:
-        self.install()
-        return self.namespace["entry"](*args)
-
-    def _unknown(self, *args: Any) -> Any:
-        """Lists go back to the entry as arrays."""
-        arrays = None
-        for k in self._array_positions:
-            if type(args[k]) in _SEQUENCES and (array := weak_array(args[k])) is not None:
-                arrays = arrays or list(args)
-                arrays[k] = array
-        if arrays and self.prepare(args) is args:
-            return self.namespace["entry"](*arrays)
-        return self.general(args, learn=True)
-
-    def _declined(self, *args: Any) -> Any:
-        if native.knows_torch():
-            state = lazy("_frontends.torch.state")
-            if state.has_default_device_only():
-                return state.without_default_device(self.namespace["entry"], *args)
-        return self.general(args, learn=False)
-
-    def general(self, args: tuple[Any, ...], *, learn: bool) -> Any:
-        prepared = self.prepare(args)
-        arguments = {
-            k: read(f"{self.name}: {parameter.name}", value)
-            for k, (parameter, value) in enumerate(zip(self.parameters, prepared))
-            if parameter.record is not None and not (parameter.optional and value is None)
-        }
+    def read(self, args: Sequence[object]) -> Call:
+        objects, arrays, takes, is_converted = list(args), {}, {}, False
         try:
-            binding = self.bind(prepared, arguments)
-        except ArgumentError as error:
-            raise ValueError(f"{self.name}: {error}") from None
-        if args[-1] is not None and len(binding.computation.outputs) > 1:
-            raise TypeError(f"{self.name}: out was given, but this call returns several arrays")
-        if checking.ENABLED:
-            for k, argument in arguments.items():
-                if getattr(self.parameters[k].record, "rigid", False):
-                    checking.check_rigid(f"{self.name}: {self.names[k]}", argument)
+            for k, ((name, record, optional, _, absent, is_index, title), value) in enumerate(
+                zip(self.parameters, args)
+            ):
+                name = title or name
+                if record is None:
+                    objects[k] = plain_option(value)
+                    is_converted |= objects[k] is not value
+                elif is_index:
+                    arrays[k] = read_indices(name, value)
+                elif type(value) is Take:
+                    takes[k], objects[k], arrays[k] = len(objects), value._array, read(name, value._array)
+                    arrays[len(objects)] = read_indices(f"the take for {name}", value._indices)
+                    objects += value._indices, value._options
+                elif not (optional and value is absent):
+                    arrays[k] = read(name, value)
+        except (ArgumentError, ArgumentTypeError) as error:
+            raise self._named(error) from None
+        return Call(objects, arrays, takes, is_converted or any(x.is_converted for x in arrays.values()))
 
-        plans = self.plans if learn and prepared is args else None
-        request = Request(self.name, binding, prepared, arguments, self.names, self.dtype(arguments), plans)
-        kind = result_kind(self.name, arguments.values())
-        runner = host if kind == "numpy" else inline if kind == "traced" else lazy(_RUNNERS[kind])
-        return runner.run(request)
+    def _binding(self, call: Call) -> Binding:
+        # Options go by their text, since -1.0 == -1 and only one of them is valid.
+        key = tuple(
+            [
+                call.arrays[k].shape if k in call.arrays else repr(x)
+                for k, x in enumerate(call.objects)
+                if k != len(self.names)
+            ]
+        )
+        key += (tuple(call.takes),)
+        try:
+            return self._bindings[key]
+        except TypeError:  # symbolic sizes
+            return self.bind(call)
+        except KeyError:
+            pass
+        if len(self._bindings) >= _MOST_BINDINGS:
+            self._bindings = {}
+        return self._bindings.setdefault(key, self.bind(call))
+
+    def request(self, call: Call, table: Table | None = None) -> tuple[str, Request]:
+        """The front end for a call, and what to ask of it. With a table, the native entry is to learn the call."""
+        try:
+            computation, sources, lengths, pack = self._binding(call)
+            kind = result_kind(call.arrays.values())
+        except (ArgumentError, ArgumentTypeError) as error:
+            raise self._named(error) from None
+        arguments, out = [call.arrays[k] for k in sources], call.objects[len(self.names)]
+        if out is not None and len(computation.results) > 1:
+            raise TypeError(f"{self.name}: out was given, but this call returns several arrays")
+        dtype = self.dtype(arguments)
+        if computation.op.taking_largest() is not computation.op and kind != "traced":
+            own = dtype or frontend(kind).default_dtype()
+            result = str(getattr(out, "dtype", own if computation.results[0].dtype == "call" else working(own)))
+            computation = _with_largest(computation, largest(working(own), result.removeprefix("torch.")))
+        example = None
+        if table is not None:
+            takes = sum(1 << k for k in call.takes)
+            example = Example(
+                table, call.objects, takes, None if out is None else len(self.names), sources, lengths, pack
+            )
+        return kind, Request(self.name, computation, arguments, dtype, out, pack, example)
+
+    def run(self, call: Call, table: Table | None = None) -> object:
+        kind, request = self.request(call, table)
+        if not checking.ENABLED:
+            return frontend(kind).run(request)
+        for k, parameter in enumerate(self.parameters):
+            if k in call.arrays and parameter.record is not None:
+                checking.check(f"{self.name}: {parameter.name}", parameter.record, call.arrays[k])
+        result = frontend(kind).run(request)
+        if self.after_call is not None:
+            self.after_call(request, result)
+        return result

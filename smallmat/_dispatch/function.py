@@ -1,92 +1,89 @@
-"""Dispatchers for formulas and for ready-made computations."""
+"""The dispatcher of a formula, which is traced once for each combination of record shapes and options."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.records import Record
-from .._graph.ops import Computation, Op, trace
-from .arguments import Argument
-from .broadcasting import Split, align_leading, broadcast, require_all_or_no_axes, split
-from .dispatcher import Dispatcher, dynamo_twin
-from .request import Binding, Constant
-from .signature import ArgumentError, Parameter, parameters_of, record_of, result_annotations
-from .timestamps import rebased
+from .._batch.computation import Computation, Labels, Lookup, Result
+from .._batch.guards import with_lookups
+from .._core.records import Dims, Record
+from .._graph.arrays import Symbolic
+from .._graph.ops import Op, trace
+from .dispatcher import Binding, Call, Dispatcher
+from .errors import ArgumentError
+from .rules import Rule
+from .shapes import Split, Symbols, split
+from .signature import Parameter, parameters_of, record_of, require, result_annotations
 
 Variant = tuple[Any, ...]  # per parameter: a record shape, an option's value, or None
+Warm = Callable[[Mapping[str, Any]], bool]
+_SHORT_SYMBOL = 4
 
-by_key: weakref.WeakValueDictionary[str, Function] = weakref.WeakValueDictionary()
-_numbers = itertools.count()
+
+class Lined(NamedTuple):
+    """A call whose arguments are lined up. Each list has an entry for each array argument, until indices are added.
+
+    `spans` has the labels of an argument as it stands, and `inputs` those of the array behind any `take`.
+    """
+
+    variant: Variant
+    batch: Dims
+    splits: list[Split]
+    starts: list[int]
+    spans: list[Labels]
+    inputs: list[Labels]
+    sources: list[int]
+    lookups: list[Lookup]
 
 
 class Function(Dispatcher):
-    """A formula, traced once for each combination of record shapes and options.
-
-    A last parameter `supplied` takes what the call itself supplies: a pixel's column and row, or a step's flag.
-    `strict` is the broadcasting of fused functions.
-    """
+    """`results` annotates the formula's results. `warm` says which of the variants `warmup` compiles."""
 
     def __init__(
         self,
         name: str,
-        formula: Callable[..., Any],
+        formula: Callable[..., object],
+        rule: Rule | None = None,
         parameters: Sequence[Parameter] | None = None,
         results: Sequence[Record | None] | None = None,
-        *,
-        strict: bool = False,
+        warm: Warm | None = None,
     ) -> None:
-        parameters = parameters or parameters_of(formula)
-        super().__init__(name, parameters)
-        self.formula, self.strict = formula, strict
+        super().__init__(name, parameters or parameters_of(formula))
+        self.formula, self.rule, self.warm = formula, rule or Rule(), warm or (lambda variant: True)
         self.results = results or [record_of(x) for x in result_annotations(formula.__annotations__.get("return"))]
-        self.roles: dict[str, int] = {}
-        self.role_of: dict[str, str] = {}
-        self.warm: Any = None
         self._ops: dict[Variant, Op] = {}
-        self.key = f"{name}#{next(_numbers)}"
-        by_key[self.key] = self
-        self.call._torchdynamo_inline = dynamo_twin(self.key)
-        self.call.function = self
-
-    def prepare(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        if "stamps" not in self.roles:
-            return args
-        at = self.roles["stamps"], self.roles["epoch"]
-        times = rebased(self.name, args[at[0]], args[at[1]], args[self.roles["points"]])
-        return args if times is None else tuple(times[at.index(k)] if k in at else x for k, x in enumerate(args))
 
     def op(self, variant: Variant) -> Op:
         if variant not in self._ops:
-            given = [k for k, p in enumerate(self.parameters) if p.record is not None and variant[k] is not None]
+            given = [k for k, p in enumerate(self.parameters) if p.record and not p.is_index and variant[k] is not None]
 
-            def formula(*records: Any) -> Any:
+            def formula(*records: Symbolic) -> object:
                 args = list(variant)
                 for k, record in zip(given, records):
                     args[k] = record
-                return self.formula(*args, *([records[len(given) :]] if supplied else []))
+                return self.formula(*args, *([records[len(given) :]] if self.rule.supplied else []))
 
-            supplied = 2 if "image" in self.roles else 1 if "steps" in self.roles else 0
-            shapes = [variant[k] for k in given] + [()] * supplied
-            self._ops[variant] = trace(self.name, formula, shapes)
+            op = trace(self.name, formula, [variant[k] for k in given] + [()] * self.rule.supplied)
+            self._ops.setdefault(variant, op)
         return self._ops[variant]
 
-    def variants(self) -> Iterator[Variant]:
-        """Every valid one."""
+    @property
+    def has_symbols(self) -> bool:
+        return any(isinstance(x, str) for p in self.parameters if p.record for shape in p.record.shapes for x in shape)
+
+    def variants(self, admits: Warm) -> Iterator[Variant]:
+        """Every valid one that is admitted, and in which symbols are short."""
+        records = [p.record for p in self.parameters if p.record]
         symbols = {
-            x: p.record.sizes
-            for p in self.parameters
-            if p.record
-            for s in p.record.shapes
-            for x in s
-            if isinstance(x, str)
+            x: record.sizes for record in records for shape in record.shapes for x in shape if isinstance(x, str)
         }
-        lengths = itertools.product(*([n for n in sizes if n <= 4] for sizes in symbols.values()))
+        lengths = itertools.product(*([n for n in sizes if n <= _SHORT_SYMBOL] for sizes in symbols.values()))
         for variant in dict.fromkeys(
             tuple(
                 tuple(dict(zip(symbols, chosen)).get(x, x) for x in v) if isinstance(v, tuple) else v for v in pattern
@@ -94,21 +91,18 @@ class Function(Dispatcher):
             for chosen in lengths
             for pattern in itertools.product(*(parameter.variants for parameter in self.parameters))
         ):
-            if self.warm and not self.warm(dict(zip(self.names, variant))):
-                continue
-            with contextlib.suppress(ArgumentError):
-                self.op(variant)
-                yield variant
+            if admits(dict(zip(self.names, variant))):
+                with contextlib.suppress(ArgumentError):
+                    self.op(variant)
+                    yield variant
 
-    def computations(self) -> Iterator[Computation]:
-        return map(self.op, self.variants())
-
-    def split(self, args: Sequence[Any], arguments: dict[int, Argument]) -> tuple[list[Split], Variant]:
-        splits, variant, symbols = list[Split](), list[Any](), dict[str, tuple[int, str]]()
-        for k, ((name, record, _, choices), value) in enumerate(zip(self.parameters, args)):
-            if k in arguments and record is not None:
-                splits.append(split(name, record, arguments[k].shape, self.role_of.get(name), symbols))
-                variant.append(splits[-1].record)
+    def _split(self, call: Call) -> tuple[dict[int, Split], Variant]:
+        splits, variant, symbols = dict[int, Split](), list[Any](), Symbols()
+        for k, (parameter, value) in enumerate(zip(self.parameters, call.objects)):
+            name, choices = parameter.title or parameter.name, parameter.choices
+            if k in call.arrays and parameter.record is not None and not parameter.is_index:
+                splits[k] = split(name, parameter.record, _shape(call, k), self.rule.lead(name), symbols)
+                variant.append(splits[k].record)
             elif choices is None:
                 variant.append(None)
             elif isinstance(value, str | bool | np.bool_ | None) and value in choices:
@@ -117,48 +111,58 @@ class Function(Dispatcher):
                 raise ArgumentError(f"{name} is {value!r}, but it takes {' or '.join(map(repr, choices))}")
         return splits, tuple(variant)
 
-    def bind(self, args: Sequence[Any], arguments: dict[int, Argument]) -> Binding:
-        splits, variant = self.split(args, arguments)
-        op = self.op(variant)
-        if self.strict:
-            require_all_or_no_axes(splits)
-        if self.roles.keys() & {"points", "image"}:
-            batch, appended = align_leading(splits)
-        else:
-            batch, appended = broadcast(splits), [0] * len(splits)
-        sources: list[int | Constant] = list(arguments)
-        indices = [
-            (..., *[None] * count, *[slice(None)] * len(part.record)) if count else part.squeeze
-            for part, count in zip(splits, appended)
-        ]
-        if "image" in self.roles:
-            sources += [Constant(batch[-1]), Constant(batch[-2])]
-            indices += [None, (..., None)]
-        return Binding(op, tuple(sources), tuple(indices), batch)
+    def line_up(self, call: Call) -> Lined:
+        splits, variant = self._split(call)
+        self.op(variant)  # its complaints come before those about batch axes
+        batch, starts = self.rule.place(list(splits.values()))
+        spans = [labels_of(part.batch, start, batch) for part, start in zip(splits.values(), starts)]
+        lined = Lined(variant, batch, list(splits.values()), starts, spans, list(spans), list(splits), [])
+        for j, (k, part) in enumerate(splits.items()):
+            if k in call.takes:
+                indices, (axis, missing) = call.arrays[call.takes[k]], _options(call, k)
+                end = axis + len(indices.shape)
+                require(end <= len(part.batch), f"{part.name} is taken along axis {axis}, but it takes a batch axis")
+                lined.inputs[j] = (*spans[j][:axis], len(batch) + len(lined.lookups), *spans[j][end:])
+                lined.lookups.append(Lookup(len(lined.inputs), missing, True, indices.name))
+                lined.inputs.append(spans[j][axis:end])
+                lined.sources.append(call.takes[k])
+        return lined
+
+    def compute(
+        self, call: Call, lined: Lined, op: Op, results: Sequence[Result], kept: Sequence[int] = ()
+    ) -> Computation:
+        """The computation with these results. Records are left out where a lookup that must be `kept` is absent."""
+        op = with_lookups(
+            op, tuple(lined.lookups), tuple(lined.inputs[: len(lined.splits)]), len(lined.batch), tuple(kept)
+        )
+        mapped = Computation(op, len(lined.batch), tuple(lined.inputs), tuple(results), tuple(lined.lookups))
+        return _interned(self.rule.complete(mapped, lined.splits, dict(zip(self.names, call.objects))))
+
+    def bind(self, call: Call) -> Binding:
+        lined = self.line_up(call)
+        op, every = self.op(lined.variant), tuple(range(len(lined.batch)))
+        results = [Result(every, "bool" if output.boolean else "call") for output in op.outputs]
+        return Binding(self.compute(call, lined, op, results), tuple(lined.sources))
 
 
-class ComputationCall(Dispatcher):
-    """A computation on operands that NumPy's rule lines up, with its result dtype fixed."""
-
-    def __init__(self, computation: Computation, dtype: str) -> None:
-        parameters = [Parameter(f"input {k}", Record(shape)) for k, shape in enumerate(computation.inputs)]
-        super().__init__(computation.name, parameters)
-        self.computation, self._dtype = computation, dtype
-
-    def dtype(self, arguments: dict[int, Argument]) -> str:
-        return self._dtype
-
-    def bind(self, args: Sequence[Any], arguments: dict[int, Argument]) -> Binding:
-        splits = [split(p.name, p.record, arguments[k].shape) for k, p in enumerate(self.parameters) if p.record]
-        return Binding(self.computation, tuple(arguments), (None,) * len(splits), broadcast(splits))
+@functools.lru_cache(4096)
+def _interned(computation: Computation) -> Computation:
+    """The first of its equals, which has already worked out its properties."""
+    return computation
 
 
-_computation_calls: dict[tuple[str, str], ComputationCall] = {}
+def labels_of(own: Dims, start: int, batch: Dims) -> Labels:
+    return tuple(None if size == 1 and batch[axis] != 1 else axis for axis, size in enumerate(own, start))
 
 
-def call_for(computation: Computation, dtype: str) -> Any:
-    """A function of (the operands, out), with a native entry of its own."""
-    key = computation.key, dtype
-    if key not in _computation_calls:
-        _computation_calls[key] = ComputationCall(computation, dtype)
-    return _computation_calls[key].call
+def _options(call: Call, k: int) -> Any:
+    return call.objects[call.takes[k] + 1]
+
+
+def _shape(call: Call, k: int) -> Dims:
+    shape = call.arrays[k].shape
+    if k not in call.takes:
+        return shape
+    axis = _options(call, k)[0]
+    require(axis < len(shape), f"{call.arrays[k].name} is taken along axis {axis}, but it has shape {shape}")
+    return (*shape[:axis], *call.arrays[call.takes[k]].shape, *shape[axis + 1 :])

@@ -1,50 +1,203 @@
-"""Public functions."""
+"""The objects that users call: a signature in front of a dispatcher, with the native entry as their `__call__`."""
+
+from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+import itertools
+import types
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
-from .forwarding import forwarder
-from .function import Function
-from .rules import AlongAxis, Joints, Rule
-from .scans import AxisScan, TreeScan
+from .._batch.describing import Described
+from .._core.dtypes import working
+from .._core.views import contiguous_view
+from .._native import loading
+from .._native.callable import REQUIRED, NativeCallable
+from .._native.table import Table
+from . import checking
+from .dispatcher import Dispatcher
+from .frontends import frontend
+from .function import Function, Warm
+from .request import Request
+from .rules import Rule
+from .signature import parameters_of
 
-_Signature = TypeVar("_Signature", bound=Callable[..., object])
+_Stub = TypeVar("_Stub", bound=Callable[..., object])
+_NO_FACTOR = type("NoFactor", (), {"__repr__": lambda _: "absent"})()  # None would hide a mistake
+
+by_key: defaultdict[str, weakref.WeakSet[Public]] = defaultdict(weakref.WeakSet)
+"""Every public object, under a name that means the same function in any process."""
 
 
-def _as_tuple(values: Any) -> Any:
-    values = values.tolist() if hasattr(values, "tolist") else values
-    return tuple(values) if isinstance(values, (list, range)) else values
+class _Layout(NamedTuple):
+    """The keyword and the default of each of a dispatcher's parameters, and of `out`."""
+
+    keywords: list[str | None]
+    defaults: tuple[object, ...]
+    required: int  # how many must be passed by position for no keyword to be needed
+    positional: int
 
 
-def _fold(call: Any, a: Any, b: Any, more: Any, out: Any) -> Any:
-    if any(factor is None for factor in more):
-        raise TypeError("compose: a factor is None, but it takes an array; pass a result array as out=")
-    for start in range(0, len(more) - 2, 3):
-        a, b = call(a, b, more[start], more[start + 1], None), more[start + 2]
-    return call(a, b, *[*more[len(more) // 3 * 3 :], None, None][:2], out)
+def _while_compiling(self: Public, /, *args: object, **kwargs: object) -> object:
+    import smallmat._frontends.torch.dynamo as dynamo  # Dynamo runs imports for real, which registers our op
+
+    return dynamo.call(self._key, args, kwargs)
+
+
+class Public(NativeCallable):
+    """`_key` is its name in `by_key`. A subclass may make `_dispatcher` and `_signature` when they are first needed."""
+
+    _dispatcher: Dispatcher
+    _signature: inspect.Signature
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._plans = Table(self._python_path)
+        by_key[key].add(self)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self(*args, **kwargs) if self._go_native() else self._python_path(*args, **kwargs)
+
+    __call__._torchdynamo_inline = _while_compiling  # type: ignore[attr-defined]
+
+    @property
+    def _numba_type_(self) -> object:
+        """Numba asks this of any object that it does not know."""
+        return cast(Any, frontend("numba")).type_of(self)
+
+    @functools.cached_property
+    def _layout(self) -> _Layout:
+        own = self._signature.parameters
+        named = [own.get(name) for name in (*self._dispatcher.names, "out")]
+        absent = [*(parameter.absent for parameter in self._dispatcher.parameters), None]
+        defaults = tuple(
+            x if p is None else REQUIRED if p.default is p.empty else p.default for p, x in zip(named, absent)
+        )
+        by_position = [
+            (p is not None and p.kind is not p.KEYWORD_ONLY) or x is _NO_FACTOR for p, x in zip(named, absent)
+        ]
+        keywords = [None if p is None or p.kind is p.POSITIONAL_ONLY else p.name for p in named]
+        required = max((k + 1 for k, default in enumerate(defaults) if default is REQUIRED), default=0)
+        return _Layout(keywords, defaults, required, sum(by_position))
+
+    def _go_native(self, wait: bool = False) -> bool:
+        entry = self._can_connect and not checking.ENABLED and loading.entry_address(wait=wait)
+        if entry:
+            keywords, defaults, _, positional = self._layout
+            self._connect(entry, loading.runtime, self._plans.holder, list(zip(keywords, defaults)), positional)
+        return bool(entry)
+
+    def _in_order(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
+        """One argument for each of the dispatcher's parameters, and then `out`."""
+        keywords, defaults, required, positional = self._layout
+        ordered = [*args, *defaults[len(args) :]]
+        if kwargs or not required <= len(args) <= positional:
+            try:
+                self._signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{self._dispatcher.name}() {error}") from None
+            if len(args) > positional:
+                raise TypeError(f"{self._dispatcher.name}() takes at most {positional} factors")
+            for keyword, value in kwargs.items():
+                ordered[keywords.index(keyword)] = value
+        return ordered
+
+    def _request(self, args: Sequence[object], kwargs: dict[str, object]) -> tuple[str, Request]:
+        return self._dispatcher.request(self._dispatcher.read(self._in_order(args, kwargs)))
+
+    def _describe(self, args: Sequence[object], kwargs: dict[str, object]) -> Described:
+        kind, request = self._request(args, kwargs)
+        if kind not in ("numpy", "torch"):
+            raise TypeError(f"source: the arguments are {kind} arrays, but it takes NumPy arrays and tensors")
+        computation, dtype = request.computation, request.dtype or frontend(kind).default_dtype()
+        inputs = [frontend(x.kind).view(x.value) for x in request.arguments]
+        dtypes = computation.result_dtypes(dtype, ())
+        results = list(map(contiguous_view, computation.result_shapes(request.sizes), dtypes))
+        results = results if request.out is None else [frontend(kind).view(request.out)]
+        constants = [k for k, x in enumerate(request.arguments) if x.is_weak or x.kind != kind]
+        return Described(computation, working(dtype), inputs, results, constants)
+
+    def _python_path(self, /, *args: object, **kwargs: object) -> object:
+        call = self._dispatcher.read(self._in_order(args, kwargs))
+        if "_native" not in vars(self):
+            return self._dispatcher.run(call)
+        if not call.is_converted:
+            return self._dispatcher.run(call, self._plans)
+        keywords, _, _, positional = self._layout
+        converted = call.converted()
+        named = {keyword: x for keyword, x in zip(keywords[positional:], converted[positional:]) if keyword}
+        return self(*[x for x in converted[:positional] if x is not _NO_FACTOR], **named)
+
+
+class BuiltIn(Public):
+    """One of smallmat's own functions. Nothing is worked out until it is called, so that importing stays quick."""
+
+    __wrapped__: Callable[..., object]
+
+    def __init__(
+        self, stub: Callable[..., object], formula: Callable[..., object], rule: Rule | None, warm: Warm | None
+    ) -> None:
+        functools.update_wrapper(self, stub)
+        self.__module__ = stub.__module__ if "compat" in stub.__module__ else "smallmat"
+        self._definition = formula, rule, warm
+        super().__init__(f"{stub.__module__}.{stub.__name__}")
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:  # type: ignore[override]
+        return inspect.signature(self.__wrapped__)
+
+    @functools.cached_property
+    def _dispatcher(self) -> Function:  # type: ignore[override]
+        formula, rule, warm = self._definition
+        named = self._signature.parameters
+        more = (f"more[{k}]" for k in itertools.count())
+        parameters = [
+            p if p.name in named else p._replace(absent=_NO_FACTOR, title=next(more)) for p in parameters_of(formula)
+        ]
+        return Function(self.__name__, formula, rule, parameters, warm=warm)
+
+    def _python_path(self, /, *args: object, **kwargs: object) -> object:
+        """More factors than the formula has go into it a few at a time."""
+        most = self._layout.positional
+        has_more = self._layout.defaults[most - 1] is _NO_FACTOR
+        if has_more and any(factor is None for factor in args[2:]):
+            raise TypeError(f"{self.__name__}: a factor is None, but it takes an array; pass a result array as out=")
+        if len(args) <= most or not has_more:
+            return super()._python_path(*args, **kwargs)
+        product, last = args[0], len(args) - 1 - (len(args) - 2) % (most - 1)
+        for start in range(1, last, most - 1):
+            product = self(product, *args[start : start + most - 1])
+        return self(product, *args[last:], **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., object]:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<function {self.__module__}.{self.__name__}>"
 
 
 def exposes(
-    formula: Callable[..., object], rule: Rule | None = None, *, warm: Callable[[Mapping[str, Any]], bool] | None = None
-) -> Callable[[_Signature], _Signature]:
-    """Make a public function of a signature with a docstring, and the formula that has the same parameters."""
+    formula: Callable[..., object], rule: Rule | None = None, *, warm: Warm | None = None
+) -> Callable[[_Stub], _Stub]:
+    """Make a public function of a signature with a docstring, and the formula that has the same parameters.
 
-    def publish(stub: Any) -> Any:
-        name, signature = stub.__name__, inspect.signature(stub)
-        if isinstance(rule, AlongAxis | Joints):
-            function: Function = (AxisScan if isinstance(rule, AlongAxis) else TreeScan)(name, formula, rule.combine)
-        else:
-            function = Function(name, formula)
-        function.roles = {rule.roles[n]: k for k, n in enumerate(function.names) if rule and n in rule.roles}
-        function.role_of, function.warm = rule.roles if rule else {}, warm
-        names = [f"_as_tuple({n})" if n in ("parents", "prismatic") else n for n in function.names]
-        body = f"return _call({', '.join(names)}, {'out' if 'out' in signature.parameters else None})"
-        body = "return _fold(_call, a, b, more, out)" if "more" in signature.parameters else body
-        namespace = {"_call": function.call, "_as_tuple": _as_tuple, "_fold": _fold, "__name__": __name__}
-        public: Any = functools.update_wrapper(forwarder(signature, name, [body], namespace), stub)
-        public._functions, public.__module__ = (function,), "smallmat"
-        return public
+    Those that only the formula has stand for the signature's `*more`.
+    """
+
+    def publish(stub: _Stub) -> _Stub:
+        return cast(_Stub, BuiltIn(stub, formula, rule, warm))
 
     return publish
+
+
+def function_of(f: object) -> Function | None:
+    """The function behind a built-in or fused one, or behind what a transform made of one."""
+    return f._dispatcher if isinstance(f, Public) and isinstance(f._dispatcher, Function) else None

@@ -1,60 +1,55 @@
-"""A checked call, as the back ends receive it."""
+"""A checked call, as a front end receives it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
+from .._batch.computation import Computation
+from .._core.dtypes import FLOATS
+from .._core.records import Dims
+from .._native.plans import Example
 
-from .._graph.ops import Computation
-from .arguments import Argument
-
-Dims = tuple[int, ...]
-
-
-class Constant(NamedTuple):
-    """A vector that the call itself supplies: `values`, or else 0, 1, ... up to `length`."""
-
-    length: int
-    values: tuple[float, ...] | None = None
-
-    def array(self) -> np.ndarray:
-        return np.arange(self.length, dtype=np.float64) if self.values is None else np.array(self.values, np.float64)
+Pack = Callable[[tuple[object, ...]], object]
 
 
-class Binding(NamedTuple):
-    """For each input of the computation: the argument's position, and the index after which NumPy's rule applies."""
+class Argument(NamedTuple):
+    """An array, or a number. A weak one, such as a list, leaves the call's dtype to the others.
 
-    computation: Computation
-    sources: tuple[int | Constant, ...]
-    indices: tuple[tuple[Any, ...] | None, ...]
-    batch: Dims
+    `value` is of the front end's own type. If it `is_converted`, the native entry reads it but not the original.
+    """
 
-    def operands(self, convert: Callable[[int], Any], make: Callable[[Constant], Any]) -> list[Any]:
-        values = [make(source) if isinstance(source, Constant) else convert(source) for source in self.sources]
-        return [value if index is None else value[index] for value, index in zip(values, self.indices)]
+    name: str
+    value: Any
+    kind: str  # of front end
+    shape: Dims
+    dtype: str
+    is_weak: bool = False
+    is_converted: bool = False
 
 
 class Request(NamedTuple):
     name: str
-    binding: Binding
-    args: tuple[Any, ...]  # as the entry got them, `out` last
-    arguments: dict[int, Argument]  # the arrays among them, by position
-    names: Sequence[str]
+    computation: Computation
+    arguments: Sequence[Argument]  # its inputs
     dtype: str | None  # None when no argument has a float dtype
-    plans: list[Any] | None  # where to teach the native entry this call, if it should learn it
+    out: Any
+    pack: Pack | None
+    example: Example | None  # if the native entry should learn this call
 
     @property
-    def out(self) -> Any:
-        return self.args[-1]
+    def sizes(self) -> list[int]:
+        return self.computation.sizes([argument.shape for argument in self.arguments])
+
+    def returned(self, results: Sequence[object]) -> object:
+        return packed(self.pack, results)
 
     def check_out(self, shape: Dims, dtype: str, overlaps_itself: bool) -> None:
         """The rules on `out` that hold for every kind of array."""
-        (output,) = self.binding.computation.outputs
-        wanted = (*self.binding.batch, *output.shape)
-        if not (dtype == "bool" if output.boolean else dtype in ("float64", "float32", "float16", "bfloat16")):
-            takes = "bool" if output.boolean else "a float dtype"
+        (wanted,), (result,) = self.computation.result_shapes(self.sizes), self.computation.results
+        is_fixed = result.dtype in ("bool", "int64")
+        if not (dtype == result.dtype if is_fixed else dtype in FLOATS):
+            takes = result.dtype if is_fixed else "a float dtype"
             raise TypeError(f"{self.name}: out has dtype {dtype}, but it takes {takes}")
         if shape != wanted:
             raise ValueError(f"{self.name}: out has shape {shape}, but it takes the result's, {wanted}")
@@ -65,5 +60,5 @@ class Request(NamedTuple):
         return TypeError(f"{self.name}: out is a {type(self.out).__name__}, but these arguments take {takes}")
 
 
-def pack(results: Sequence[Any]) -> Any:
-    return results[0] if len(results) == 1 else tuple(results)
+def packed(pack: Pack | None, results: Sequence[object]) -> object:
+    return pack(tuple(results)) if pack else results[0] if len(results) == 1 else tuple(results)

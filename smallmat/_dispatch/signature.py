@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from .._core.records import Record
+from .errors import ArgumentError
 
 
 class Parameter(NamedTuple):
@@ -16,10 +17,13 @@ class Parameter(NamedTuple):
     name: str
     record: Record | None
     optional: bool = False
-    choices: tuple[Any, ...] | None = None
+    choices: tuple[object, ...] | None = None
+    absent: object = None  # what stands for an optional array that was not given
+    is_index: bool = False  # integers that the formula does not see
+    title: str = ""  # what errors call it, if not its name
 
     @property
-    def variants(self) -> tuple[Any, ...]:
+    def variants(self) -> tuple[object, ...]:
         """Every record shape or option value that makes a different formula."""
         if self.record is None:
             return self.choices or (None,)
@@ -43,16 +47,12 @@ def parameter_of(name: str, annotation: Any) -> Parameter:
     return Parameter(name, record_of(members[0]), optional)
 
 
-def parameters_of(formula: Callable[..., Any]) -> list[Parameter]:
+def parameters_of(formula: Callable[..., object]) -> list[Parameter]:
     return [parameter_of(*item) for item in formula.__annotations__.items() if item[0] not in ("return", "supplied")]
 
 
 def result_annotations(annotation: Any) -> tuple[Any, ...]:
     return typing.get_args(annotation) if typing.get_origin(annotation) is tuple else (annotation,)
-
-
-class ArgumentError(ValueError):
-    """Raised without the function's name, which the dispatcher adds."""
 
 
 def require(holds: bool, message: str) -> None:

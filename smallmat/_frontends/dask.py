@@ -1,16 +1,36 @@
-"""Dask arrays stay lazy: each block of the batch becomes one call."""
+"""Dask arrays stay lazy: each block of the batch becomes one call, and sums are then added across blocks."""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
-from .._dispatch.function import call_for
-from .._dispatch.request import Constant, Request
-from .._graph.ops import Computation, Scan
+from .._batch.computation import Computation, Labels
+from .._batch.scan import Scan
+from .._core.dtypes import name_of
+from .._dispatch.arguments import checked_dtype
+from .._dispatch.computing import call_for
+from .._dispatch.errors import ArgumentError
+from .._dispatch.request import Argument, Request
+
+
+def read(name: str, value: Any) -> Argument:
+    if any(size != size for size in value.shape):
+        raise ArgumentError(f"{name} has chunks of unknown size; call its `compute_chunk_sizes()` first")
+    return Argument(name, value, "dask", value.shape, checked_dtype(name, name_of(value.dtype)))
+
+
+def default_dtype() -> str:
+    return "float64"
+
+
+def peek(value: object) -> None:
+    return None
 
 
 class _BlockCall:
@@ -19,51 +39,74 @@ class _BlockCall:
     def __init__(self, computation: Computation, dtype: str) -> None:
         self.computation, self.dtype, self.__name__ = computation, dtype, computation.name
 
-    def __call__(self, *blocks: Any) -> Any:
-        return call_for(self.computation, self.dtype)(*blocks, None)
+    def __call__(self, *blocks: object) -> object:
+        results = call_for(self.computation, self.dtype)(*blocks)
+        return results if isinstance(results, tuple) else (results,)
 
     def __dask_tokenize__(self) -> str:
-        return tokenize(self.computation.key, self.dtype)
+        return str(tokenize(self.computation.key, self.dtype))
 
 
-def run(request: Request) -> Any:
+def _indexed(array: Any, labels: Labels, rank: int, spare: Iterator[int]) -> list[Any]:
+    """The array and its index for `blockwise`. An axis that is no loop has a name of its own, and is one chunk."""
+    loops = [label if label is not None and label < rank else None for label in labels]
+    index = [next(spare) if label is None else label for label in loops + [None] * (array.ndim - len(loops))]
+    return [array.rechunk({axis: -1 for axis, name in enumerate(index) if name >= rank}), tuple(index)]
+
+
+def _share(results: Sequence[Any], k: int, shape: tuple[int, ...], labels: Labels, rank: int) -> Any:
+    """One block's part of a result, with an axis for every loop and then the result's other axes."""
+    result = results[k] if hasattr(results[k], "ndim") else np.asarray(results[k])
+    own = {label: axis for axis, label in enumerate(labels) if label is not None and label < rank}
+    ordered = result.transpose([*own.values(), *(axis for axis in range(result.ndim) if axis not in own.values())])
+    return ordered.reshape((*(result.shape[own[label]] if label in own else 1 for label in range(rank)), *shape))
+
+
+def _assembled(blocks: Any, computation: Computation, k: int, shape: tuple[int, ...], meta: Any) -> Any:
+    labels, rank = computation.results[k].labels, computation.rank
+    loops = [axis for axis, label in enumerate(labels) if label is not None and label < rank]
+    others = [axis for axis in range(len(shape)) if axis not in loops]
+    summed, rest = tuple(label for label in range(rank) if label not in labels), tuple(shape[axis] for axis in others)
+    shares = da.blockwise(
+        _share,
+        tuple(range(rank + len(rest))),
+        *(blocks, tuple(range(rank))),
+        new_axes=dict(enumerate(rest, rank)),
+        adjust_chunks=dict.fromkeys(summed, 1),
+        meta=meta.reshape((0,) * (rank + len(rest))) if rank + len(rest) else np.empty((), meta.dtype),
+        **{"k": k, "shape": rest, "labels": labels, "rank": rank},
+    )
+    if summed:
+        shares = shares.sum(summed, np.result_type(meta.dtype, np.int64)).astype(meta.dtype)
+    return shares.transpose(np.argsort(loops + others).tolist()) if loops + others != sorted(loops + others) else shares
+
+
+def run(request: Request) -> object:
     if request.out is not None:
         raise request.wrong_out("none, as Dask arrays are lazy")
-    computation, batch, dtype = request.binding.computation, request.binding.batch, request.dtype or "float64"
-
-    def own(k: int) -> Any:  # the caller may change a NumPy array before the result is computed
-        argument = request.arguments[k]
-        return argument.value if argument.kind == "dask" else np.array(argument.value)
-
-    operands = request.binding.operands(own, Constant.array)
-    operands = [x if isinstance(x, da.Array) else da.from_array(x, chunks=-1) for x in operands]
-    if isinstance(computation, Scan):
-        for operand, record in zip(operands, computation.inputs):
-            axis = operand.ndim - len(record) + computation.axis
-            if len(operand.chunks[axis]) > 1:
+    sizes, computation, dtype = request.sizes, request.computation.without_supplied(), request.dtype or "float64"
+    # The caller may change a NumPy array before the result is computed.
+    arrays: list[Any] = [x.value if x.kind == "dask" else np.array(x.value) for x in request.arguments]
+    arrays += [supplied.array(sizes) for supplied in request.computation.supplied]
+    like = next(x.value for x in request.arguments if x.kind == "dask")._meta
+    arrays = [x if isinstance(x, da.Array) else da.from_array(x, chunks=-1) for x in arrays]
+    for array, labels in zip(arrays, computation.inputs):
+        if isinstance(computation, Scan) and computation.label in labels:
+            axis = labels.index(computation.label)
+            if len(array.chunks[axis]) > 1:
                 raise ValueError(
-                    f"{request.name}: an argument has {len(operand.chunks[axis])} chunks along the scanned axis, "
+                    f"{request.name}: an argument has {len(array.chunks[axis])} chunks along the scanned axis, "
                     f"but it takes one; pass x.rechunk({{{axis}: -1}})"
                 )
 
-    # Index labels: the batch axes are shared, and each record axis has a label, and a chunk, of its own.
-    labels = iter(range(len(batch), 2**31))
-    pairs: list[Any] = []
-    for operand, record in zip(operands, computation.inputs):
-        own_axes = operand.ndim - len(record)
-        whole = operand.rechunk(dict.fromkeys(range(own_axes, operand.ndim), -1)) if record else operand
-        pairs += [whole, (*range(len(batch) - own_axes, len(batch)), *(next(labels) for _ in record))]
+    rank, spare = computation.rank, itertools.count(computation.rank)
+    pairs = [x for array, labels in zip(arrays, computation.inputs) for x in _indexed(array, labels, rank, spare)]
     call = _BlockCall(computation, dtype)
-    tuples = da.blockwise(call, tuple(range(len(batch))), *pairs, concatenate=True, meta=np.empty((0,) * len(batch)))
-
-    results = []
-    for k, output in enumerate(computation.outputs):
-        new_axes = {next(labels): size for size in output.shape}
-        meta = np.empty((0,) * (len(batch) + len(new_axes)), bool if output.boolean else dtype)
-        index = tuple(range(len(batch)))
-        results.append(da.blockwise(_result, (*index, *new_axes), tuples, index, new_axes=new_axes, meta=meta, k=k))
-    return results[0] if len(results) == 1 else tuple(results)
-
-
-def _result(results: Any, k: int) -> Any:
-    return np.asarray(results[k] if isinstance(results, tuple) else results)
+    blocks = da.blockwise(call, tuple(range(rank)), *pairs, concatenate=True, meta=np.empty((0,) * rank))
+    dtypes = computation.result_dtypes(dtype, ())
+    return request.returned(
+        [
+            _assembled(blocks, computation, k, shape, np.empty_like(like, dtypes[k], shape=(0,)))
+            for k, shape in enumerate(computation.result_shapes(sizes))
+        ]
+    )

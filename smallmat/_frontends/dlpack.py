@@ -1,21 +1,37 @@
-"""Arrays of other libraries, such as JAX and CuPy. Results come back as the same kind."""
+"""Arrays of other libraries, such as CuPy. Results come back as the same kind where the library can make one."""
 
 from __future__ import annotations
 
 import contextlib
 import sys
+from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from .._core.locking import lazy
-from .._dispatch import host
-from .._dispatch.request import Request, pack
+from .._core.dtypes import name_of
+from .._core.locking import importing
+from .._dispatch import arguments
+from .._dispatch.frontends import frontend
+from .._dispatch.request import Argument, Request
 from .._native.structs import DL_CPU, DL_PINNED
+from . import host
 
 
 def _library(value: Any) -> str:
     return type(value).__module__.partition(".")[0].replace("jaxlib", "jax")
+
+
+def _maker(value: Any) -> ModuleType | None:
+    module = value.__array_namespace__() if hasattr(value, "__array_namespace__") else sys.modules.get(_library(value))
+    return module if hasattr(module, "from_dlpack") and hasattr(value, "shape") and hasattr(value, "dtype") else None
+
+
+def _torch() -> ModuleType:
+    with importing():
+        import torch
+    return torch
 
 
 def is_on_host(value: Any) -> bool:
@@ -23,7 +39,8 @@ def is_on_host(value: Any) -> bool:
 
 
 def to_numpy(value: Any) -> np.ndarray:
-    return np.asarray(value) if str(value.dtype) == "bfloat16" else np.from_dlpack(value)  # NumPy's DLPack lacks it
+    is_bfloat = str(getattr(value, "dtype", "")) == "bfloat16"  # which NumPy's DLPack lacks
+    return np.asarray(value) if is_bfloat else np.from_dlpack(value)
 
 
 def _suits_torch(value: Any) -> bool:
@@ -33,14 +50,29 @@ def _suits_torch(value: Any) -> bool:
 
 def to_torch(value: Any) -> Any:
     # Passing the object, not a capsule, makes torch do the stream handshake.
-    return lazy("_frontends.torch.state").torch.from_dlpack(value if _suits_torch(value) else value.copy())
+    return _torch().from_dlpack(value if _suits_torch(value) else value.copy())
+
+
+def read(name: str, value: Any) -> Argument:
+    if _maker(value) is None and hasattr(value, "__array__") and not hasattr(value, "__cuda_array_interface__"):
+        return arguments.read_foreign(name, value)
+    if _maker(value) is None:
+        return arguments.read(name, (to_numpy if is_on_host(value) else to_torch)(value))._replace(is_converted=True)
+    dtype = value.dtype if isinstance(value.dtype, np.dtype) else np.from_dlpack(value).dtype
+    return Argument(name, value, "dlpack", tuple(value.shape), arguments.checked_dtype(name, name_of(dtype)))
+
+
+def default_dtype() -> str:
+    return "float64"
+
+
+def peek(value: Any) -> np.ndarray:
+    return np.asarray(value.get() if hasattr(value, "get") else value, np.float64)
 
 
 def _like(example: Any, array: Any, name: str) -> Any:
-    module = (
-        example.__array_namespace__() if hasattr(example, "__array_namespace__") else sys.modules[_library(example)]
-    )
-    dtype = str(array.dtype).removeprefix("torch.")
+    module, dtype = _maker(example), str(array.dtype).removeprefix("torch.")
+    assert module is not None
     if isinstance(array, np.ndarray) and (_library(example) == "jax" or dtype == "bfloat16"):
         result = module.asarray(array, device=example.device)
     else:
@@ -50,51 +82,46 @@ def _like(example: Any, array: Any, name: str) -> Any:
     return result
 
 
-def run(request: Request) -> Any:
-    foreign = {k: x.value for k, x in request.arguments.items() if x.kind == "dlpack"}
-    first, example = next(iter(foreign.items()))
-    out = request.out
+def run(request: Request) -> object:
+    foreign = [(x.name, x.value) for x in request.arguments if x.kind == "dlpack"]
+    (first, example), out = foreign[0], request.out
     if out is not None and (_library(example) == "jax" or _library(out) != _library(example)):
         raise request.wrong_out("none, as JAX arrays are immutable" if _library(example) == "jax" else "their own kind")
-    for name, value in [*((request.names[k], x) for k, x in foreign.items()), ("out", example if out is None else out)]:
+    for name, value in [*foreign, ("out", example if out is None else out)]:
         if _library(value) != _library(example):
-            raise TypeError(
-                f"{request.name}: {name} is a {_library(value)} array, but it takes {request.names[first]}'s kind"
-            )
+            raise TypeError(f"{request.name}: {name} is a {_library(value)} array, but it takes {first}'s kind")
         if value.__dlpack_device__() != example.__dlpack_device__():
-            raise ValueError(
-                f"{request.name}: {name} is on {value.device}, but it takes {request.names[first]}'s device"
-            )
+            raise ValueError(f"{request.name}: {name} is on {value.device}, but it takes {first}'s device")
 
-    def converted(convert: Any, kind: str) -> Request:
-        arguments = {
-            k: x._replace(value=convert(x.value), kind=kind) if k in foreign else x
-            for k, x in request.arguments.items()
-        }
-        args = (*request.args[:-1], None if out is None else convert(out))
-        return request._replace(arguments=arguments, args=args, plans=None, dtype=request.dtype or "float64")
+    def converted(convert: Callable[[Any], Any], kind: str) -> Request:
+        return request._replace(
+            arguments=[
+                x._replace(value=convert(x.value), kind=kind) if x.kind == "dlpack" else x for x in request.arguments
+            ],
+            dtype=request.dtype or "float64",
+            out=None if out is None else convert(out),
+            pack=tuple,
+            example=None,
+        )
 
     with _own_stream(example):
-        if is_on_host(example):
-            result = host.run(converted(to_numpy, "numpy"))
-        else:
-            on_device = converted(to_torch, "torch")
-            result = lazy("_frontends.torch.calls").run(on_device)
-            if out is not None and not _suits_torch(out):
-                out[...] = _like(example, on_device.out, request.name)
-        if out is not None:
-            return out
-        results = result if isinstance(result, tuple) else (result,)
-        return pack([_like(example, np.asarray(x) if is_on_host(example) else x, request.name) for x in results])
+        own = converted(to_numpy, "numpy") if is_on_host(example) else converted(to_torch, "torch")
+        results: Any = host.run(own) if is_on_host(example) else frontend("torch").run(own)
+        if out is None:
+            arrays = map(np.asarray, results) if is_on_host(example) else results
+            return request.returned([_like(example, array, request.name) for array in arrays])
+        if not (is_on_host(example) or _suits_torch(out)):
+            out[...] = _like(example, own.out, request.name)
+        return out
 
 
 @contextlib.contextmanager
-def _own_stream(example: Any) -> Any:
+def _own_stream(example: Any) -> Iterator[None]:
     """The handshake orders work but not lifetimes: an input must not be reused while our kernel reads it."""
     if is_on_host(example):
         yield
         return
-    cuda, device = lazy("_frontends.torch.state").torch.cuda, example.__dlpack_device__()[1]
+    cuda, device = _torch().cuda, example.__dlpack_device__()[1]
     if _library(example) != "cupy":
         with cuda.device(device):
             yield

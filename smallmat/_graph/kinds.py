@@ -53,6 +53,7 @@ class Kind(str, enum.Enum):
     CONST = "const", 0, Gives.STEP, 0  # detail: the value
     FLAG = "flag", 0, Gives.BOOLEAN, 0  # detail: the value
     SINGLE = "single", 0, Gives.BOOLEAN, 0, None, Stage.TRACED  # whether the kernel computes in float32
+    LARGEST = "largest", 0, Gives.STEP, 0, None, Stage.TRACED  # the most that is finite in the result's dtype
 
     ADD = "add", 2, Gives.NUMBER, 1, operator.add
     SUB = "sub", 2, Gives.NUMBER, 1, operator.sub

@@ -6,6 +6,7 @@ import functools
 from collections import Counter
 from collections.abc import Collection
 
+from .._core.dtypes import largest
 from .graph import Graph, Instruction, Loop, record
 from .kinds import ELEMENTARY, Kind, Stage
 from .nodes import Node, lift
@@ -25,6 +26,8 @@ def for_precision(graph: Graph, single: bool) -> Graph:
             return lift(polynomial(args[0], detail[not single] or [0]))
         if kind is Kind.ITEM and args[0].kind is Kind.RULED:
             return args[0].args[args[0].detail.inputs + detail]
+        if kind is Kind.LARGEST:
+            return lift(largest("float32" if single else "float64", "float64"))
         return lift(single) if kind is Kind.SINGLE else record(instruction, args)
 
     return graph.rewrite(rule)
@@ -76,19 +79,16 @@ def with_gaps(
     """
     pairs: dict[tuple[int, int], Node] = {}
 
-    def pair_of(kind: Kind, args: list[Instruction] | list[Node]) -> tuple[int, int] | None:
-        if kind is not Kind.SUB or not all(x.kind is Kind.INPUT and x.detail[0] in scalars for x in args):
-            return None
-        a, b = (x.detail[0] for x in args)
-        return (a, b) if a in wide or b in wide else None
+    def operand(node: Node) -> int | None:
+        if node.kind is Kind.SELECT and node.args[2].kind is Kind.STOP and node.args[2].args[0] is node.args[1]:
+            node = node.args[1]  # it only masks the gradient
+        return node.detail[0] if node.kind is Kind.INPUT and node.detail[0] in scalars else None
 
     def rule(instruction: Instruction, args: list[Node]) -> Node:
-        pair = pair_of(instruction.kind, args)
-        if pair is None:
+        a, b = map(operand, args) if instruction.kind is Kind.SUB else (None, None)
+        if a is None or b is None or not (a in wide or b in wide):
             return Node(instruction.kind, tuple(args), instruction.detail)
-        return pairs.setdefault(pair, Node(Kind.INPUT, detail=(first + len(pairs), 0)))
+        return pairs.setdefault((a, b), Node(Kind.INPUT, detail=(first + len(pairs), 0)))
 
-    steps = graph.instructions
-    if wide and any(pair_of(kind, [steps[i] for i in args]) for kind, args, _ in steps if kind is Kind.SUB):
-        graph = graph.rewrite(rule)
-    return graph, list(pairs)
+    split = graph.rewrite(rule) if wide and len(scalars) > 1 else graph
+    return split if pairs else graph, list(pairs)

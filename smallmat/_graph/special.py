@@ -13,6 +13,9 @@ from .nodes import SINGLE, Node, build, select
 
 _Term = TypeVar("_Term", Node, np.ndarray)
 
+LARGEST: Any = Node(Kind.LARGEST)
+"""The largest value that is still finite once it is cast to the dtype of the call's result."""
+
 
 def by_precision(single: float, double: float) -> Any:
     return select(SINGLE, single, double)

@@ -2,100 +2,109 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-import functools
 import os
-import struct
 import sys
-from collections.abc import Callable
-from typing import Any
+import time
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._core.locking import building, lazy
+from .._core.dtypes import CODES, NUMPY_NAMES
+from .._core.locking import building, fork_safe_lock, importing, uninterrupted
+from .._core.take import Take
+from ..cpu import _machine as machine
 from ..cpu._pool import thread_count
 from . import structs
+from .callable import IS_SUPPORTED
+from .capi import ENTRY_KEY, ENTRY_NEEDS, address_of, capsule_pointer, keep_forever, words_at
 
-_METH_FASTCALL = 0x80
+if TYPE_CHECKING:
+    from .building import Child
+
 _NEW_FROM_DESCR, _ARRAY_RETURN = 94, 76  # places in NumPy's C API table, which never change
-_PYTHON_SYMBOLS = (
-    "Py_IncRef", "Py_DecRef", "PyList_GetItem", "PyBytes_AsString", "PyTuple_New", "PyTuple_SetItem",
-    "PyObject_Vectorcall", "PyObject_GetAttr", "PyObject_RichCompareBool", "PyFloat_AsDouble", "PyLong_AsLongLong",
-    "PyErr_Occurred", "PyErr_Clear", "PyErr_ExceptionMatches", "PyErr_NoMemory", "PyMem_RawMalloc",
-    "PyLong_FromLongLong", "PyEval_SaveThread", "PyEval_RestoreThread",
-)  # fmt: skip
 
-runtime = structs.Runtime()
-
-
-def _api(name: str, result: Any, *args: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *args)((name, ctypes.pythonapi))
-
-
-def keep_forever(value: Any) -> Any:
-    """Native code may use `value` until the very end of the process."""
-    _api("Py_IncRef", None, ctypes.py_object)(value)
-    return value
-
-
-def capsule_pointer(capsule: Any, name: bytes | None) -> int:
-    return int(_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name))
-
-
-def address_of(pointer: Any) -> int:
-    return ctypes.cast(pointer, ctypes.c_void_p).value or 0
-
-
-def words_at(address: int, count: int) -> tuple[int, ...]:
-    return struct.unpack(f"{count}q", ctypes.string_at(address, 8 * count))
+runtime = structs.Runtime(tuple_items=tuple.__basicsize__, bytes_data=bytes.__basicsize__ - 1)
 
 
 def _layouts_agree() -> bool:
-    if sys.implementation.name != "cpython" or object.__basicsize__ != ctypes.sizeof(structs.PyObject):
-        return False
-    if ctypes.sizeof(ctypes.c_void_p) != 8:
-        return False
-    probe = np.empty((3, 5), np.float32)[:, 1:]
+    probe, items, data = np.empty((3, 5), np.float32)[:, 1:], [0.5, None], b"eight by"
     array, descr = structs.NdArray.from_address(id(probe)), structs.Descr.from_address(id(probe.dtype))
     found = array.type, array.data, array.ndim, array.descr, array.flags, chr(descr.char), chr(descr.byteorder)
     if found != (id(np.ndarray), probe.ctypes.data, 2, id(probe.dtype), probe.flags.num, "f", "="):
         return False
-    return (words_at(array.shape, 2), words_at(array.strides, 2)) == (probe.shape, probe.strides)
+    listed, pair, taken = structs.PyObject.from_address(id(items)), tuple(items), Take(probe, items, ())
+    return (
+        (words_at(array.shape, 2), words_at(array.strides, 2), descr.number)
+        == (probe.shape, probe.strides, probe.dtype.num)
+        and listed.size == 2
+        and words_at(listed.items, 2) == words_at(id(pair) + runtime.tuple_items, 2) == tuple(map(id, items))
+        and ctypes.c_double.from_address(id(items[0]) + 16).value == 0.5
+        and ctypes.string_at(id(data) + runtime.bytes_data, 8) == data
+        and words_at(id(taken) + 16, 3) == (id(probe), id(items), id(()))
+    )
 
 
-def _entry_ir(name: str) -> str:
-    return str(lazy("cpu._machine").optimised(lazy("_native.entry.compiling").llvm_ir(name), name))
-
-
-@functools.cache
-def _method() -> structs.PyMethodDef | None:
-    if os.environ.get("SMALLMAT_NATIVE") == "0" or not _layouts_agree():
-        return None
-    may_compile = os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
-    address = lazy("cpu._machine").load("entry", _entry_ir if may_compile else None, _PYTHON_SYMBOLS)
-    if address is None:
-        return None
-    core = sys.modules["numpy._core._multiarray_umath"]
+def _fill_runtime() -> None:
+    core = sys.modules[f"numpy.{'core' if np.__version__.startswith('1.') else '_core'}._multiarray_umath"]
     table = words_at(capsule_pointer(core._ARRAY_API, None), 100)
-    runtime.thread_count = ctypes.addressof(keep_forever(thread_count))
-    runtime.exception, runtime.ndarray = id(Exception), id(np.ndarray)
     runtime.new_array, runtime.as_scalar = table[_NEW_FROM_DESCR], table[_ARRAY_RETURN]
     if sys.platform == "linux" and getattr(core, "_get_madvise_hugepage", bool)():  # as NumPy is set to
         runtime.advise = address_of(ctypes.CDLL(None).madvise)
+    codes = (ctypes.c_int64 * 256)(*(CODES.get(NUMPY_NAMES.get(chr(char), ""), -1) for char in range(256)))
+    runtime.codes, runtime.thread_count = (ctypes.addressof(keep_forever(x)) for x in (codes, thread_count))
+    for kind in (Exception, np.ndarray, list, float, np.float64, int, bool, Take):
+        setattr(runtime, kind.__name__.lower(), id(kind))
+    runtime.false, runtime.true = id(False), id(True)
     keep_forever(runtime)
-    name = keep_forever(ctypes.create_string_buffer(b"entry"))
-    return keep_forever(structs.PyMethodDef(ctypes.addressof(name), address, _METH_FASTCALL, 0))
 
 
-def make_entry(holder: list[Any]) -> Callable[..., Any] | None:
-    """A builtin function bound to a dispatcher's plans, or None where only the general path may be used."""
-    with building:
-        method = _method()
-    if method is None:
-        return None
-    new_function = _api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return new_function(ctypes.addressof(method), holder, None)
+class _Loader:
+    """`address` is None while the entry is awaited, and 0 if there will be none."""
+
+    def __init__(self) -> None:
+        self.address: int | None = None
+        self._child: Child | None = None
+        self._lock = fork_safe_lock()
+
+    def advance(self) -> None:
+        if self._child is not None and self._child.parent == os.getpid() and not self._child.has_ended():
+            return
+        with self._lock, uninterrupted():
+            if self.address is None:
+                self._load()
+
+    def _load(self) -> None:
+        if os.environ.get("SMALLMAT_NATIVE") == "0" or not (IS_SUPPORTED and _layouts_agree()):
+            self.address = 0
+            return
+        child = self._child if self._child is not None and self._child.parent == os.getpid() else None
+        if child is not None and not child.has_ended():
+            return
+        with building:
+            code = (child and child.result()) or machine.cached_code(ENTRY_KEY)
+        if not code:
+            with importing():
+                from .building import Child, compile_here
+            with contextlib.suppress(OSError, RuntimeError):
+                if child is None:
+                    self._child = Child()
+                    return
+            code = compile_here()
+        _fill_runtime()
+        with building:
+            self.address = machine.link(ENTRY_KEY, code, ENTRY_NEEDS) if code else 0
 
 
-def knows_torch() -> bool:
-    return runtime.export_tensor != 0
+_loader = _Loader()
+
+
+def entry_address(*, wait: bool = False) -> int:
+    """0 where only the Python path may be used, or may be for now."""
+    while _loader.address is None:
+        _loader.advance()
+        if not wait:
+            break
+        time.sleep(0.02 * (_loader.address is None))
+    return _loader.address or 0

@@ -6,39 +6,58 @@ from ctypes import Structure, c_int32, c_int64, c_uint8, c_uint16
 from typing import Any
 
 
-def _words(names: str) -> list[Any]:
+def _words(names: str) -> list[tuple[str, type[c_int64]]]:
     return [(name, c_int64) for name in names.split()]
 
 
 class PyObject(Structure):
-    _fields_ = _words("references type")
+    """`size` is that of a list or a tuple, and `items` a list's."""
+
+    _fields_ = _words("references type size items")
 
 
-class PyMethodDef(Structure):
-    _fields_ = _words("name function flags doc")
+class PyType(Structure):
+    _fields_ = _words(
+        "references type size name basicsize itemsize dealloc vectorcall_offset getattr setattr as_async repr "
+        "as_number as_sequence as_mapping hash call str getattro setattro as_buffer flags"
+    )
+
+
+class PyTypeSpec(Structure):
+    _fields_ = (("name", c_int64), *((name, c_int32) for name in ("basicsize", "itemsize", "flags")), *_words("slots"))
+
+
+class Callable(Structure):
+    """An instance of `callable.NativeCallable`."""
+
+    _fields_ = _words("references type vectorcall signature")
 
 
 class NdArray(Structure):
-    _fields_ = [
+    _fields_ = (
         *_words("references type data"),
         ("ndim", c_int32),
         *_words("shape strides base descr"),
         ("flags", c_int32),
-    ]
+    )
 
 
 class Descr(Structure):
-    _fields_ = [*_words("references type scalar_type"), *((name, c_uint8) for name in ("kind", "char", "byteorder"))]
+    _fields_ = (
+        *_words("references type scalar_type"),
+        *((name, c_uint8) for name in ("kind", "char", "byteorder")),
+        ("number", c_int32),
+    )
 
 
-_DL_TENSOR = [
+_DL_TENSOR: tuple[tuple[str, Any], ...] = (
     ("data", c_int64),
     *((name, c_int32) for name in ("device_type", "device_id", "ndim")),
     ("type_code", c_uint8),
     ("bits", c_uint8),
     ("lanes", c_uint16),
     *_words("shape strides byte_offset"),
-]
+)
 
 
 class DLTensor(Structure):
@@ -46,78 +65,115 @@ class DLTensor(Structure):
 
 
 class DLManagedTensorVersioned(Structure):
-    _fields_ = [("major", c_int32), ("minor", c_int32), *_words("context deleter flags"), *_DL_TENSOR]
+    _fields_ = (("major", c_int32), ("minor", c_int32), *_words("context deleter flags"), *_DL_TENSOR)
 
 
 class DLPackExchangeAPI(Structure):
-    _fields_ = [
+    _fields_ = (
         ("major", c_int32),
         ("minor", c_int32),
         *_words("previous allocator managed_from_object managed_to_object dltensor_from_object current_stream"),
-    ]
-
-
-class Runtime(Structure):
-    """What all plans share.
-
-    `guards` points to pairs of (callable, the object it returns when all is plain). The first `mode_guards` are always
-    asked, and the rest only if a tensor has autograd state. The `_word` fields say where torch keeps a tensor's parts.
-    The last three are C++ functions of torch, which stand in for the mode guards where they were found.
-    """
-
-    _fields_ = _words(
-        "thread_count exception ndarray new_array as_scalar advise export_tensor import_tensor free guards mode_guards "
-        "all_guards impl_word keys_word autograd_word negative_key storage_offset requires_grad grad_enabled false "
-        "tracing_state dispatch_modes has_function_mode"
     )
 
 
-class Plan(Structure):
-    """A call that the general path has checked, generalised over batch sizes.
+class Runtime(Structure):
+    """What all plans share: Python's and NumPy's part, and then torch's.
 
-    `slots` describes the arguments, `out`, and then the results. A plan with a `handler` calls that, not a kernel.
-    It matches from `fewest` to fewer than `fewer_than` records, and is run for up to `most`. Past `most_unthreaded`,
-    `run_threaded(the frame's address, *arguments, *results)` runs the kernel. An exact plan is the commonest and
-    simplest sort: a short call on contiguous NumPy arrays of fixed shapes, with one result.
+    `codes` gives the dtype code of each NumPy type character. `guards` points to pairs of (callable, the object it
+    returns when all is plain). The first `mode_guards` are always asked, and the rest only if a tensor has autograd
+    state. The `_word` fields say where torch keeps the parts of a tensor and of its storage. The last three are C++
+    functions of torch, which stand in for the mode guards where they were found.
     """
 
     _fields_ = _words(
-        "next runtime slots result_count is_exact has_tensors handler claim_out kernel run_threaded frame frame_length "
-        "fewest fewer_than most most_unthreaded most_with_gil"
+        "thread_count exception false true ndarray list float float64 int bool take tuple_items bytes_data codes "
+        "new_array as_scalar advise export_tensor import_tensor free guards mode_guards all_guards "
+        "impl_word keys_word autograd_word storage_word data_word bytes_word negative_key requires_grad grad_enabled "
+        "harmless_mode tracing_state dispatch_modes has_function_mode"
+    )
+
+
+class Signature(Structure):
+    """A callable's `count` parameters, of which the first `positional` may be passed without their names.
+
+    `names` and `defaults` have 0 for none. `holder` is a list of the plans, as bytes that hold their addresses, and
+    the function that gets every other call. `last` is the number of the plan that was used last, at time `clock`.
+    """
+
+    _fields_ = _words("runtime count positional names defaults holder last clock")
+
+
+class Plan(Structure):
+    """A call that the Python path has checked, generalised over batch sizes.
+
+    There is one of the `slots` for each of its `count` objects, and then for each result. `takes` has a bit for each
+    argument that is a `take`, and `out` is that argument's position, or -1. `sizes` has each label's length, or -1
+    where it is free. It matches from `fewest` to fewer than `fewer_than` records.
+
+    A `handler` is called in place of a kernel, with the objects in `selection`, after the frame as a tuple if there is
+    one. Past `most_unsplit` records, `run_large(the frame's address, *objects, *results)` runs the kernel.
+    """
+
+    _fields_ = _words(
+        "slots count takes out result_count has_tensors rank labels sizes fewest fewer_than "
+        "frame frame_length products product_count sums sum_count kernel checks_first most_with_gil most_unsplit "
+        "run_large claim_out pack handler selection selection_count successor used_at"
     )
 
 
 class Slot(Structure):
-    """`value` is an option's value or a result's NumPy dtype; `word` is where its address goes in the frame.
+    """What the entry must find in one object, and where that goes in the frame.
 
-    `span` is its length in bytes if it is C-contiguous and its `shape` is fixed, and otherwise 0. A result that
-    `is_sum` starts at zero, and is float64 while the kernel runs.
+    `value` is an option's value, a length's label or a result's NumPy dtype. A record's `shape` points to its lengths
+    and its `span` is its bytes, while a result's `shape` is a word of the frame. Strides count `unit` for an element;
+    with no unit, the memory is not used.
     """
 
-    _fields_ = _words("type kind value code ndim axes shape span word may_be_out is_sum")
+    _fields_ = _words("type kind value code ndim axes shape span word unit alignment may_be_out")
 
 
 class Axis(Structure):
-    """An axis has a fixed `size`, or else shares it with others of its `symbol` and lengthens a `loop`."""
+    """Axes come in the order of their form's steps. One with no `label` has the length `least`."""
 
-    _fields_ = _words("size symbol loop stride word")
+    _fields_ = _words("position label least fewer_than step word")
+
+
+class Product(Structure):
+    _fields_ = _words("label word")
+
+
+class Sum(Structure):
+    """`word` starts an operand's block. Without a `finisher` it is summed in place."""
+
+    _fields_ = _words("word finisher is_indexed")
 
 
 class View(Structure):
-    """An argument of the call under way. `scale` turns its strides into bytes, and `low` to `high` is its memory."""
+    """An object of the call under way. `scale` turns its strides into bytes.
 
-    _fields_ = _words("data code ndim shape strides scale itemsize low high number")
+    Its elements lie from `low` to `high`, which must be within `floor` and `ceiling` if there is one.
+    """
+
+    _fields_ = _words("data code ndim shape strides scale low high floor ceiling number")
 
 
-OPTION, NUMBER, ARRAY, TENSOR = range(4)  # Slot.kind
-FREE = -1  # Axis.size
-ANY_STRIDE, MERGED = -(2**62), 1 - 2**62  # Axis.stride; a merged axis continues the next one
-MOST_SLOTS, MOST_SYMBOLS, MOST_AXES, MOST_FRAME_WORDS = 24, 8, 16, 384
+class Call(Structure):
+    """The call under way. `described` has a bit for each object whose view is filled in.
+
+    Scratch memory comes from `free` up to `end`, and then from a chain of `blocks`.
+    """
+
+    _fields_ = _words("runtime count takes records described is_guarded free end blocks")
+
+
+OPTION, LENGTH, REAL, INTEGER, SEQUENCE, RECORD, ARRAY, TENSOR = range(8)  # Slot.kind; a record is a fixed ndarray
+ANY_ADDRESS, ON_16_BYTES, OFF_16_BYTES = range(3)  # Slot.alignment
+ANY_STEP = -3  # Axis.step
+MOST_SLOTS, MOST_LABELS, MOST_FRAME_WORDS = 62, 32, 768
+UNUSED_WORD = MOST_FRAME_WORDS - 1
+PLANS, FALLBACK = range(2)  # in a signature's holder
 
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400  # NdArray.flags
-DL_CPU, DL_PINNED, DL_FLOAT, DL_BFLOAT, DL_BOOL = 1, 3, 2, 4, 6
-# A tensor's code is its bits, plus these times its type code, device type, device id and need of a gradient.
-PER_TYPE_CODE, PER_DEVICE_TYPE, PER_DEVICE_ID, NEEDS_GRADIENT = 2**8, 2**16, 2**24, 2**48
-# The list that an entry is bound to holds the newest plan, and where calls go that are unknown or declined.
-NEWEST_PLAN, ON_UNKNOWN, ON_DECLINED = range(3)
-NO_PLAN = bytes(Plan())  # matches nothing
+DL_CPU, DL_PINNED = 1, 3
+# A tensor's code is its dtype's, plus these times its device type, device id and need of a gradient.
+PER_DEVICE_TYPE, PER_DEVICE_ID, NEEDS_GRADIENT = 2**16, 2**24, 2**48

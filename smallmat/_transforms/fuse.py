@@ -2,65 +2,78 @@
 
 from __future__ import annotations
 
-import functools
+import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from .._core.records import Record
-from .._dispatch.forwarding import forwarder
 from .._dispatch.function import Function
+from .._dispatch.public import Public
+from .._dispatch.rules import AllOrNone
 from .._dispatch.signature import Parameter
+from .._graph.arrays import Symbolic
 from .._graph.ops import Op, Output
 from .definition import Definition, completed, traced_shape
 from .pickling import PICKLE_FORMAT, graph_as_data, graph_from_data
 
+_Parameters = ParamSpec("_Parameters")
+_Returned = TypeVar("_Returned", covariant=True)
 
-class Fused(functools.partial):
-    """A fused function. As a `partial` it is called with no frame of its own, yet can say how it pickles."""
 
-    _functions: tuple[Function]
-    _op: Op
+class FusedFunction(Protocol, Generic[_Parameters, _Returned]):
+    """To a type checker, a fused function keeps its parameters. No signature can add a keyword to them."""
+
     __name__: str
-    __qualname__: str
-    __signature__: inspect.Signature
 
-    @classmethod
-    def _make(
-        cls, op: Op, signature: inspect.Signature, inputs: Sequence[Record], results: Sequence[Record | None]
-    ) -> Fused:
-        def formula(*records: Any) -> Any:
+    @overload
+    def __call__(self, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Returned: ...
+
+    @overload
+    def __call__(self, *args: object, out: object, **kwargs: object) -> _Returned: ...
+
+
+class Fused(Public):
+    _dispatcher: Function
+
+    def __init__(
+        self, op: Op, signature: inspect.Signature, inputs: Sequence[Record], results: Sequence[Record | None]
+    ) -> None:
+        def formula(*records: Symbolic) -> tuple[Symbolic, ...]:
             return tuple(op.inline(*map(completed, records, inputs)))
 
         parameters = [Parameter(name, record) for name, record in zip(signature.parameters, inputs)]
-        function = Function(op.name, formula, parameters, results, strict=True)
-        names = ", ".join(signature.parameters)
-        if len(results) == 1:
-            out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
-            signature = signature.replace(parameters=[*signature.parameters.values(), out])
-        function.home["_smallmat_call"] = function.call
-        body = [f"return _smallmat_call({names}, {'out' if len(results) == 1 else None})"]
-        fused = cls(forwarder(signature, op.name, body, function.home))
-        fused._functions, fused._op, fused.__signature__ = (function,), op, signature
-        fused.__name__ = fused.__qualname__ = op.name
-        return fused
+        self._op, self._dispatcher = op, Function(op.name, formula, AllOrNone(), parameters, results)
+        out = [inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)] * (len(results) == 1)
+        self._signature = self.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *out])
+        self.__name__ = self.__qualname__ = op.name
+        defaults = [getattr(p.default, "tolist", lambda p=p: p.default)() for p in signature.parameters.values()]
+        meaning = repr((op.key, self._records(), list(signature.parameters), defaults))
+        super().__init__(f"{op.name}:{hashlib.sha256(meaning.encode()).hexdigest()[:24]}")
 
     def __repr__(self) -> str:
         return f"<fused function {self.__qualname__}>"
 
-    def __reduce__(self) -> Any:
+    def _records(self) -> dict[str, object]:
+        function = self._dispatcher
+        inputs = [parameter.record for parameter in function.parameters if parameter.record]
+        return {
+            "inputs": [(record.shapes, record.rigid) for record in inputs],
+            "outputs": [(o.shape, o.boolean, bool(r and r.rigid)) for o, r in zip(self._op.outputs, function.results)],
+            "groups": [record and record.group for record in (*inputs, *function.results)],
+        }
+
+    def __reduce__(self) -> str | tuple[object, ...]:
         """By name where that can be imported, like any function; otherwise the graph itself."""
         if self.__module__ != "__main__" and getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self:
             return self.__qualname__
-        (function,) = self._functions
-        parameters = [self.__signature__.parameters[name] for name in function.names]
+        parameters = [self._signature.parameters[name] for name in self._dispatcher.names]
         stored = {
             "name": self.__name__,
             "graph": graph_as_data(self._op.graph),
             "parameters": [(p.name, p.kind.name, () if p.default is p.empty else (p.default,)) for p in parameters],
-            "inputs": [(p.record.shapes, p.record.rigid) for p in function.parameters if p.record],
-            "outputs": [(o.shape, o.boolean, bool(r and r.rigid)) for o, r in zip(self._op.outputs, function.results)],
+            **self._records(),
         }
         return _restore_fused, (PICKLE_FORMAT, stored)
 
@@ -69,7 +82,9 @@ def _restore_fused(version: int, stored: dict[str, Any]) -> Fused:
     """Pickles name this function, so it must stay importable from here."""
     if version > PICKLE_FORMAT:
         raise ValueError(f"this fused function was pickled in format {version} by a newer smallmat; upgrade to load it")
-    inputs = [Record(*shapes, rigid=rigid) for shapes, rigid in stored["inputs"]]
+    groups = iter(stored.get("groups", ()))  # which format 1 lacks
+    inputs = [Record(*shapes, rigid=rigid, group=next(groups, None)) for shapes, rigid in stored["inputs"]]
+    results = [Record(shape, rigid=rigid, group=next(groups, None)) for shape, _, rigid in stored["outputs"]]
     outputs = [Output(shape, boolean) for shape, boolean, _ in stored["outputs"]]
     op = Op(stored["name"], graph_from_data(*stored["graph"]), list(map(traced_shape, inputs)), outputs)
     kinds = inspect.Parameter
@@ -77,11 +92,10 @@ def _restore_fused(version: int, stored: dict[str, Any]) -> Fused:
         kinds(name, getattr(kinds, kind), default=(*default, kinds.empty)[0])
         for name, kind, default in stored["parameters"]
     ]
-    results = [Record(shape, rigid=rigid) for shape, _, rigid in stored["outputs"]]
-    return Fused._make(op, inspect.Signature(parameters), inputs, results)
+    return Fused(op, inspect.Signature(parameters), inputs, results)
 
 
-def fuse(f: Callable[..., Any]) -> Callable[..., Any]:
+def fuse(f: Callable[_Parameters, _Returned]) -> FusedFunction[_Parameters, _Returned]:
     """Turn a function of single records into one kernel, with all that a built-in function has.
 
     Annotate each parameter and the result with its shape. `f` runs once, here and now, on traced values, so the
@@ -100,7 +114,7 @@ def fuse(f: Callable[..., Any]) -> Callable[..., Any]:
     if not inspect.isfunction(f):
         raise TypeError(f"fuse: f is a {type(f).__name__}, but it takes a Python function")
     definition = Definition(f, dict(sys._getframe(1).f_locals))
-    fused = Fused._make(definition.trace(), definition.signature, definition.inputs, definition.results)
+    fused = Fused(definition.trace(), definition.signature, definition.inputs, definition.results)
     fused.__module__, fused.__qualname__, fused.__doc__ = f.__module__, f.__qualname__, f.__doc__
     fused.__dict__["__wrapped__"] = f
     return fused

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._dispatch.function import Function
 from .._dispatch.signature import require
-from .._graph.arrays import Traced, as_numbers, plain, traced
+from .._graph.arrays import Symbolic, as_numbers, plain, traced
 from .._graph.derivatives import pull_back
 from .._graph.graph import Graph, record
 from .._graph.nodes import Node, Real
@@ -23,8 +23,8 @@ _Entries = dict[tuple[int, int], list[list[Real]]]
 class Linearisation(NamedTuple):
     """`jacobians[r][k]` is the `(m, n)` Jacobian of result `r` by the `k`th name. A boolean result has None."""
 
-    results: list[Traced | Node]
-    jacobians: list[list[Traced] | None]
+    results: list[Symbolic]
+    jacobians: list[list[Symbolic] | None]
 
 
 def _by_rows(graph: Graph, values: list[Node], rows: _Coordinates, columns: _Coordinates) -> _Entries:

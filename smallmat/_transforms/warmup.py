@@ -1,118 +1,174 @@
-"""Compiling ahead of the first call."""
+"""Compiling ahead of the first call, by making calls."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._core.locking import lazy
-from .._dispatch.function import Function
-from .._dispatch.request import Constant
-from .._graph.ops import Computation, Scan
+from .._batch.describing import describe
+from .._core.dtypes import FLOATS, working
+from .._core.locking import importing, warming
+from .._core.views import view_of
+from .._dispatch.function import Function, Variant
+from .._dispatch.public import BuiltIn, Public, by_key, function_of
+from .._native import loading
 from ..cpu import _kernels as kernels
-from ..cpu._nest import FEW_RECORDS
-from ..cpu._run import nest_for
+from ..cpu import _run as cpu
+from ..cpu._recipe import FEW_RECORDS
 
-_SINGLE = {"float64": False, "float32": True, "float16": True, "bfloat16": True}
+Example = tuple[Callable[..., object], Sequence[object], Mapping[str, object]]
+_LENGTHS = (0, 2, FEW_RECORDS + 1)
 
 
-def built_in_functions() -> list[Any]:
+def built_in_functions() -> list[Public]:
     package = sys.modules["smallmat"]
-    return [f for name in package.__all__ if hasattr(f := getattr(package, name), "_functions")]
+    return [f for name in package.__all__ if isinstance(f := getattr(package, name), BuiltIn)]
 
 
-def _precisions(dtypes: Any) -> list[bool]:
-    found = set()
+def _kernels_of(f: object) -> list[Public]:
+    """A function that takes several kernels lists them."""
+    f = f.func if isinstance(f, functools.partial) else f
+    if not isinstance(f, Public):
+        raise TypeError(f"warmup: got {f!r}, but it takes smallmat's functions, fused ones and their Jacobians")
+    return [f]
+
+
+def _names(dtypes: object) -> list[str]:
+    found = []
     for dtype in dtypes if isinstance(dtypes, Iterable) and not isinstance(dtypes, str) else [dtypes]:
-        name = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else str(dtype).removeprefix("torch.")
-        if name not in _SINGLE:
-            raise TypeError(f"warmup: dtypes holds {dtype!r}, but it takes {', '.join(_SINGLE)}")
-        found.add(_SINGLE[name])
-    return sorted(found)
+        found.append(np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else str(dtype).removeprefix("torch."))
+        if found[-1] not in FLOATS:
+            raise TypeError(f"warmup: dtypes holds {dtype!r}, but it takes {', '.join(FLOATS)}")
+    return list(dict.fromkeys(found))
 
 
-def _usual_call(
-    function: Function, computation: Computation, real: Any, length: int = FEW_RECORDS + 1
-) -> tuple[list[Any], list[Any], tuple[int, ...]]:
-    """Contiguous operands in the commonest pattern: many points under one pose, or else a record each."""
-    is_scan, is_image = isinstance(computation, Scan), "image" in function.roles
-    batch = (length,) * (2 if is_scan or is_image else 1)
-    shapes, inputs = list(computation.inputs), []
-    records = [p.name for p in function.parameters if p.record is not None and not p.optional]
-    moving = {
-        k for k, record in enumerate(records) if function.role_of.get(record) in ("points", "image", "depths", "stamps")
-    }
-    for k, shape in enumerate(shapes):
-        inputs.append(
-            np.zeros(batch + shape, real) if k in moving or not moving else np.zeros(shape, real if shape else float)
-        )
-    if is_image:
-        inputs[-2:] = Constant(batch[-1]).array(), Constant(batch[-2]).array()[:, None]
-    if "steps" in function.roles:  # one robot, many configurations
-        inputs = [x if not shape else x[0] for x, shape in zip(inputs[:-1], shapes)] + [np.zeros(1)]
-    outputs = [np.zeros(batch + output.shape, bool if output.boolean else real) for output in computation.outputs]
-    return inputs, outputs, batch
+def _usual_call(f: Public, function: Function, variant: Variant, length: int, zeros: Callable[..., object]) -> Example:
+    """Contiguous arrays in the commonest pattern: many points under one pose, or else a record each."""
+    keywords, defaults, _, positional = f._layout
+    values = []
+    for parameter, choice, default in zip(function.parameters, variant, defaults):
+        if parameter.record is None or choice is None or isinstance(default, float):
+            values.append(
+                choice
+                if parameter.choices
+                else default
+                if choice is not None or not parameter.record
+                else parameter.absent
+            )
+        else:
+            values.append(zeros(function.rule.usual_batch(parameter.name, length) + choice))
+    args = [
+        x for x, parameter in zip(values[:positional], function.parameters) if x is None or x is not parameter.absent
+    ]
+    return f, args, {keyword: x for keyword, x in zip(keywords[positional:], values[positional:]) if keyword}
 
 
-def _warm_cpu(function: Function, computation: Computation, single: bool) -> None:
-    for length in (1, FEW_RECORDS + 1):
-        call = _usual_call(function, computation, np.float32 if single else np.float64, length)
-        spec = nest_for(computation, single, *call).spec
-        kernels.kernel_for(spec, even_if_settled=True)
-    kernels.settle(spec)
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    loading.entry_address(wait=True)
+    if kernels.stand_ins:  # a kernel that one of them stood in for may be about to exist
+        cpu.forget()
+        for f in [f for group in list(by_key.values()) for f in group]:
+            f._plans.discard(kernels.stand_ins)
+        kernels.stand_ins.clear()
+    warming.is_on = True
+    try:
+        yield
+    finally:
+        warming.is_on = False
 
 
-def _warm_cuda(function: Function, computation: Computation, single: bool, device: Any) -> None:
-    torch, cuda = lazy("_frontends.torch.state").torch, lazy("cuda._run")
-    inputs, outputs, batch = _usual_call(function, computation, np.float32 if single else np.float64)
-    inputs, outputs = ([torch.from_numpy(x).to(device) if x.ndim else x for x in group] for group in (inputs, outputs))
-    cuda.run(computation, single, inputs, outputs, batch)
-    cuda.run_canonical(computation, single, inputs, outputs, batch)
+def _torch_side() -> Any:
+    with importing():
+        from .._frontends.torch import warming
+    return warming
 
 
-def warm_each(functions: Iterable[Any], dtypes: Any, device: Any) -> Iterator[Any]:
+def _warm(f: Public, dtypes: Sequence[str], device: object, backward: bool) -> None:
+    function, on_host = function_of(f), str(device) == "cpu"
+    assert function is not None
+    for variant in function.variants(function.warm):
+        for dtype in dtypes:
+            own = working(dtype) if dtype == "bfloat16" else dtype  # which NumPy lacks
+            for length in _LENGTHS * on_host:
+                _, args, kwargs = _usual_call(f, function, variant, length, functools.partial(np.zeros, dtype=own))
+                f(*args, **kwargs)
+                call = describe(f, args, dict(kwargs))
+                kernels.settle(cpu.plan(call.computation, call.real, call.inputs, call.results, call.sizes).recipe.spec)
+            if backward or not on_host or "torch" in sys.modules:
+                for length in _LENGTHS:
+                    usual = functools.partial(_usual_call, f, function, variant, length)
+                    _torch_side().warm_usual(usual, dtype, device, backward)
+
+
+def warm_each(functions: Sequence[object], dtypes: object, device: object, backward: bool) -> Iterator[Any]:
     """Yields each function once it is ready."""
-    functions, precisions = list(functions) or built_in_functions(), _precisions(dtypes)
-    kind = str(device).partition(":")[0]
-    if kind not in ("cpu", "cuda"):
+    names, parts = _names(dtypes), [_kernels_of(f) for f in functions]
+    if str(device).partition(":")[0] not in ("cpu", "cuda"):
         raise ValueError(f"warmup: device is {device!r}, but it takes 'cpu' or a CUDA device")
-    for f in functions:
-        if not hasattr(f, "_functions"):
-            raise TypeError(f"warmup: got {f!r}, but it takes smallmat's functions, fused ones and their Jacobians")
-    if "torch" in sys.modules or kind == "cuda":
-        torch = lazy("_frontends.torch.calls").torch
-        if kind == "cuda" and not torch.cuda.is_available():
-            raise ValueError(f"warmup: device is {device!r}, but torch sees no CUDA device")
-    for f in functions:
-        for function in f._functions:
-            function.install()
-            function.forget()  # its plans may hold a stand-in for a kernel that is about to exist
-            for computation in function.computations():
-                for single in precisions:
-                    if kind == "cpu":
-                        _warm_cpu(function, computation, single)
-                    elif lazy("cuda._support").has_triton():
-                        _warm_cuda(function, computation, single, device)
+    if str(device).startswith("cuda") and not _torch_side().torch.cuda.is_available():
+        raise ValueError(f"warmup: device is {device!r}, but torch sees no CUDA device")
+    for f, own in zip(functions, parts):
+        with _compiling():
+            for part in own:
+                _warm(part, names, "cpu" if str(device).startswith("cpu") else device, backward)
         yield f
 
 
-def warmup(*functions: Callable[..., Any], dtypes: Any = ("float32", "float64"), device: Any = "cpu") -> None:
-    """Compile `functions` (by default, all built-in ones), so that no later call of them compiles.
+def _scratch_like(out: Any) -> object:
+    """Other memory in the same layout."""
+    if not isinstance(out, np.ndarray):
+        return out.new_empty_strided(out.shape, out.stride()) if hasattr(out, "new_empty_strided") else out
+    low, high = view_of(out).extent
+    return np.ndarray.__new__(
+        type(out), out.shape, out.dtype, bytearray(high - low), out.ctypes.data - low, out.strides
+    )
 
-    That holds for every option, layout and batch size. Contiguous batches get their vector kernels here. A layout that
-    has none by then takes a general, slower kernel, so make any unusual batched call once beforehand. Backward passes
-    compile when first used.
+
+def warmup(
+    *functions: Callable[..., object],
+    dtypes: object = ("float32", "float64"),
+    device: object = "cpu",
+    backward: bool = False,
+    calls: Iterable[Example] = (),
+) -> None:
+    """Compile `functions`, so that no later call of them compiles. With no functions and no calls, all built-in ones.
+
+    That holds for every option, layout, batch size and dtype of argument. Contiguous batches get their vector kernels
+    here, and a layout that has none by then takes a general, slower kernel. Matrices past 4x4, the rarer lenses,
+    `take`, sums and particular layouts are warmed through `calls`.
 
     Args:
         functions: Built-in or fused functions, or their Jacobians.
         dtypes: NumPy or torch dtypes, or their names. Lists and integers alone compute in float64.
         device: "cpu", or a CUDA device.
+        backward: Also compile gradients: those of every array together, and in `calls` of the tensors that need one.
+        calls: Triples `(f, args, kwargs)`. Each is called, with scratch memory in place of any `out`.
 
     Examples:
         >>> smallmat.warmup(smallmat.adjoint, dtypes=[np.float64])
+        >>> scan = np.zeros((1000, 4), np.float32)
+        >>> smallmat.warmup(calls=[(smallmat.transform_points, (np.eye(4, dtype=np.float32), scan[:, :3]), {})])
     """
-    for _ in warm_each(functions, dtypes, device):
+    examples = list(calls)
+    for example in examples:
+        if not (
+            isinstance(example, Sequence)
+            and len(example) == 3
+            and callable(example[0])
+            and isinstance(example[2], Mapping)
+        ):
+            raise TypeError(f"warmup: calls holds a {type(example).__name__}, but it takes triples (f, args, kwargs)")
+    for _ in warm_each(functions or ([] if examples else built_in_functions()), dtypes, device, backward):
         pass
+    with _compiling():
+        for f, args, kwargs in examples:
+            kwargs = {name: _scratch_like(value) if name == "out" else value for name, value in kwargs.items()}
+            result = f(*args, **kwargs)
+            if backward:
+                _torch_side().differentiate(result, [*args, *kwargs.values()])

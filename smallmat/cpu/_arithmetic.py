@@ -13,8 +13,8 @@ from .._graph.kinds import Kind
 
 BIT, BYTE, INT, WORD = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 POINTER = BYTE.as_pointer()
-TYPES = {"f4": ir.FloatType(), "f8": ir.DoubleType(), "b1": BYTE, "i8": WORD}
-Value = Any
+FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
+Value = Any  # llvmlite's, which has no annotations
 
 _BINARY = {
     Kind.ADD: "fadd",
@@ -37,7 +37,7 @@ def widened(element: ir.Type, lanes: int) -> ir.Type:
     return ir.VectorType(element, lanes) if lanes > 1 else element
 
 
-def constant(element: ir.Type, value: Any, lanes: int = 1) -> Value:
+def constant(element: ir.Type, value: float, lanes: int = 1) -> Value:
     scalar = ir.Constant(element, value)
     return ir.Constant(ir.VectorType(element, lanes), [scalar] * lanes) if lanes > 1 else scalar
 
@@ -59,13 +59,11 @@ def convert(builder: ir.IRBuilder, value: Value, element: ir.Type) -> Value:
     target = widened(element, lanes_of(value))
     if value.type == target:
         return value
-    if element == BYTE:
-        return builder.zext(value, target)
-    return builder.fpext(value, target) if element == TYPES["f8"] else builder.fptrunc(value, target)
+    return builder.fpext(value, target) if element == DOUBLE else builder.fptrunc(value, target)
 
 
 @contextmanager
-def for_range(builder: ir.IRBuilder, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+def for_range(builder: ir.IRBuilder, start: Value, stop: Value, step: Value = 1) -> Iterator[Value]:
     if isinstance(start, int) and stop == start + 1:
         yield start
         return
@@ -75,7 +73,7 @@ def for_range(builder: ir.IRBuilder, start: Value, stop: Value, step: int = 1) -
     index = builder.phi(WORD)
     index.add_incoming(start, before)
     yield index
-    following = builder.add(index, WORD(step), flags=["nsw"])
+    following = builder.add(index, WORD(step) if isinstance(step, int) else step, flags=["nsw"])
     index.add_incoming(following, builder.block)
     builder.cbranch(builder.icmp_signed("<", following, stop), body, after)
     builder.position_at_end(after)
@@ -88,12 +86,28 @@ def join(builder: ir.IRBuilder, *arrivals: tuple[Value, ir.Block]) -> Value:
     return phi
 
 
+def any_lane(builder: ir.IRBuilder, mask: Value) -> Value:
+    bits = ir.IntType(lanes_of(mask))
+    return mask if bits.width == 1 else builder.icmp_unsigned("!=", builder.bitcast(mask, bits), bits(0))
+
+
+def smaller(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+
+def on_stack(builder: ir.IRBuilder, kind: ir.Type, count: int | None = None) -> Value:
+    """Memory that is set aside once, however deep in loops this is asked for."""
+    with builder.goto_block(builder.function.entry_basic_block):
+        builder.position_at_start(builder.block)
+        return builder.alloca(kind, count)
+
+
 class Arithmetic:
     """The rule for `Graph.evaluate` that emits code."""
 
     def __init__(self, builder: ir.IRBuilder, single: bool, lanes: int = 1) -> None:
         self.builder, self.single, self.lanes = builder, single, lanes
-        self.real = TYPES["f4" if single else "f8"]
+        self.real = FLOAT if single else DOUBLE
 
     def __call__(self, instruction: Instruction, args: list[Value]) -> Value:
         builder, (kind, _, detail) = self.builder, instruction
@@ -142,17 +156,11 @@ class Arithmetic:
         field = builder.or_(field, constant(integer, (bias + bits) << bits, lanes))
         return builder.fsub(builder.bitcast(field, x.type), shift)
 
-    def _any(self, mask: Value) -> Value:
-        if self.lanes == 1:
-            return mask
-        bits = ir.IntType(self.lanes)
-        return self.builder.icmp_unsigned("!=", self.builder.bitcast(mask, bits), bits(0))
-
     def _rarely(self, function: str, needed: Value, x: Value, usual: Value) -> Value:
         """Call the C library, but only when some lane needs it."""
         builder = self.builder
         before = builder.block
-        with builder.if_then(self._any(needed), likely=False):
+        with builder.if_then(any_lane(builder, needed), likely=False):
             exact, rare = builder.select(needed, self._intrinsic(function, [x]), usual), builder.block
         return join(builder, (usual, before), (exact, rare))
 
@@ -169,7 +177,7 @@ class Arithmetic:
         running = builder.and_(running, self(Instruction(Kind.NOT, (), None), [finished]))
         for phi, value in zip(phis, [builder.add(count, WORD(1)), running, *state]):
             phi.add_incoming(value, builder.block)
-        again = builder.and_(self._any(running), builder.icmp_signed("<", count, WORD(loop.limit)))
+        again = builder.and_(any_lane(builder, running), builder.icmp_signed("<", count, WORD(loop.limit)))
         builder.cbranch(again, body, after)
         builder.position_at_end(after)
         return state

@@ -13,7 +13,7 @@ MOST_BYTES = 128 * 2**20
 _SUFFIX, _UNFINISHED = ".smallmat", ".smallmat-part"
 _DAY = 86400
 # What these folders contribute to a kernel is all in its graph. Listing them, not the others, makes a rename harmless.
-_NOT_HASHED = ("__pycache__", "_api", "_formulas", "_frontends", "_transforms", "compat", "cuda")
+_NOT_HASHED = ("__pycache__", "_api", "_dispatch", "_formulas", "_frontends", "_transforms", "compat", "cuda")
 
 
 def source_digest() -> bytes | None:
@@ -43,8 +43,12 @@ def folder() -> Path:
     return Path(os.path.expanduser(base), "smallmat")
 
 
-def _checksum(name: str, code: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + code).digest()
+def sealed(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest() + code
+
+
+def unsealed(name: str, data: bytes) -> bytes | None:
+    return data[32:] if data == sealed(name, data[32:]) else None
 
 
 def _is_trusted(status: os.stat_result) -> bool:
@@ -56,10 +60,10 @@ def read(name: str) -> bytes | None:
     path = folder() / (name + _SUFFIX)
     try:
         with open(path, "rb") as file:
-            status, checksum, code = os.fstat(file.fileno()), file.read(32), file.read()
+            status, code = os.fstat(file.fileno()), unsealed(name, file.read())
     except OSError:
         return None
-    if not _is_trusted(status) or checksum != _checksum(name, code):
+    if not _is_trusted(status) or code is None:
         return None
     if time.time() - status.st_mtime > _DAY:
         with contextlib.suppress(OSError):
@@ -70,9 +74,9 @@ def read(name: str) -> bytes | None:
 def write(name: str, code: bytes) -> None:
     unfinished = folder() / f"{name}.{os.urandom(6).hex()}{_UNFINISHED}"
     try:
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder().mkdir(mode=0o755, parents=True, exist_ok=True)
         with open(unfinished, "xb", opener=lambda path, flags: os.open(path, flags, 0o644)) as file:
-            file.write(_checksum(name, code) + code)
+            file.write(sealed(name, code))
         os.replace(unfinished, folder() / (name + _SUFFIX))
     except OSError:
         _remove(unfinished)

@@ -1,175 +1,265 @@
-"""A kernel's loops: maps, maps with summed outputs, and scans, around any formula."""
+"""A kernel as LLVM IR: any formula, inside loops that map, gather, add up and scan."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable, Sequence
 
 from llvmlite import ir
 
+from .._core.dtypes import POSITION, is_wider
 from .._graph.kinds import Kind
-from .._graph.lowering import for_kernel
-from ._arithmetic import INT, POINTER, TYPES, WORD, Arithmetic, Value, constant, convert, for_range, splat
+from .._graph.lowering import for_kernel, with_gaps
+from ._arithmetic import DOUBLE, POINTER, WORD, Arithmetic, Value, constant, convert, for_range, smaller, splat
+from ._conversions import Module, gap_between
+from ._frame import Found, Frame, Row
+from ._machine import Target
 from ._memory import Records
 from ._packing import Packing
-from ._spec import ADDRESS, ITEMSIZE, LOOP_STRIDES, LOOPS, RECORD_STRIDES, Spec
+from ._spec import CHECK_ONLY, RECORDS, SLOTS, TILE, Layout, Spec
+from ._tiles import LaneSums, Tile
 
 _SUM_RUN = 32  # additions in the working precision before a sum moves to float64
 _LONG_FORMULA = 100  # from this cost, the processor cannot look ahead to the next records by itself
-_SCAN_TILE = 64  # records scanned together, so that a parent is still in the cache
+Inputs = dict[int, dict[int, Value]]  # by operand and element
 
 
-def emit_module(spec: Spec, name: str, vector_bytes: int) -> ir.Module:
-    module = ir.Module(name)
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [WORD.as_pointer()]), name)
+def _start(name: str, target: Target, parameters: Sequence[ir.Type]) -> ir.IRBuilder:
+    function = ir.Function(Module(name, target.has_halves), ir.FunctionType(WORD, parameters), name)
     function.attributes.add("nounwind")
-    builder = ir.IRBuilder(function.append_basic_block())
-    _Kernel(builder, spec, function.args[0], vector_bytes).emit()
-    builder.ret_void()
-    return module
+    return ir.IRBuilder(function.append_basic_block())
+
+
+def kernel_module(spec: Spec, name: str, target: Target) -> ir.Module:
+    builder = _start(name, target, [WORD.as_pointer()])
+    frame = Frame(builder, spec, builder.function.args[0])
+    _Kernel(frame, target.vector_bytes).emit()
+    builder.ret(builder.load(frame.status))
+    return builder.module
+
+
+def _in_vectors(
+    builder: ir.IRBuilder, start: Value, stop: Value, lanes: int, body: Callable[[Value, int], None]
+) -> None:
+    """`body(index, lanes)` for whole vectors, and then `body(index, 1)` for the rest."""
+    whole = builder.add(start, builder.and_(builder.sub(stop, start), WORD(-lanes)))
+    for first, last, count in [(start, whole, lanes), (whole, stop, 1)]:
+        with for_range(builder, first, last, count) as index:
+            body(index, count)
+
+
+def finishing_module(dtype: str, name: str, target: Target) -> ir.Module:
+    """A function (result, sums, count, parts) that adds up `parts` arrays of `count` float64 sums, and casts them."""
+    builder = _start(name, target, [POINTER, POINTER, WORD, WORD])
+    result_address, sums_address, count, parts = builder.function.args
+    result, sums = (
+        Records(builder, Layout(own, 1, ()), (), address, None, ())
+        for own, address in ((dtype, result_address), ("float64", sums_address))
+    )
+    total = Tile(builder, DOUBLE, 1, 8)
+
+    def finish(index: Value, lanes: int) -> None:
+        total.store([sums.moved(index).read(0, lanes)], WORD(0))
+        with for_range(builder, WORD(1), parts) as part:
+            total.add([sums.moved(builder.add(index, builder.mul(part, count))).read(0, lanes)], WORD(0))
+        result.moved(index).store(total.load(WORD(0), lanes))
+
+    _in_vectors(builder, WORD(0), count, 8, finish)
+    builder.ret(WORD(0))
+    return builder.module
 
 
 class _Kernel:
-    def __init__(self, builder: ir.IRBuilder, spec: Spec, frame: Value, vector_bytes: int) -> None:
-        self.builder, self.spec, self.frame = builder, spec, frame
-        self.graph = for_kernel(spec.op.graph, spec.single)
-        self.scalar = Arithmetic(builder, spec.single)
+    def __init__(self, frame: Frame, vector_bytes: int) -> None:
+        self.frame, self.builder, self.spec = frame, frame.builder, frame.spec
+        spec, layouts = self.spec, self.spec.layouts
+        self.real = Arithmetic(self.builder, spec.single).real
         self.width = vector_bytes // (4 if spec.single else 8)
         self.lanes = self.width if spec.loop == "vector" else 1
-        self.inputs = len(spec.op.inputs)
-        self.summed = [k for k, layout in enumerate(spec.layouts[self.inputs :]) if layout.adds and layout.step == 0]
-        self.varying = self.graph.depending_on([k for k, layout in enumerate(spec.layouts) if layout.step != 0])
 
-    def _word(self, index: int) -> Value:
-        return self.builder.load(self.builder.gep(self.frame, [WORD(index)]))
+        scalars = [k for k in range(spec.inputs) if not spec.shapes[k] and layouts[k].dtype != POSITION]
+        wide = [k for k in scalars if is_wider(layouts[k].dtype or "int64", "float32" if spec.single else "float64")]
+        self.graph, gaps = with_gaps(for_kernel(spec.op.graph, spec.single), wide, scalars, len(spec.op.inputs))
+        self.gaps = dict(enumerate(gaps, len(spec.op.inputs)))
+        self.outputs = dict(zip(range(spec.inputs, len(layouts)), self.graph.outputs))
 
-    def _smaller(self, a: Value, b: Value) -> Value:
-        return self.builder.select(self.builder.icmp_signed("<", a, b), a, b)
+        # What changes from one record to the next. The rest is done once for each row.
+        self.moving_lookups = {lookup for lookup, k in enumerate(spec.indices) if layouts[k].step != 0}
+        moves = {k for k, layout in enumerate(layouts) if layout.step != 0 or layout.lookup in self.moving_lookups}
+        self.moving = {k for k in moves if k < spec.inputs} | {k for k, pair in self.gaps.items() if moves & set(pair)}
+        self.is_root, self.carried = spec.inputs, spec.inputs + 1
+        self.varying = self.graph.depending_on(self.moving | ({self.carried} if spec.scan else set()))
+
+        self.lane_sums = [k for k in self.outputs if layouts[k].adds and k not in moves]
+        self.row_sums = self._instructions_of(k for k in self.outputs if layouts[k].over_rows)
+        self.totals = Tile(self.builder, DOUBLE, len(self.row_sums), spec.tile)
+        if spec.scan:
+            self.carry = Tile(self.builder, self.real, math.prod(spec.op.inputs[-1]), spec.tile, frame.word(SLOTS))
+
+    def _instructions_of(self, operands: Iterable[int]) -> list[int]:
+        return list(dict.fromkeys(i for k in operands for i in self.outputs[k]))
 
     def emit(self) -> None:
-        builder = self.builder
+        builder, frame = self.builder, self.frame
+        if self.spec.indices:
+            with builder.if_then(builder.icmp_signed("!=", frame.word(CHECK_ONLY), WORD(0)), likely=False):
+                self._check_indices()
+                builder.ret(builder.load(frame.status))
         if self.spec.loop == "once":  # inside loops, the compiler would copy each constant to the stack first
-            self._row(0, 0, 1, 0, 1)
+            self._row(frame.operands(), Row(0), 0, 1)
             return
-        planes, rows, count = (self._word(k) for k in range(LOOPS))
-        with for_range(builder, WORD(0), planes) as plane:
-            if self.spec.is_scan:
-                with for_range(builder, WORD(0), count, _SCAN_TILE) as start:
-                    stop = self._smaller(builder.add(start, WORD(_SCAN_TILE)), count)
-                    with for_range(builder, WORD(0), rows) as row:
-                        self._row(plane, row, rows, start, stop)
-            else:
-                with for_range(builder, WORD(0), rows) as row:
-                    self._row(plane, row, rows, WORD(0), count)
+        count, tile = frame.length(RECORDS), frame.word(TILE)
+        with frame.planes() as operands, for_range(builder, WORD(0), count, tile) as start:
+            stop = smaller(builder, builder.add(start, tile), count)
+            if self.row_sums or self.spec.scan == "backward":
+                (self.carry if self.spec.scan else self.totals).clear(builder.sub(stop, start), self.lanes)
+            with frame.rows() as row:
+                self._row(frame.at_row(operands, row), row, start, stop)
+            if self.row_sums:
+                self._add_totals(operands, start, stop)
 
-    def _operand(self, k: int, plane: Value, row: Value) -> Records:
-        layout, shape = self.spec.layouts[k], self.spec.shapes[k]
-        at = self.spec.offsets[k if layout.parent_in is None else layout.parent_in]
-        address = self.builder.inttoptr(self._word(at + ADDRESS), POINTER)
-        plane_stride, row_stride, step = (self._word(at + LOOP_STRIDES + loop) for loop in range(LOOPS))
-        strides = [self._word(at + RECORD_STRIDES + axis) for axis in range(len(shape))]
-        records = Records(self.builder, layout, shape, address, step, strides, self._word(at + ITEMSIZE))
-        return records.moved(plane, plane_stride).moved(row, row_stride)
+    def _check_indices(self) -> None:
+        frame = self.frame
+        with frame.planes() as operands, frame.rows() as row:
+            operands = frame.at_row(operands, row)
 
-    def _row(self, plane: Value, row: Value, rows: Value, start: Value, stop: Value) -> None:
-        builder, layouts, real = self.builder, self.spec.layouts, self.scalar.real
-        shared: dict[int, dict[int, Value]] = {}
-        parent_row = row
-        if self.spec.is_scan:
-            linked = builder.add(row, builder.load(self._operand(0, plane, row).piece(0, 1)))
-            is_root = builder.icmp_unsigned(">=", linked, rows)
-            parent_row = builder.select(is_root, row, linked)  # the formula ignores a root's parent
-            shared[0] = {0: builder.uitofp(is_root, real)}
-        operands = [self._operand(k, plane, row if x.parent_in is None else parent_row) for k, x in enumerate(layouts)]
+            def check(index: Value, lanes: int) -> None:
+                for lookup, k in enumerate(self.spec.indices):
+                    frame.look_up(lookup, operands[k].moved(index), lanes)
 
+            _in_vectors(self.builder, WORD(0), frame.length(RECORDS), self.lanes, check)
+
+    def _add_totals(self, operands: list[Records], start: Value, stop: Value) -> None:
+        def add(index: Value, lanes: int) -> None:
+            totals = dict(zip(self.row_sums, self.totals.load(self.builder.sub(index, start), lanes)))
+            for k, output in self.outputs.items():
+                if self.spec.layouts[k].over_rows:
+                    operands[k].moved(index).store([totals[i] for i in output])
+
+        _in_vectors(self.builder, start, stop, self.lanes, add)
+
+    def _row(self, operands: list[Records], row: Row, start: Value, stop: Value) -> None:
+        builder, spec = self.builder, self.spec
         if (packing := self._packing(operands)) is not None:
             with for_range(builder, start, stop) as index:
                 here = [operand.moved(index) for operand in operands]
-                packing.emit(builder, self.spec.single, here[: self.inputs], here[self.inputs :])
+                packing.emit(builder, spec.single, here[: spec.inputs], here[spec.inputs :])
             return
 
-        for k in range(self.inputs):
-            if layouts[k].step == 0 and k not in shared:
-                shared[k] = operands[k].load(self.graph.reads(k), 1, real)
-        hoisted: dict[int, Value] = {}
-        for i, instruction in enumerate(self.graph.instructions):
-            if i in self.varying:
-                continue
-            if instruction.kind is Kind.INPUT:
-                hoisted[i] = shared[instruction.detail[0]][instruction.detail[1]]
-            else:
-                hoisted[i] = self.scalar(instruction, [hoisted[arg] for arg in instruction.args])
+        fixed = {
+            j: self.frame.look_up(j, operands[k], 1) for j, k in enumerate(spec.indices) if j not in self.moving_lookups
+        }
+        operands = self.frame.through(fixed, operands)
+        shared = self._load({*range(spec.inputs), *self.gaps} - self.moving, operands, fixed, 1)
+        if spec.scan:
+            shared[self.is_root] = {0: builder.uitofp(row.is_root, self.real)}
+        hoisted = self._evaluate(
+            (i for i in range(len(self.graph.instructions)) if i not in self.varying), {}, shared, 1
+        )
 
+        def compute(index: Value, known: dict[int, Value], sums: LaneSums | None, lanes: int) -> None:
+            """Nothing is stored before all is loaded, so an output may be an input."""
+            here = [operand.moved(index) for operand in operands]
+            for operand in here if lanes > 1 and self.graph.cost >= _LONG_FORMULA else ():
+                operand.prefetch(lanes)
+            found = {j: self.frame.look_up(j, here[spec.indices[j]], lanes) for j in sorted(self.moving_lookups)}
+            here = self.frame.through(found, here)
+            inputs = self._load(self.moving, here, fixed | found, lanes)
+            within = builder.sub(index, start) if spec.scan or self.row_sums else None
+            if spec.scan:
+                slot = row.own_slot if spec.scan == "backward" else row.parent_slot
+                inputs[self.carried] = dict(enumerate(self.carry.load(within, lanes, slot)))
+            values = self._evaluate(sorted(self.varying), known, inputs, lanes)
+            for k, output in self.outputs.items():
+                if not (spec.layouts[k].over_rows or (sums and k in self.lane_sums)):
+                    here[k].store([values[i] for i in output])
+            if sums:
+                sums.add(values)
+            if self.row_sums:
+                self.totals.add([values[i] for i in self.row_sums], within)
+            if spec.scan:
+                self._pass_on([values[i] for i in self.graph.outputs[-1]], within, row, lanes)
+
+        tail = start
         if self.lanes > 1:
-            whole = builder.add(start, builder.and_(builder.sub(stop, start), WORD(-self.lanes)))
-            with builder.if_then(builder.icmp_signed("<", start, whole)):
-                self._vector_loop(operands, hoisted, start, whole)
-            start = whole
-        with for_range(builder, start, stop) as index:
-            results = self._compute(operands, hoisted, index, 1)
-            for operand, values in zip(operands[self.inputs :], results):
-                operand.moved(index).store(values)
+            tail = builder.add(start, builder.and_(builder.sub(stop, start), WORD(-self.lanes)))
+            with builder.if_then(builder.icmp_signed("<", start, tail)):
+                self._vector_loop(compute, operands, hoisted, start, tail)
+        with for_range(builder, tail, stop) as index:
+            compute(index, hoisted, None, 1)
+
+    def _pass_on(self, values: list[Value], within: Value, row: Row, lanes: int) -> None:
+        if self.spec.scan == "forward":
+            self.carry.store(values, within, row.own_slot)
+        else:
+            self.carry.store([constant(self.real, 0.0, lanes)] * len(values), within, row.own_slot)
+            self.carry.add(values, within, row.parent_slot)
 
     def _packing(self, operands: list[Records]) -> Packing | None:
         """The within-record lowering, where it applies and beats transposing."""
-        dtype = "f4" if self.spec.single else "f8"
-        if any(x.dtype != dtype or x.strides is None or x.adds for x in self.spec.layouts):
+        if self.spec.scan or self.spec.indices or self.gaps:
             return None
-        for operand, output in zip(operands[self.inputs :], self.graph.outputs):
-            if any(operand.offset(element) != element for element in range(len(output))):
+        if any(x.dtype in (None, POSITION) or x.strides is None or x.adds for x in self.spec.layouts):
+            return None
+        for k, output in self.outputs.items():
+            if any(operands[k].offset(element) != element for element in range(len(output))):
                 return None
         packing = Packing(self.graph, self.width)
-        moved = sum(len(self.graph.reads(k)) for k in range(self.inputs)) + sum(map(len, self.graph.outputs))
+        moved = sum(len(self.graph.reads(k)) for k in range(self.spec.inputs)) + sum(map(len, self.graph.outputs))
         return packing if packing.possible and packing.cost * self.lanes < 5 * moved + self.graph.cost else None
 
-    def _vector_loop(self, operands: list[Records], hoisted: dict[int, Value], start: Value, stop: Value) -> None:
-        builder, lanes, outputs = self.builder, self.lanes, operands[self.inputs :]
+    def _vector_loop(
+        self,
+        compute: Callable[[Value, dict[int, Value], LaneSums | None, int], None],
+        operands: list[Records],
+        hoisted: dict[int, Value],
+        start: Value,
+        stop: Value,
+    ) -> None:
+        builder, lanes = self.builder, self.lanes
         needed = {arg for i in self.varying for arg in self.graph.instructions[i].args}
         needed.update(i for output in self.graph.outputs for i in output)
         spread = {i: splat(builder, value, lanes) for i, value in hoisted.items() if i in needed}
-        zero = constant(self.scalar.real, 0.0, lanes)
-        with builder.goto_entry_block():
-            sums = {k: [builder.alloca(zero.type) for _ in range(math.prod(outputs[k].shape))] for k in self.summed}
-
-        def run(first: Value, last: Value) -> None:
-            with for_range(builder, first, last, lanes) as index:
-                for operand in operands if self.graph.cost >= _LONG_FORMULA else ():
-                    operand.moved(index).prefetch(lanes)
-                for k, values in enumerate(self._compute(operands, spread, index, lanes)):
-                    if k not in sums:
-                        outputs[k].moved(index).store(values)
-                    for total, value in zip(sums.get(k, ()), values):
-                        builder.store(builder.fadd(builder.load(total), value), total)
-
-        if not sums:
-            run(start, stop)
+        if not self.lane_sums:
+            with for_range(builder, start, stop, lanes) as index:
+                compute(index, spread, None, lanes)
             return
+        sums = LaneSums(builder, self._instructions_of(self.lane_sums), self.real, lanes)
         with for_range(builder, start, stop, lanes * _SUM_RUN) as first:
-            for total in (total for totals in sums.values() for total in totals):
-                builder.store(zero, total)
-            run(first, self._smaller(builder.add(first, WORD(lanes * _SUM_RUN)), stop))
-            for k, totals in sums.items():
-                outputs[k].store([self._across_lanes(builder.load(total)) for total in totals])
+            sums.clear()
+            with for_range(
+                builder, first, smaller(builder, builder.add(first, WORD(lanes * _SUM_RUN)), stop), lanes
+            ) as index:
+                compute(index, spread, sums, lanes)
+            totals = sums.across_lanes()
+            for k in self.lane_sums:
+                operands[k].store([totals[i] for i in self.outputs[k]])
 
-    def _across_lanes(self, vector: Value) -> Value:
-        vector = convert(self.builder, vector, TYPES["f8"])
-        terms = [self.builder.extract_element(vector, INT(lane)) for lane in range(self.lanes)]
-        while len(terms) > 1:
-            terms = [self.builder.fadd(a, b) for a, b in zip(terms[::2], terms[1::2])]
-        return terms[0]
+    def _load(self, wanted: Iterable[int], operands: list[Records], found: dict[int, Found], lanes: int) -> Inputs:
+        builder, inputs = self.builder, {}
+        one, zero, nan = (constant(self.real, x, lanes) for x in (1.0, 0.0, math.nan))
+        for k in sorted(wanted):
+            if k in self.spec.indices:
+                inputs[k] = {0: builder.select(found[self.spec.indices.index(k)].present, one, zero)}
+                continue
+            if k in self.gaps:
+                gap = gap_between(builder, *(operands[j].exact_parts(lanes) for j in self.gaps[k]))
+                inputs[k] = {0: convert(builder, gap, self.real)}
+            else:
+                inputs[k] = operands[k].load(self.graph.reads(k), lanes, self.real)
+            for lookup in {operands[j].layout.lookup for j in self.gaps.get(k, (k,))}:
+                if lookup is not None:
+                    inputs[k] = {e: builder.select(found[lookup].present, x, nan) for e, x in inputs[k].items()}
+        return inputs
 
-    def _compute(self, operands: list[Records], known: dict[int, Value], index: Value, lanes: int) -> list[list[Value]]:
-        """The outputs of `lanes` records. Nothing is stored here, so an output may be an input."""
-        arithmetic = Arithmetic(self.builder, self.spec.single, lanes)
-        loaded = {
-            k: operands[k].moved(index).load(self.graph.reads(k), lanes, arithmetic.real)
-            for k in range(self.inputs)
-            if self.spec.layouts[k].step != 0
-        }
-        values = dict(known)
-        for i in sorted(self.varying):
+    def _evaluate(
+        self, positions: Iterable[int], known: dict[int, Value], inputs: Inputs, lanes: int
+    ) -> dict[int, Value]:
+        arithmetic, values = Arithmetic(self.builder, self.spec.single, lanes), dict(known)
+        for i in positions:
             kind, args, detail = instruction = self.graph.instructions[i]
             if kind is Kind.INPUT:
-                values[i] = loaded[detail[0]][detail[1]]
+                values[i] = inputs[detail[0]][detail[1]]
             else:
                 values[i] = arithmetic(instruction, [values[arg] for arg in args])
-        return [[values[i] for i in output] for output in self.graph.outputs]
+        return values

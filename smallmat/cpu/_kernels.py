@@ -1,63 +1,82 @@
-"""Choosing, and keeping, the kernel for an op and the layout of its operands."""
+"""Choosing, and keeping, the kernel for a spec."""
 
 from __future__ import annotations
 
 import ctypes
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._core.locking import building, lazy
+from .._core.dtypes import FLOATS, POSITION
+from .._core.locking import building, importing, warming
+from . import _machine as machine
 from ._spec import Layout, Spec
 
 
 class Kernel(NamedTuple):
-    spec: Spec
-    offsets: list[int]  # the spec's, kept at hand
     address: int
-    run: Callable[[bytes], None]  # takes a frame, and releases the GIL
+    run: Callable[[bytes], int]  # takes a frame, and releases the GIL
 
 
-_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
-_by_spec: dict[Spec, Kernel] = {}
-_addresses: dict[str, int] = {}
+@dataclasses.dataclass(frozen=True, eq=False)
+class Finisher:
+    """`run(result, sums, count, parts)` adds up the parts of a float64 sum, and casts it into the result."""
+
+    address: int
+    run: Callable[[int, int, int, int], int]
+
+
+_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
+_FINISHER = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 _settled: set[str] = set()
+stand_ins: set[int] = set()  # the addresses of generic kernels that were given in place of another
 
 
 def generic(spec: Spec) -> Spec:
-    """The scalar kernel that takes any strides and either float dtype."""
-    layouts = tuple(
-        layout if layout.dtype == "i8" else
-        Layout("b1" if layout.dtype == "b1" else None, adds=layout.adds, parent_in=layout.parent_in)
-        for layout in spec.layouts
-    )  # fmt: skip
-    return Spec(spec.op, spec.single, layouts, "scalar")
+    """The scalar kernel that takes any strides, and any dtype of number."""
+
+    def loosened(k: int, layout: Layout) -> Layout:
+        is_number = layout.dtype != POSITION and k not in spec.indices and (k < spec.inputs or layout.dtype in FLOATS)
+        return Layout(None if is_number and not layout.adds else layout.dtype, lookup=layout.lookup, adds=layout.adds)
+
+    return spec._replace(layouts=tuple(loosened(*item) for item in enumerate(spec.layouts)), loop="scalar")
 
 
 def settle(spec: Spec) -> None:
-    """From now on the generic kernel stands in for every one of this op that would need compiling."""
-    _settled.add(kernel_for(generic(spec)).spec.key)
+    """From now on the generic kernel stands in for every one of this op that would need compiling.
+
+    That is not so for sums, which it would add in another order.
+    """
+    kernel_for(generic(spec))
+    if not any(layout.adds for layout in spec.layouts):
+        _settled.add(generic(spec).key)
 
 
-def kernel_for(spec: Spec, *, even_if_settled: bool = False) -> Kernel:
-    kernel = _by_spec.get(spec)
-    if kernel is not None and (kernel.spec == spec or not even_if_settled):
-        return kernel
+def source_of(spec: Spec, name: str = "kernel") -> str:
+    with importing():
+        from ._emit import kernel_module
+    return str(kernel_module(spec, name, machine.host()))
+
+
+def kernel_for(spec: Spec) -> Kernel:
     with building:
-        may_compile = even_if_settled or generic(spec).key not in _settled
-        address = _addresses.get(spec.key) or _load(spec, may_compile)
-        if address is None:
-            kernel = kernel_for(generic(spec))
-        else:
-            _addresses[spec.key] = address
-            kernel = Kernel(spec, spec.offsets, address, _SIGNATURE(address))
-        _by_spec[spec] = kernel
-    return kernel
+        may_compile = warming.is_on or not _settled or generic(spec).key not in _settled
+        address = machine.load(spec.key, functools.partial(source_of, spec) if may_compile else None)
+    if address is not None:
+        return Kernel(address, _KERNEL(address))
+    stand_ins.add(kernel_for(generic(spec)).address)
+    return kernel_for(generic(spec))
 
 
-def _load(spec: Spec, may_compile: bool) -> int | None:
-    machine = lazy("cpu._machine")
+@functools.cache
+def finisher_for(dtype: str) -> Finisher:
+    def source(name: str) -> str:
+        with importing():
+            from ._emit import finishing_module
+        return str(finishing_module(dtype, name, machine.host()))
 
-    def emit(name: str) -> str:
-        return str(lazy("cpu._emit").emit_module(spec, name, machine.host().vector_bytes))
-
-    return machine.load(spec.key, emit if may_compile else None)
+    with building:
+        address = machine.load(f"finish {dtype}", source)
+    assert address is not None
+    return Finisher(address, _FINISHER(address))

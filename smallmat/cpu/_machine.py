@@ -8,12 +8,18 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
 import llvmlite
-import llvmlite.binding as llvm
 
+from .._core.locking import importing, uninterrupted
 from . import _cache as cache
+
+if TYPE_CHECKING:
+    from llvmlite.binding import ExecutionEngine, TargetMachine
+
+_addresses: dict[str, int] = {}
 
 
 class Target(NamedTuple):
@@ -26,13 +32,25 @@ class Target(NamedTuple):
         # AVX-512 processors also get 32: wider vectors cross more lanes to transpose, and slow some clocks.
         return 32 if "+avx" in self.features.split(",") else 16
 
+    @property
+    def has_halves(self) -> bool:
+        return "+f16c" in self.features.split(",") or self.triple.startswith(("aarch64", "arm64"))
+
+
+@functools.cache
+def _llvm() -> ModuleType:
+    with importing():
+        import llvmlite.binding as llvm
+
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    return llvm
+
 
 @functools.cache
 def host() -> Target:
     """This processor, or the one named by Numba's own variables for portable code."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    cpu, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
+    llvm, cpu, features = _llvm(), os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
     if features is None:
         try:
             features = "" if cpu == "generic" else llvm.get_host_cpu_features().flatten()
@@ -41,22 +59,25 @@ def host() -> Target:
     return Target(llvm.get_process_triple(), cpu or llvm.get_host_cpu_name(), features)
 
 
-def _target_machine(target: Target) -> Any:
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, jit=True
-    )
+def _target_machine(target: Target) -> TargetMachine:
+    family = _llvm().Target.from_triple(target.triple)
+    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
 
 
-def compile_ir(text: str, target: Target, *, assembly: bool = False) -> Any:
-    """Object code, or assembly text. Kernels are emitted in their final form, so no IR pass runs."""
-    machine, module = _target_machine(target), llvm.parse_assembly(text)
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
-    module.verify()
-    return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+def compile_ir(text: str, target: Target, *, assembly: bool = False) -> bytes:
+    """Object code, or assembly. Kernels are emitted in their final form, so no IR pass runs."""
+    with uninterrupted():  # llvmlite's lock is not released if Ctrl-C arrives just as it is taken
+        machine, module = _target_machine(target), _llvm().parse_assembly(text)
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        code = machine.emit_assembly(module).encode() if assembly else machine.emit_object(module)
+        del machine, module  # Python would drop a Ctrl-C that arrived in their finalisers
+    return bytes(code)
 
 
 def optimised(text: str, name: str) -> str:
     """IR that holds only the function `name`, with its callees inlined."""
+    llvm = _llvm()
     module = llvm.parse_assembly(text)
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != name:
@@ -67,8 +88,8 @@ def optimised(text: str, name: str) -> str:
 
 
 @functools.cache
-def _engine() -> Any:
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(host()))
+def _engine() -> ExecutionEngine:
+    engine = _llvm().create_mcjit_compiler(_llvm().parse_assembly(""), _target_machine(host()))
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # daemon threads may run its code during exit
     return engine
 
@@ -77,22 +98,41 @@ def _engine() -> Any:
 def _toolchain() -> bytes | None:
     """Everything but the graph that decides what code is generated, or None if our own source cannot be read."""
     source = cache.source_digest()
-    return source and source + repr((llvmlite.__version__, sys.version, host())).encode()
+    with uninterrupted():
+        return source and source + repr((llvmlite.__version__, sys.version, host())).encode()
 
 
-def load(key: str, emit: Callable[[str], str] | None, python_symbols: Iterable[str] = ()) -> int | None:
-    """The address of a function, from the cache or else from the IR that `emit(its name)` returns."""
-    name = "smallmat_" + hashlib.sha256((_toolchain() or b"") + key.encode()).hexdigest()[:40]
-    code = cache.read(name) if _toolchain() else None
-    if code is None:
-        if emit is None:
-            return None
-        code = compile_ir(emit(name), host())
-        if _toolchain():
-            cache.write(name, code)
-    for symbol in python_symbols:
-        llvm.add_symbol(symbol, ctypes.cast(getattr(ctypes.pythonapi, symbol), ctypes.c_void_p).value)
-    engine = _engine()
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return int(engine.get_function_address(name))
+def symbol_for(key: str) -> str:
+    return "smallmat_" + hashlib.sha256((_toolchain() or b"") + key.encode()).hexdigest()[:40]
+
+
+def cached_code(key: str) -> bytes | None:
+    return cache.read(symbol_for(key)) if _toolchain() else None
+
+
+def compile_and_keep(key: str, text: str) -> bytes:
+    code = compile_ir(text, host())
+    if _toolchain():
+        cache.write(symbol_for(key), code)
+    return code
+
+
+def link(key: str, code: bytes, python_symbols: Iterable[str] = ()) -> int:
+    """The address of the function in this object code."""
+    with uninterrupted():
+        if key not in _addresses:
+            for symbol in python_symbols:
+                _llvm().add_symbol(symbol, ctypes.cast(getattr(ctypes.pythonapi, symbol), ctypes.c_void_p).value)
+            engine = _engine()
+            engine.add_object_file(_llvm().ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            _addresses[key] = int(engine.get_function_address(symbol_for(key)))
+    return _addresses[key]
+
+
+def load(key: str, emit: Callable[[str], str] | None) -> int | None:
+    """The address of a function: one already loaded, one from the cache, or else from the IR of `emit(its name)`."""
+    if key in _addresses:
+        return _addresses[key]
+    code = cached_code(key) or (emit and compile_and_keep(key, emit(symbol_for(key))))
+    return link(key, code) if code else None

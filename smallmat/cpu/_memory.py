@@ -6,15 +6,23 @@ Loads may cross gaps between records but never the ends of the array; stores tou
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 from llvmlite import ir
 
-from ._arithmetic import INT, POINTER, TYPES, WORD, Value, convert, join, lanes_of, shuffle, widened
+from .._core.dtypes import CODES, ITEMSIZE, POSITION
+from .._core.records import Dims
+from ._arithmetic import DOUBLE, INT, POINTER, WORD, Value, convert, join, lanes_of, shuffle, splat, widened
+from ._conversions import carrier, decode, encode, exact_parts, load_any, store_any, stored_type, to_carrier
 from ._spec import Layout
 
 _CACHE_LINE, _PREFETCH_BYTES = 64, 2048
+
+
+def _index(element: int, shape: Dims) -> list[int]:
+    return [element // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
 
 
 def pick(builder: ir.IRBuilder, choices: Sequence[tuple[Value, int]]) -> Value:
@@ -47,34 +55,50 @@ def _transpose(builder: ir.IRBuilder, rows: list[Value]) -> list[Value]:
 
 
 class Records:
-    """An operand from some record on. `step` and `strides` are in bytes: ints where known, else IR values."""
+    """An operand from some record on. `step` and `strides` are in bytes: ints where known, else IR values.
+
+    `code` is its dtype where the layout has none. After a lookup, `offsets` has each lane's further distance.
+    """
 
     def __init__(
         self,
         builder: ir.IRBuilder,
         layout: Layout,
-        shape: tuple[int, ...],
+        shape: Dims,
         address: Value,
         step: Value,
         strides: Sequence[Value],
-        itemsize: Value = None,
+        code: Value = None,
     ) -> None:
-        self.builder, self.layout, self.shape, self.address = builder, layout, shape, address
-        self.itemsize = int(layout.dtype[1]) if layout.dtype else itemsize
+        self.builder, self.layout, self.shape, self.address, self.code = builder, layout, shape, address, code
+        self.dtype = layout.dtype or ""
+        self.itemsize = ITEMSIZE.get(self.dtype, 0)
         self.step = step if layout.step is None else layout.step * self.itemsize
         self.strides = strides if layout.strides is None else [s * self.itemsize for s in layout.strides]
+        self.offsets: Sequence[Value] = ()
 
     def moved(self, count: Value, stride: Value = None) -> Records:
         """The operand `count` strides (by default, records) further on."""
-        address = self._plus(self.address, self._times(count, self.step if stride is None else stride))
-        return Records(self.builder, self.layout, self.shape, address, self.step, self.strides, self.itemsize)
+        moved = copy.copy(self)
+        moved.address = self._plus(self.address, self._times(count, self.step if stride is None else stride))
+        return moved
+
+    def looked_up(self, positions: Sequence[Value], stride: Value) -> Records:
+        """The operand with each lane at its own position along an axis, or with all at the one given."""
+        if len(positions) == 1:
+            return self.moved(positions[0], stride)
+        found = copy.copy(self)
+        found.offsets = [self._times(position, stride) for position in positions]
+        return found
 
     def offset(self, element: int) -> int:
         """An element's place within its record, in elements, where the strides are known."""
         assert self.layout.strides is not None
-        return sum(int(i) * s for i, s in zip(np.unravel_index(element, self.shape), self.layout.strides))
+        return sum(i * stride for i, stride in zip(_index(element, self.shape), self.layout.strides))
 
     def _times(self, a: Value, b: Value) -> Value:
+        if isinstance(b, int) and b == 0:
+            return 0
         if isinstance(a, int) and (isinstance(b, int) or a in (0, 1)):
             return a * b if isinstance(b, int) else b if a else 0
         return self.builder.mul(*(WORD(x) if isinstance(x, int) else x for x in (a, b)))
@@ -84,138 +108,176 @@ class Records:
             return self.builder.gep(address, [WORD(distance)]) if distance else address
         return self.builder.gep(address, [distance])
 
-    def _element(self, element: int, lane: int, dtype: str) -> Value:
+    def _record(self, lane: int) -> Value:
         address = self._plus(self.address, self._times(lane, self.step))
-        for index, stride in zip(np.unravel_index(element, self.shape), self.strides):
-            address = self._plus(address, self._times(int(index), stride))
-        return self.builder.bitcast(address, TYPES[dtype].as_pointer())
+        return self._plus(address, self.offsets[lane]) if self.offsets else address
 
-    def piece(self, offset: int, count: int, lane: int = 0) -> Value:
-        """A pointer to `count` adjacent elements, `offset` elements into a lane's record."""
-        assert self.layout.dtype is not None
-        address = self._plus(self._plus(self.address, self._times(lane, self.step)), offset * self.itemsize)
-        return self.builder.bitcast(address, widened(TYPES[self.layout.dtype], count).as_pointer())
+    def _element(self, element: int, lane: int = 0) -> Value:
+        address = self._record(lane)
+        for index, stride in zip(_index(element, self.shape), self.strides):
+            address = self._plus(address, self._times(index, stride))
+        return address
+
+    def _pointer(self, address: Value, count: int = 1) -> Value:
+        return self.builder.bitcast(address, widened(stored_type(self.dtype), count).as_pointer())
+
+    def read(self, offset: int, count: int, lane: int = 0) -> Value:
+        """`count` adjacent elements as they are stored, `offset` elements into a lane's record."""
+        return self.builder.load(self._pointer(self._plus(self._record(lane), offset * self.itemsize), count), align=1)
+
+    def write(self, raw: Value, offset: int, lane: int = 0) -> None:
+        self._put(raw, self._plus(self._record(lane), offset * self.itemsize))
+
+    def _put(self, raw: Value, address: Value) -> None:
+        pointer = self._pointer(address, lanes_of(raw))
+        total = self.builder.fadd(self.builder.load(pointer, align=1), raw) if self.layout.adds else raw
+        self.builder.store(total, pointer, align=1)
 
     def prefetch(self, lanes: int) -> None:
         """Ask for records that the loop will soon reach. A prefetch never faults, so it may pass the array's end."""
         module, name = self.builder.module, "llvm.prefetch.p0"
         kind = ir.FunctionType(ir.VoidType(), [POINTER, INT, INT, INT])
         function = module.globals.get(name) or ir.Function(module, kind, name)
-        for offset in range(0, self.step * lanes if isinstance(self.step, int) else 0, _CACHE_LINE):
+        is_stream = isinstance(self.step, int) and self.dtype != POSITION
+        for offset in range(0, self.step * lanes if is_stream else 0, _CACHE_LINE):
             self.builder.call(function, [self._plus(self.address, _PREFETCH_BYTES + offset), INT(0), INT(3), INT(1)])
 
-    def _is_double(self) -> Value:
-        return self.builder.icmp_signed("==", self.itemsize, WORD(8))
+    def raw(self, element: int, lanes: int) -> Value:
+        """One element of each lane's record, as it is stored."""
+        if self.layout.step == 1 and self.layout.strides is not None and not self.offsets:
+            return self.read(self.offset(element), lanes)
+        scalars = [self.builder.load(self._pointer(self._element(element, lane)), align=1) for lane in range(lanes)]
+        if lanes == 1:
+            return scalars[0]
+        vector = ir.Constant(ir.VectorType(scalars[0].type, lanes), ir.Undefined)
+        for lane, scalar in enumerate(scalars):
+            vector = self.builder.insert_element(vector, scalar, INT(lane))
+        return vector
+
+    def exact_parts(self, lanes: int) -> list[Value]:
+        """A scalar record as two float64 values that add up to it."""
+        if self.dtype:
+            return exact_parts(self.builder, self.raw(0, lanes), self.dtype)
+        return load_any(self.builder, self.address, self.code)
 
     def load(self, elements: Sequence[int], lanes: int, real: ir.Type) -> dict[int, Value]:
         builder = self.builder
         if not elements:
             return {}
-        if self.layout.dtype is None:
-            arrivals = []
-            with builder.if_else(self._is_double()) as branches:
-                for branch, dtype in zip(branches, ("f8", "f4")):
-                    with branch:
-                        loaded = [convert(builder, self._gather(e, 1, dtype), real) for e in elements]
-                        arrivals.append([(value, builder.block) for value in loaded])
-            return {e: join(builder, *pair) for e, pair in zip(elements, zip(*arrivals))}
+        if self.dtype == POSITION:
+            positions = splat(builder, builder.ptrtoint(self.address, INT), lanes)
+            if lanes > 1:
+                positions = builder.add(positions, ir.Constant(positions.type, [k * self.step for k in range(lanes)]))
+            return {0: builder.sitofp(positions, widened(real, lanes))}
+        if not self.dtype:
+            return self._load_any(elements, real)
         values = self._load_pieces(elements, lanes) if lanes > 1 and self.layout.strides is not None else {}
-        return {
-            e: convert(builder, values[e] if e in values else self._gather(e, lanes, self.layout.dtype), real)
-            for e in elements
-        }
+        values |= {e: decode(builder, self.raw(e, lanes), self.dtype) for e in elements if e not in values}
+        return {e: convert(builder, values[e], real) for e in elements}
+
+    def _is(self, real: ir.Type) -> Value:
+        return self.builder.icmp_signed("==", self.code, WORD(CODES["float64" if real == DOUBLE else "float32"]))
+
+    def _load_any(self, elements: Sequence[int], real: ir.Type) -> dict[int, Value]:
+        builder, addresses = self.builder, [self._element(element) for element in elements]
+        with builder.if_else(self._is(real), likely=True) as (usual, other):
+            with usual:
+                direct = [
+                    (builder.load(builder.bitcast(x, real.as_pointer()), align=1), builder.block) for x in addresses
+                ]
+            with other:  # subtracting keeps the sign of zero
+                pairs = [load_any(builder, address, self.code) for address in addresses]
+                sums = [builder.fsub(high, builder.fsub(DOUBLE(0), low)) for high, low in pairs]
+                cast = [(convert(builder, value, real), builder.block) for value in sums]
+        return {element: join(builder, *pair) for element, pair in zip(elements, zip(direct, cast))}
 
     def store(self, values: Sequence[Value]) -> None:
         """Store, or add to memory, one value per element."""
-        builder = self.builder
-        if self.layout.dtype is not None:
-            self._store_as(values, self.layout.dtype)
+        builder, lanes = self.builder, lanes_of(values[0])
+        if not self.dtype:
+            self._store_any(values)
             return
-        with builder.if_else(self._is_double()) as branches:
-            for branch, dtype in zip(branches, ("f8", "f4")):
-                with branch:
-                    self._store_as(values, dtype)
-
-    def _store_as(self, values: Sequence[Value], dtype: str) -> None:
-        builder, lanes, elements = self.builder, lanes_of(values[0]), range(len(values))
-        values = [convert(builder, value, TYPES[dtype]) for value in values]
-        if self.layout.adds:
-            known = self.load(elements, lanes, TYPES[dtype]) if self.layout.dtype else None
-            values = [builder.fadd(known[e] if known else self._gather(e, 1, dtype), values[e]) for e in elements]
+        values = [to_carrier(builder, value, self.dtype) for value in values] if self.dtype != "bool" else values
         stored = self._store_pieces(values) if lanes > 1 and self.layout.strides is not None else set()
-        for element in elements:
-            for lane in range(0 if element in stored else lanes):
-                scalar = builder.extract_element(values[element], INT(lane)) if lanes > 1 else values[element]
-                builder.store(scalar, self._element(element, lane, dtype), align=1)
+        for element, value in enumerate(values):
+            raw = None if element in stored else encode(builder, value, self.dtype)
+            for lane in range(0 if raw is None else lanes):
+                self._put(builder.extract_element(raw, INT(lane)) if lanes > 1 else raw, self._element(element, lane))
 
-    def _gather(self, element: int, lanes: int, dtype: str) -> Value:
-        scalars = [self.builder.load(self._element(element, lane, dtype), align=1) for lane in range(lanes)]
-        if lanes == 1:
-            return scalars[0]
-        vector = ir.Constant(ir.VectorType(TYPES[dtype], lanes), ir.Undefined)
-        for lane, scalar in enumerate(scalars):
-            vector = self.builder.insert_element(vector, scalar, INT(lane))
-        return vector
+    def _store_any(self, values: Sequence[Value]) -> None:
+        builder, addresses = self.builder, [self._element(element) for element in range(len(values))]
+        with builder.if_else(self._is(values[0].type), likely=True) as (usual, other):
+            with usual:
+                for address, value in zip(addresses, values):
+                    builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
+            with other:
+                for address, value in zip(addresses, values):
+                    store_any(builder, address, self.code, value)
 
-    def _concatenate(self, pieces: Iterable[Value]) -> Value:
+    def _joined(self, pieces: Iterable[Value]) -> Value:
         vectors = list(pieces)
         while len(vectors) > 1:
             order = range(2 * lanes_of(vectors[0]))
             vectors = [shuffle(self.builder, a, b, order) for a, b in zip(vectors[::2], vectors[1::2])]
-        return vectors[0]
+        return decode(self.builder, vectors[0], self.dtype)
+
+    def _piece_size(self, lanes: int) -> int:
+        return min(2 if carrier(self.dtype) == DOUBLE else 4, lanes)
 
     def _load_pieces(self, elements: Sequence[int], lanes: int) -> dict[int, Value]:
-        builder, step = self.builder, self.layout.step
+        builder, step, size = self.builder, None if self.offsets else self.layout.step, self._piece_size(lanes)
         offsets = {element: self.offset(element) for element in elements}
         first, end = min(offsets.values()), max(offsets.values()) + 1
-        size = min(16 // self.itemsize, lanes)
         groups = range(0, lanes, size)
 
-        def read(offset: int, lane: int, count: int = size) -> Value:
-            return builder.load(self.piece(offset, count, lane), align=1)
-
         if step == 1:
-            return {element: read(offset, 0, lanes) for element, offset in offsets.items()}
+            return {}
         if step == end - first and step < 4 and step != size:  # narrow records, back to back
-            pieces = [self._concatenate(read(first + k * size, group) for group in groups) for k in range(step)]
+            pieces = [self._joined(self.read(first + k * size, size, group) for group in groups) for k in range(step)]
             places = {e: [divmod(lane * step + o - first, size) for lane in range(size)] for e, o in offsets.items()}
             return {e: pick(builder, [(pieces[k], g + at) for g in groups for k, at in places[e]]) for e in elements}
 
         excess = max(0, size - (end - first))
-        if excess and (step is None or step < excess):
+        may_overrun = step is not None and step >= excess
+        if excess > 1 and not may_overrun:
             return {}
 
         def row(start: int, lane: int) -> Value:
-            if not excess or lane < lanes - 1:
-                return read(start, lane)
-            backed_up = read(start - excess, lane)  # the array may end with this record
-            return shuffle(builder, backed_up, backed_up, [min(k + excess, size - 1) for k in range(size)])
+            if not excess or (may_overrun and lane < lanes - 1):
+                return self.read(start, size, lane)
+            if may_overrun:  # the array may end with this record
+                backed_up = self.read(start - excess, size, lane)
+                return shuffle(builder, backed_up, backed_up, [min(k + excess, size - 1) for k in range(size)])
+            pair = self.read(start, 2, lane)
+            return builder.insert_element(
+                shuffle(builder, pair, pair, [0, 1, 1, 1]), self.read(start + 2, 1, lane), INT(2)
+            )
 
         columns: dict[int, Value] = {}
         for offset in sorted(offsets.values()):
             start = max(first, min(offset, end - size))
             if offset not in columns and len({o for o in offsets.values() if offset <= o < start + size}) > 1:
-                rows = [self._concatenate(row(start, group + k) for group in groups) for k in range(size)]
+                rows = [self._joined(row(start, group + k) for group in groups) for k in range(size)]
                 columns = dict(enumerate(_transpose(builder, rows), start)) | columns
         return {element: columns[offset] for element, offset in offsets.items() if offset in columns}
 
     def _store_pieces(self, values: Sequence[Value]) -> set[int]:
         """Store what can be stored in whole pieces, and say which elements that was."""
-        builder, step, lanes = self.builder, self.layout.step, lanes_of(values[0])
+        builder, step, lanes = self.builder, None if self.offsets else self.layout.step, lanes_of(values[0])
         element_at = {self.offset(element): element for element in range(len(values))}
-        size = min(16 // self.itemsize, lanes)
+        size = self._piece_size(lanes)
         groups = range(0, lanes, size)
 
         def write(vector: Value, offset: int, lane: int) -> None:
+            raw = encode(builder, vector, self.dtype)
             for group in groups:
-                piece = shuffle(builder, vector, vector, range(group, group + size))
-                builder.store(piece, self.piece(offset, size, group + lane), align=1)
+                self.write(shuffle(builder, raw, raw, range(group, group + size)), offset, group + lane)
 
         if step == 1:
             for offset, element in element_at.items():
-                builder.store(values[element], self.piece(offset, lanes), align=1)
+                self.write(encode(builder, values[element], self.dtype), offset)
             return set(element_at.values())
-        if self.itemsize == 1:
+        if self.dtype == "bool":
             return set()
         if step is not None and step < 4 and step != size and sorted(element_at) == list(range(step)):
             for k in range(step):

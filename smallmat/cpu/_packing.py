@@ -11,7 +11,8 @@ from llvmlite import ir
 
 from .._graph.graph import Graph, Instruction
 from .._graph.kinds import Kind
-from ._arithmetic import Arithmetic, Value, splat
+from ._arithmetic import Arithmetic, Value, convert, splat
+from ._conversions import decode, encode, to_carrier
 from ._memory import Records, pick
 
 # What a lane holds: an instruction's position (int), a constant (its float.hex()), or nothing that matters.
@@ -100,7 +101,9 @@ class Packing:
             size = size if size <= max(read) - min(read) + 1 else 1
             start = min(offset - (offset - min(offsets)) % size, max(read) + 1 - size)
             if (operand, start, size) not in windows:
-                value = builder.load(inputs[operand].piece(start, size), align=1)
+                value = convert(
+                    builder, decode(builder, inputs[operand].read(start, size), inputs[operand].dtype), arithmetic.real
+                )
                 windows[operand, start, size] = value if size > 1 else splat(builder, value, self._width)
             return windows[operand, start, size], offset - start
 
@@ -127,4 +130,6 @@ class Packing:
             vectors[lanes] = pick(builder, [choices.get(k, spare[k]) for k in range(self._width)])
 
         for k, start, lanes in self._chunks:
-            builder.store(vectors[lanes], outputs[k].piece(start, self._width), align=1)
+            outputs[k].write(
+                encode(builder, to_carrier(builder, vectors[lanes], outputs[k].dtype), outputs[k].dtype), start
+            )

@@ -74,8 +74,9 @@ def get_num_threads() -> int:
 class _Job:
     """Tasks that the caller and any idle workers take in turn."""
 
-    def __init__(self, tasks: Sequence[Callable[[], object]]) -> None:
+    def __init__(self, tasks: Sequence[Callable[[], bool]]) -> None:
         self.tasks = list(reversed(tasks))
+        self.results: list[bool] = []
         self.errors: list[BaseException] = []
         self.helpers: list[threading.Lock] = []
 
@@ -85,7 +86,7 @@ class _Job:
                 task = self.tasks.pop()
             except IndexError:
                 return
-            task()
+            self.results.append(task())
 
     def help(self) -> None:
         busy = threading.Lock()
@@ -93,6 +94,18 @@ class _Job:
             self.helpers.append(busy)  # before taking a task, so that the caller waits for it
             try:
                 self.work()
+            except BaseException as error:
+                self.errors.append(error)
+            self.helpers.remove(busy)
+
+    def finish(self) -> None:
+        """Drop the tasks that nobody has taken, and wait for the others however often Ctrl-C is pressed."""
+        while self.tasks or self.helpers:
+            try:
+                self.tasks.clear()
+                for busy in self.helpers[:1]:
+                    with busy:
+                        pass
             except BaseException as error:
                 self.errors.append(error)
 
@@ -116,8 +129,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_workers)
 
 
-def run_all(tasks: Sequence[Callable[[], object]]) -> None:
-    """Run the tasks on up to `get_num_threads()` threads. No task is running once this returns or raises."""
+def run_all(tasks: Sequence[Callable[[], bool]]) -> list[bool]:
+    """What the tasks return, in any order, from up to `get_num_threads()` threads. None runs once this has ended."""
     job = _Job(tasks)
     helpers = 0 if sys.is_finalizing() else min(thread_count.value, len(tasks)) - 1
     try:
@@ -129,10 +142,9 @@ def run_all(tasks: Sequence[Callable[[], object]]) -> None:
         for _ in range(min(helpers, len(_workers))):
             _jobs.put(job)
         job.work()
+        job.finish()
     finally:
-        job.tasks.clear()
-        for busy in job.helpers:
-            with busy:
-                pass
+        job.finish()  # Ctrl-C may have arrived on the way into the first
     if job.errors:
         raise job.errors[0]
+    return job.results

@@ -1,4 +1,4 @@
-"""Running a computation on float32 and float64 NumPy arrays that broadcast to `batch`."""
+"""Running a computation on views of host memory."""
 
 from __future__ import annotations
 
@@ -6,142 +6,143 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core.levels import summed_axes
-from .._graph.ops import Computation, Op, Scan
+from .._batch.computation import Computation, Supplied
+from .._batch.loops import outline_of
+from .._batch.scan import Scan
+from .._core.records import Dims
+from .._core.views import View, view_of
 from . import _pieces as pieces
 from . import _pool as pool
-from ._kernels import kernel_for
-from ._nest import Nest
+from ._recipe import FEW_RECORDS, Recipe, recipe_for
 
-_WORKSPACE_BYTES = 384 * 1024
-_MOST_PARTIAL_SUMS = 32
-_SCAN_PARTS = 2
-Arrays = Sequence[np.ndarray]
-Dims = tuple[int, ...]
+_NOTHING = np.zeros(1)  # what lookups into an empty array read
 
 
-def run(computation: Computation, single: bool, inputs: Arrays, outputs: Arrays, batch: Dims) -> Nest | None:
-    """Fill `outputs`. Returns the nest if that took just one, so that the native entry can repeat it."""
-    if 0 in batch:
-        for output in outputs:
-            output[...] = 0  # a sum over nothing
-        return None
-    if isinstance(computation, Scan) and computation.wrt:
-        _scan_backward(computation, single, inputs, outputs, batch)
-        return None
-    if isinstance(computation, Op) and any(summed_axes(computation, outputs, batch)):
-        return _map_and_sum(computation, single, inputs, outputs, batch)
-    nest = nest_for(computation, single, inputs, outputs, batch)
-    _run_pieces(nest, [None] * pieces.for_the_threads(nest.nanoseconds))
-    return nest
+class Job(NamedTuple):
+    """A call that has been planned. `views` has every operand."""
+
+    recipe: Recipe
+    views: Sequence[View]
+    sizes: Sequence[int]
 
 
-def nest_for(computation: Computation, single: bool, inputs: Arrays, outputs: Arrays, batch: Dims) -> Nest:
-    if isinstance(computation, Op):
-        return Nest(computation, single, [*inputs, *outputs], batch)
-    arrays = [_along(computation.links, computation.axis), outputs[0], *inputs, outputs[0]]
-    axis = len(batch) + computation.axis
-    return Nest(computation.step, single, arrays, batch, scan_axis=axis, parents={1: len(arrays) - 1})
+@functools.cache
+def _table(supplied: Supplied) -> np.ndarray:
+    """Kept for good, since plans point to it."""
+    return supplied.array(())
 
 
-def _along(links: np.ndarray, axis: int) -> np.ndarray:
-    return links.reshape(-1, *(1,) * (-1 - axis))
+def _view_of(supplied: Supplied, sizes: Sequence[int]) -> View:
+    return view_of(_table(supplied)) if isinstance(supplied.source, tuple) else supplied.view(sizes)
 
 
-def _run_pieces(nest: Nest, shifts: Sequence[Sequence[int] | None]) -> None:
-    if len(shifts) == 1:
-        nest.run(shifts=shifts[0])
+@functools.lru_cache(1024)
+def _recipe(computation: Computation, real: str, layouts: tuple[tuple[Dims, Dims, str], ...], sizes: Dims) -> Recipe:
+    outline = outline_of(computation, real, [View(0, *layout) for layout in layouts], sizes)
+    return recipe_for(outline, math.prod(sizes[: computation.rank]) < FEW_RECORDS)
+
+
+def forget() -> None:
+    """Plan every call afresh, so that none keeps a stand-in for a kernel that now exists."""
+    _recipe.cache_clear()
+    recipe_for.cache_clear()
+
+
+def _planned(computation: Computation, real: str, views: Sequence[View], sizes: Sequence[int]) -> Job:
+    return Job(_recipe(computation, real, tuple([view[1:] for view in views]), tuple(sizes)), views, sizes)
+
+
+def plan(computation: Computation, real: str, inputs: list[View], results: list[View], sizes: Sequence[int]) -> Job:
+    views = inputs + [_view_of(supplied, sizes) for supplied in computation.supplied] + results
+    if 0 in sizes[computation.rank :]:
+        views = [_padded(view) for view in views]
+    return _planned(computation, real, views, sizes)
+
+
+def _padded(view: View) -> View:
+    """With a lookup into nothing, every index is absent, but the kernel still uses position 0."""
+    if 0 not in view.shape:
+        return view
+    return View(_NOTHING.ctypes.data, tuple(size or 1 for size in view.shape), (0,) * len(view.shape), view.dtype)
+
+
+def run(job: Job, *, check_first: bool, owners: object) -> None:
+    """Fill the results. A bad index raises, and with `check_first` it does so before anything is written."""
+    recipe, views, sizes = job
+    computation = recipe.outline.computation
+    if 0 in sizes[: computation.rank]:
+        for view in views[-len(computation.results) :]:
+            view.as_array()[...] = 0  # a sum over nothing
         return
-    kernel_for(nest.spec)  # compile here, not in a worker
-    pool.run_all([functools.partial(nest.run, k, len(shifts), shift) for k, shift in enumerate(shifts)])
+    frame = recipe.wiring.fill(views, sizes)
+    if computation.lookups and (check_first or 0 in sizes) and not pieces.check_indices(recipe, frame):
+        raise _bad_index(job)
+    if not (_run_sums(job, owners) if recipe.sums else pieces.run_frame(recipe, frame, owners)):
+        raise _bad_index(job)
 
 
-def _take(array: np.ndarray, record: Dims, block: Sequence[slice]) -> np.ndarray:
-    """The part of an operand that a block of the batch uses."""
-    own = array.shape[: array.ndim - len(record)]
-    cuts: list[Any] = [cut if size > 1 else slice(None) for cut, size in zip(block[len(block) - len(own) :], own)]
-    return array[(*cuts, ...)]
+def _run_sums(job: Job, owners: object) -> bool:
+    """Sums that would need a large workspace are formed in blocks."""
+    recipe, views, sizes = job
+    computation, real = recipe.outline.computation, recipe.outline.real
+    first = len(views) - len(computation.results)
+    results = dict(enumerate(computation.results, first))
+
+    def run_part(kept: list[int]) -> bool:
+        part = computation.only(tuple(k - first for k in kept))
+        return not kept or _run_sums(_planned(part, real, [*views[:first], *(views[k] for k in kept)], sizes), owners)
+
+    if empty := [k for k, x in results.items() if any(label is not None and not sizes[label] for label in x.labels)]:
+        return len(empty) == len(results) or run_part([k for k in results if k not in empty])
+    staged = {
+        x.operand: 8 * math.prod(views[x.operand].shape) for x in recipe.sums if not (x.is_in_place or x.is_indexed)
+    }
+    kept = []
+    if sum(staged.values()) > pieces.WORKSPACE_BYTES:
+        labels = results[max(staged, key=staged.__getitem__)].labels
+        kept = [label for label in labels if label is not None and sizes[label] > 1]
+        if isinstance(computation, Scan):
+            kept = list(itertools.takewhile(lambda label: label != computation.label, kept))
+    if not kept:
+        return pieces.run_frame(recipe, recipe.wiring.fill(views, sizes), owners)
+    if others := [x.operand for x in recipe.sums if results[x.operand].labels != labels]:  # not cut the same way
+        return run_part(others) and run_part([k for k in results if k not in others])
+
+    most = math.prod(sizes[label] for label in kept) * pieces.WORKSPACE_BYTES // (2 * sum(staged.values()))
+    blocks = [_planned(computation, real, *block) for block in _blocks(job, kept, most)]
+    for block in blocks:
+        block.recipe.kernel  # noqa: B018 (compile here, not in a worker)
+    tasks = [functools.partial(_run_block, block, owners) for block in blocks]
+    return all(pool.run_all(tasks))
 
 
-def _blocks(batch: Dims, axes: Sequence[int], most: int) -> Iterator[tuple[list[slice], Dims]]:
-    """Cut the batch along `axes` into blocks of at most `most` positions on them: (slices, shape) of each."""
-    lengths = list(batch)
-    for axis in reversed(axes):
-        lengths[axis] = max(1, min(batch[axis], most))
-        most //= lengths[axis]
-    for starts in itertools.product(*(range(0, size, length) for size, length in zip(batch, lengths))):
-        shape = tuple(min(length, size - start) for start, length, size in zip(starts, lengths, batch))
-        yield [slice(start, start + size) for start, size in zip(starts, shape)], shape
+def _run_block(job: Job, owners: object) -> bool:
+    return pieces.run_frame(job.recipe, job.recipe.wiring.fill(job.views, job.sizes), owners)
 
 
-def _map_and_sum(op: Op, single: bool, inputs: Arrays, outputs: Arrays, batch: Dims) -> Nest | None:
-    """Sums are formed in float64, in parts that depend on the shapes alone, so any thread count gives the same."""
-    axes = summed_axes(op, outputs, batch)
-    summed = [k for k in range(len(outputs)) if axes[k]]
-    needed = sum(8 * outputs[k].size for k in summed)
-    largest = max(summed, key=lambda k: outputs[k].size)
-    kept = [axis for axis, size in enumerate(batch) if size > 1 and axis not in axes[largest]]
-    if needed > _WORKSPACE_BYTES and kept:
-        others = tuple(k for k in summed if axes[k] != axes[largest])
-        if others:  # they cannot be cut along the same axes
-            for part in (others, tuple(k for k in range(len(outputs)) if k not in others)):
-                _map_and_sum(op.only(part), single, inputs, [outputs[k] for k in part], batch)
-            return None
-        for block, shape in _blocks(batch, kept, math.prod(batch[a] for a in kept) * _WORKSPACE_BYTES // (2 * needed)):
-            results = [_take(array, output.shape, block) for array, output in zip(outputs, op.outputs)]
-            _map_and_sum(op, single, [_take(*operand, block) for operand in zip(inputs, op.inputs)], results, shape)
-        return None
-
-    most = max(1, min(_MOST_PARTIAL_SUMS, _WORKSPACE_BYTES // needed, math.prod(batch) // 4096))
-    totals = {k: np.zeros((most, *outputs[k].shape)) for k in summed}
-    arrays = [*inputs, *(totals[k][0, ...] if k in totals else output for k, output in enumerate(outputs))]
-    nest = Nest(op, single, arrays, batch, adds=[len(inputs) + k for k in summed])
-    apart = [0] * len(inputs) + [totals[k].strides[0] if k in totals else 0 for k in range(len(outputs))]
-    parts = min(most, pieces.worthwhile(nest.nanoseconds))
-    _run_pieces(nest, [[part * distance for distance in apart] for part in range(parts)])
-    with np.errstate(all="ignore"):
-        for k, total in totals.items():
-            outputs[k][...] = total[:parts].sum(axis=0)
-    return nest
+def _blocks(job: Job, labels: Sequence[int], most: int) -> Iterator[tuple[list[View], list[int]]]:
+    """The views and sizes of blocks that have at most `most` positions along `labels`."""
+    lengths = {}
+    for label in reversed(labels):
+        lengths[label] = max(1, min(job.sizes[label], most))
+        most //= lengths[label]
+    for starts in itertools.product(*(range(0, job.sizes[label], lengths[label]) for label in labels)):
+        views, sizes = list(job.views), list(job.sizes)
+        for label, start in zip(labels, starts):
+            sizes[label] = min(lengths[label], sizes[label] - start)
+            for k, own in enumerate(job.recipe.outline.computation.operands):
+                if label in own:
+                    views[k] = views[k].cut(own.index(label), start, sizes[label])
+        yield views, sizes
 
 
-def _scan_backward(scan: Scan, single: bool, inputs: Arrays, outputs: Arrays, batch: Dims) -> None:
-    """From the leaves to the roots, each link adds its share to its parent's cotangent."""
-    *operands, result, cotangent = inputs
-    record, axis = scan.inputs[-1], len(batch) + scan.axis
-    records = [output.shape for output in scan.outputs]
-    summed = [k for k, axes in enumerate(summed_axes(scan, outputs, batch)) if axes]
-    totals = {k: np.zeros((_SCAN_PARTS, *outputs[k].shape)) for k in summed}
-    real = np.dtype(np.float32 if single else np.float64)
-    # A gradient with the cotangent's shape can hold it meanwhile: each record is read before it is written.
-    holder = next((output for output in outputs if (output.shape, output.dtype) == (result.shape, real)), None)
-    links = _along(-scan.links[::-1], scan.axis)
-
-    def run_block(part: int, block: list[slice], shape: Dims) -> None:
-        running = np.empty(shape + record, real) if holder is None else _take(holder, record, block)
-        running[...] = _take(cotangent, record, block)
-        block = [slice(None, None, -1) if k == axis else cut for k, cut in enumerate(block)]
-        running = np.flip(running, axis)
-        arrays = [links, _take(result, record, block), *(_take(*x, block) for x in zip(operands, scan.inputs)), running]
-        first_gradient = len(arrays) + 1
-        targets = [totals[k][part, ...] if k in totals else output for k, output in enumerate(outputs)]
-        arrays += [running, *(_take(*x, block) for x in zip(targets, records))]
-        adds = [first_gradient - 1, *(first_gradient + k for k in summed)]
-        parents = {1: 1, first_gradient - 1: first_gradient - 1}
-        Nest(scan.step, single, arrays, shape, adds=adds, scan_axis=axis, parents=parents).run()
-
-    def run_part(part: int) -> None:
-        most = _WORKSPACE_BYTES // (batch[axis] * math.prod(record) * real.itemsize)
-        blocks = _blocks(batch, [k for k in range(len(batch)) if k != axis], most)
-        for block, shape in itertools.islice(blocks, part, None, _SCAN_PARTS):
-            run_block(part, block, shape)
-
-    parts = _SCAN_PARTS if result.nbytes > _WORKSPACE_BYTES // 2 else 1
-    pool.run_all([functools.partial(run_part, part) for part in range(parts)])
-    with np.errstate(all="ignore"):
-        for k, total in totals.items():
-            outputs[k][...] = total.sum(axis=0)
+def _bad_index(job: Job) -> IndexError:
+    computation = job.recipe.outline.computation
+    for lookup, length in zip(computation.lookups, job.sizes[computation.rank :]):
+        if error := lookup.error(computation.name, map(int, np.unique(job.views[lookup.operand].as_array())), length):
+            return error
+    return IndexError(f"{computation.name}: an index was out of range, and was then changed during the call")

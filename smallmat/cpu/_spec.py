@@ -1,28 +1,36 @@
-"""What a kernel is specialised for, and the frame of words through which it learns the rest.
+"""What a kernel is specialised for, and the frame through which it learns the rest.
 
-A kernel runs three nested loops (planes, rows, records). Its one argument points to a frame of int64 words:
-the three lengths, then for each operand its address, item size, three loop strides and record strides, in bytes.
+A kernel's one argument points to a frame of int64 words: a header, a block for each operand and for each lookup, and
+then the loops from the innermost, each as its length and every operand's stride in bytes. The first loop runs over
+records and the second over rows. It returns nonzero if it met an index that is out of range.
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Literal, NamedTuple
 
+from .._core.records import Dims
 from .._graph.ops import Op
 
-LOOPS = 3
-ADDRESS, ITEMSIZE, LOOP_STRIDES, RECORD_STRIDES = 0, 1, 2, 2 + LOOPS
+LOOP_COUNT, TILE, CHECK_ONLY, TOUR, SLOTS, HEADER_WORDS = range(6)
+ADDRESS, DTYPE, ELEMENTS, LOOKUP_STRIDE, RECORD_STRIDES = range(5)
+LENGTH, MISSING, HAS_MISSING, WRAP, LOOKUP_WORDS = range(5)
+RECORDS, ROWS = range(2)
+UNTILED = 2**62
+_TILE_BYTES = 32 * 1024  # of sums over rows, which should stay in the first cache
 
 
 class Layout(NamedTuple):
     """What is known of an operand at compile time. `None` stands for "read it from the frame"."""
 
-    dtype: str | None = None  # "f4", "f8", "b1", or "i8" for a scan's links
+    dtype: str | None = None
     step: int | None = None  # elements from one record to the next; 0 lifts its work out of the record loop
-    strides: tuple[int, ...] | None = None  # within a record, in elements
-    adds: bool = False  # an output that is added to memory, not stored
-    parent_in: int | None = None  # this operand is that one's memory, at the row that the links point to
+    strides: Dims | None = None  # within a record, in elements
+    lookup: int | None = None
+    adds: bool = False  # an output that is added to float64 memory, not stored
+    over_rows: bool = False  # and every row adds to the same place
 
 
 class Spec(NamedTuple):
@@ -30,23 +38,36 @@ class Spec(NamedTuple):
     single: bool  # computes in float32
     layouts: tuple[Layout, ...]  # inputs, then outputs
     loop: Literal["vector", "scalar", "once"]  # "once" is for a single record
+    indices: tuple[int, ...] = ()  # the operand of each lookup
+    scan: Literal["forward", "backward"] | None = None  # along the rows
+    at_parent: int | None = None  # the input that a backward scan reads at the parent's row
 
     @property
-    def shapes(self) -> list[tuple[int, ...]]:
-        return [*self.op.inputs, *(output.shape for output in self.op.outputs)]
+    def inputs(self) -> int:
+        return len(self.op.inputs) - (2 if self.scan else 0)
 
     @property
-    def is_scan(self) -> bool:
-        return self.layouts[0].dtype == "i8"
+    def shapes(self) -> list[Dims]:
+        return [*self.op.inputs[: self.inputs], *(output.shape for output in self.op.outputs)][: len(self.layouts)]
 
     @property
     def offsets(self) -> list[int]:
-        """Where each operand starts in the frame, and last the frame's length."""
-        return list(itertools.accumulate((RECORD_STRIDES + len(shape) for shape in self.shapes), initial=LOOPS))
+        """Where each operand's block starts in the frame, and last where the lookups' do."""
+        return list(itertools.accumulate((RECORD_STRIDES + len(x) for x in self.shapes), initial=HEADER_WORDS))
+
+    @property
+    def first_loop(self) -> int:
+        return self.offsets[-1] + LOOKUP_WORDS * len(self.indices)
+
+    @property
+    def tile(self) -> int:
+        """How many records go through all the rows together, where that is needed to keep them in the cache."""
+        held = sum(math.prod(shape) for shape, layout in zip(self.shapes, self.layouts) if layout.over_rows)
+        return max(16, min(256, _TILE_BYTES // (8 * held) // 16 * 16)) if held else 64
 
     @property
     def key(self) -> str:
         # An input's first length does not change the code, so (3,4) and (4,4) poses share kernels.
         inputs = [(len(shape), shape[1:]) for shape in self.op.inputs]
         outputs = [output.shape for output in self.op.outputs]
-        return f"{self.op.graph.digest}{inputs}{outputs}{self.single}{self.layouts}{self.loop}"
+        return f"{self.op.graph.digest}{inputs}{outputs}{self[1:]}"

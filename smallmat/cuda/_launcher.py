@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -33,7 +32,7 @@ current_stream = getattr(
 
 
 def define(source: Source, name: str) -> Any:
-    """The kernel as a Python function whose source Triton can find."""
+    """Triton compiles only Python functions whose source it can find, so the text is run and put in `linecache`."""
     name = "smallmat_" + re.sub(r"\W", "_", name, flags=re.ASCII)
     text = source.text.replace("def kernel(", f"def {name}(", 1)
     filename = f"<smallmat {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
@@ -75,19 +74,15 @@ def runner_for(spec: Spec, index: int) -> Runner:
     return runner
 
 
-def is_loaded(spec: Spec, device: Any) -> bool:
+def is_loaded(spec: Spec, device: torch.device) -> bool:
     return (spec, device.index) in _runners
 
 
-def arguments(job: Launch) -> list[Any]:
-    groups = (x.ravel().tolist() if isinstance(x, np.ndarray) else [x.data_ptr()] for x in job.operands)
-    return [value for group in groups for value in group] + job.integers
-
-
-def launch(job: Launch, device: Any) -> None:
+def launch(job: Launch, device: torch.device) -> None:
     """Raw addresses skip Triton's device check, and its launcher never switches device, so that is done here."""
     if device.index != current_device():
         with torch.cuda.device(device):
             return launch(job, device)
-    runner_for(job.spec, device.index)(job.programs, current_stream(device.index), *arguments(job))
+    programs, arguments = job.programs_and_arguments()
+    runner_for(job.spec, device.index)(programs, current_stream(device.index), *arguments)
     return None

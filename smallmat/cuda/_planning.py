@@ -1,21 +1,21 @@
-"""Dividing a batch among programs, threads and turns."""
+"""One launch: dividing a computation's loops among programs, threads and turns."""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 import os
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
-import numpy as np
-import torch
-
-from .._core.levels import Level, batch_strides, merge_axes
-from .._graph.ops import Op
-from ._spec import BLOCK, STYLES, Access, Launch, Spec, Style
-
-Dims = tuple[int, ...]
-_TRITON_TYPES = {"float": "fp", "bfloat": "bf", "int": "i", "uint": "u", "bool": "u8"}
+from .._batch.computation import Computation
+from .._batch.loops import Loop, Outline, Walk, length_of, merged, outline_of, walks_of
+from .._batch.scan import Scan
+from .._batch.wiring import Wiring
+from .._core.dtypes import ITEMSIZE, POSITION
+from .._core.views import CONTINUES, Form, View, view_of
+from ._spec import BLOCK, STYLES, Access, Launch, Mode, Operand, Spec, Style
 
 
 def _chosen_style() -> Style:
@@ -28,102 +28,132 @@ def _chosen_style() -> Style:
 style = _chosen_style()
 
 
-def _triton_type(dtype: Any) -> str:
-    name = str(dtype).removeprefix("torch.")
-    kind = name.rstrip("0123456789")
-    return _TRITON_TYPES[kind] + name.removeprefix(kind)
+class Division(NamedTuple):
+    """`turns` are the labels that each thread loops over. `lanes` run across threads, and by default all others do.
+
+    `apart` pairs each summed operand with the distance between the partial sums of successive programs. `links` is the
+    address and stride of how far along a scan each parent is.
+    """
+
+    mode: Mode = "map"
+    turns: frozenset[int] = frozenset()
+    lanes: frozenset[int] | None = None
+    blocks_per_program: int = 1
+    apart: tuple[tuple[int, int], ...] = ()
+    links: tuple[int, ...] = ()
 
 
-def _is_contiguous(shape: Sequence[int], strides: Sequence[int], step: int) -> bool:
-    for size, stride in zip(reversed(shape), reversed(strides)):
-        if size > 1 and stride != step:
-            return False
-        step *= size
-    return True
+def _levels(outline: Outline, walks: list[Walk], division: Division) -> tuple[list[Loop], list[Loop], list[Loop]]:
+    """The groups, the lanes and the turns, each from the outermost."""
+
+    def loops(labels: Iterable[int]) -> list[Loop]:
+        return merged(walks, outline.lengths, labels)[::-1]
+
+    rest = [label for label in range(outline.computation.rank) if label not in division.turns]
+    turns = [tuple(division.turns)] if division.links else loops(division.turns)
+    if division.lanes is not None:
+        return loops(set(rest) - division.lanes), loops(division.lanes) or [()], turns
+    groups, lanes = loops(rest), list[Loop]()
+    # In a map, outer loops go to programs, where an operand that they alone move costs one load for each block.
+    while groups and (turns or length_of(sum(lanes, ()), outline.lengths) < 8 * BLOCK):
+        lanes.insert(0, groups.pop())
+    return groups, lanes or [()], turns
 
 
-class Planner:
-    """`operands` are the op's inputs and then its outputs: tensors, or single records as NumPy arrays."""
-
-    def __init__(self, op: Op, single: bool, operands: Sequence[Any], batch: Dims) -> None:
-        self.op, self.single, self.operands, self.batch = op, single, list(operands), batch
-        self.shapes = [*op.inputs, *(output.shape for output in op.outputs)]
-        self.strides = [
-            [0] * len(batch)
-            if isinstance(x, np.ndarray)
-            else batch_strides(x.shape, x.stride(), len(shape), len(batch))
-            for x, shape in zip(operands, self.shapes)
-        ]
-
-    def levels(self, axes: Collection[int]) -> list[Level]:
-        return merge_axes(self.batch, self.strides, sorted(axes))
-
-    def map(self) -> Launch:
-        """Outer loops go to programs, where an operand that they alone move costs one load per block."""
-        groups, lanes = self.levels(range(len(self.batch))), list[Level]()
-        while groups and (count := math.prod(level.size for level in lanes)) % BLOCK and count < 8 * BLOCK:
-            lanes.insert(0, groups.pop())
-        return self.launch("map", groups, lanes, [])
-
-    def launch(
-        self,
-        mode: str,
-        groups: list[Level],
-        lanes: list[Level],
-        turns: list[Level],
-        *,
-        blocks_per_program: int = 1,
-        apart: dict[int, int] | None = None,
-        adds: Collection[int] = (),
-        at_parent: Collection[int] = (),
-    ) -> Launch:
-        """`apart` lists the summed operands, with the distance between the partial sums of successive programs."""
-        apart, is_scan = apart or {}, mode.startswith("scan")
-        lanes = lanes or [Level(1, tuple(math.prod(shape) for shape in self.shapes))]
-        levels = groups + lanes + turns
-        count = math.prod(level.size for level in lanes)
-        blocks = -(-count // (BLOCK * blocks_per_program))
-        integers = [count, blocks, math.prod(level.size for level in turns) * blocks_per_program]
-        integers += [level.size for level in levels]
-        accesses = []
-        for k, (x, shape) in enumerate(zip(self.operands, self.shapes)):
-            if isinstance(x, np.ndarray):
-                accesses.append(Access("value"))
-                continue
-            strides, within = [level.strides[k] for level in levels], x.stride()[x.ndim - len(shape) :]
-            in_lanes = range(len(groups), len(groups) + len(lanes))
-            uniform = (k in apart and mode != "sum_turns") or (is_scan and k == 0)
-            # A scan's strides are all left to run time, so that one kernel serves every robot.
-            moves = tuple((is_scan or s != 0) and not (uniform and at in in_lanes) for at, s in enumerate(strides))
-            dense = not (uniform or is_scan) and all(moves[at] for at in in_lanes)
-            dense = dense and _is_contiguous(
-                [level.size for level in lanes], [strides[at] for at in in_lanes], math.prod(shape)
-            )
-            packed = _is_contiguous(shape, within, 1)
-            steps = [x.data_ptr(), *(n * x.element_size() for n in (*strides, math.prod(shape), apart.get(k, 0)))]
-            aligned = packed and all(step % 16 == 0 for step in steps)
-            accesses.append(
-                Access(_triton_type(x.dtype), moves, dense, packed, aligned, k in apart, k in adds, k in at_parent)
-            )
-            integers += [s for at, s in enumerate(strides) if moves[at] and not (dense and at in in_lanes)]
-            integers += [apart[k]] if k in apart else []
-            integers += () if packed else within
-        spaces = ("group",) * len(groups) + ("lane",) * len(lanes) + ("turn",) * len(turns)
-        long_lanes = len(lanes) > 1 and count + BLOCK * blocks_per_program >= 2**31
-        spec = Spec(self.op, self.single, mode, spaces, tuple(accesses), long_lanes, style)
-        return Launch(spec, math.prod(level.size for level in groups) * blocks, self.operands, integers)
+def _is_dense(walk: Walk, lanes: Sequence[Loop]) -> bool:
+    follows = all(walk.follows.get(outer[0]) == inner[-1] for outer, inner in itertools.pairwise(lanes))
+    return not lanes[-1] or (walk.step(lanes[-1]) == math.prod(walk.record) and follows)
 
 
-def span(tensor: Any) -> int:
-    """The bytes from a tensor's first element to past its last."""
-    return (1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))) * tensor.element_size()
+def _could_align(walk: Walk, form: Form) -> bool:
+    """An axis that continues an aligned one is aligned too."""
+    steps = [
+        math.prod(walk.record),
+        *(step for axis, step in form.steps if axis < len(walk.labels) and step != CONTINUES),
+    ]
+    return all(step >= 0 and step * ITEMSIZE[walk.dtype] % 16 == 0 for step in steps)
 
 
-def same_form(a: Any, a_record: Dims, b: Any, b_record: Dims) -> bool:
-    """Whether two tensors at one address would be the same records."""
-    return isinstance(a, torch.Tensor) and (a.shape, a.stride(), a.dtype, a_record) == (
-        b.shape,
-        b.stride(),
-        b.dtype,
-        b_record,
+@functools.lru_cache(1024)
+def _lay_out(
+    outline: Outline,
+    division: Division,
+    hosted: Collection[int],
+    on_16: Collection[int],
+    long_lanes: bool,
+    style: Style,
+) -> tuple[Spec, Wiring]:
+    computation, walks, apart = outline.computation, walks_of(outline), dict(division.apart)
+    groups, lanes, turns = _levels(outline, walks, division)
+    levels, in_lanes = groups + lanes + turns, range(len(groups), len(groups) + len(lanes))
+    wiring, accesses = Wiring([1] * len(walks)), []
+    for k in range(len(walks)):
+        if k not in hosted:
+            wiring.address(k)
+    wiring.product(sum(lanes, ()))
+    wiring.constant(division.blocks_per_program)
+    wiring.product(sum(turns, ()), division.blocks_per_program)
+    for level in levels:
+        wiring.product(level)
+    wiring.constant(*division.links)
+    for k, (walk, form) in enumerate(zip(walks, outline.forms)):
+        if k in hosted:
+            accesses.append(Access("value"))
+            continue
+        lookup, is_uniform = computation.lookup_of(walk.labels), k in apart and division.mode != "sum_turns"
+        # A scan's strides are all left to run time, so that one kernel serves every robot.
+        moves = tuple(
+            bool(division.links or walk.axis(level) is not None) and not (is_uniform and at in in_lanes)
+            for at, level in enumerate(levels)
+        )
+        dense = (
+            not (is_uniform or division.links or walk.dtype == POSITION) and lookup is None and _is_dense(walk, lanes)
+        )
+        packed = walk.within == tuple(math.prod(walk.record[a + 1 :]) * (n > 1) for a, n in enumerate(walk.record))
+        could_align = packed and _could_align(walk, form) and apart.get(k, 0) * ITEMSIZE[walk.dtype] % 16 == 0
+        accesses.append(
+            Access(walk.dtype, moves, dense, packed, could_align, could_align and k in on_16, k in apart, lookup)
+        )
+        for at, level in enumerate(levels):
+            if moves[at] and not (dense and at in in_lanes):
+                wiring.stride(k, walk.axis(level))
+        wiring.constant(*[apart[k]] if k in apart else ())
+        if lookup is not None:
+            wiring.stride(k, walk.axis((computation.rank + lookup,)))
+        for axis, size in enumerate(() if packed else walk.record, len(walk.labels)):
+            wiring.stride(k, axis if size > 1 else None)
+    wiring.lookups(computation)
+    wiring.product(sum(groups, ()))
+
+    spaces = ("group",) * len(groups) + ("lane",) * len(lanes) + ("turn",) * len(turns)
+    at_parent = (
+        None
+        if not isinstance(computation, Scan)
+        else len(computation.inputs) - 2
+        if computation.wrt
+        else len(walks) - 1
     )
+    indices, single = tuple(lookup.operand for lookup in computation.lookups), outline.real == "float32"
+    spec = Spec(
+        computation.step,
+        single,
+        division.mode,
+        spaces,
+        tuple(accesses),
+        indices,
+        at_parent,
+        long_lanes and len(lanes) > 1,
+        style,
+    )
+    return spec, wiring
+
+
+def launch_of(
+    computation: Computation, real: str, operands: Sequence[Operand], sizes: Sequence[int], division: Division
+) -> Launch:
+    views = [x if isinstance(x, View) else view_of(x) for x in operands]
+    hosted = frozenset(k for k, x in enumerate(operands) if not isinstance(x, View))
+    on_16 = frozenset(k for k, view in enumerate(views) if view.address % 16 == 0)
+    long_lanes = math.prod(sizes[: computation.rank]) >= 2**30
+    spec, wiring = _lay_out(outline_of(computation, real, views, sizes), division, hosted, on_16, long_lanes, style)
+    return Launch(spec, wiring, operands, sizes, division.blocks_per_program)

@@ -6,13 +6,20 @@ within a program, `lane` runs across its threads, and `turn` is a loop within ea
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
+import numpy as np
+
+from .._batch.wiring import Wiring
+from .._core.records import Dims
+from .._core.views import View, view_of
 from .._graph.ops import Op
 
 BLOCK = 128
-SPACES = ("group", "lane", "turn")
 STYLES = ("scalar", "chunk", "tile")
+Mode = Literal["map", "sum_lanes", "sum_turns", "scan", "scan_backward"]
+Operand = View | np.ndarray  # the latter is one host record, which travels in the kernel's arguments
 
 
 class Style(NamedTuple):
@@ -23,34 +30,65 @@ class Style(NamedTuple):
 
 
 class Access(NamedTuple):
-    dtype: str  # Triton's name, or "value" for a host record that travels in the kernel's arguments
+    dtype: str  # or "value" for a host record
     moves: tuple[bool, ...] = ()  # along each level
     dense: bool = False  # records follow each other across the lanes
     packed: bool = True  # a record is C-contiguous
-    aligned: bool = False  # every record starts on 16 bytes
+    could_align: bool = False  # every record would start on 16 bytes if the first did
+    aligned: bool = False
     summed: bool = False
-    adds: bool = False
-    at_parent: bool = False
+    lookup: int | None = None  # through which an input is read, or a result is added to atomically
 
 
 class Spec(NamedTuple):
+    """A backward scan has one more result, in which each position's children leave their shares."""
+
     op: Op
     single: bool
-    mode: str  # "map", "sum_lanes", "sum_turns", "scan" or "scan_backward"
+    mode: Mode
     spaces: tuple[str, ...]  # of each level, outermost first within a space
-    accesses: tuple[Access, ...]  # inputs, then outputs
+    accesses: tuple[Access, ...]  # inputs, then results
+    indices: tuple[int, ...]  # the operand of each lookup
+    at_parent: int | None  # the operand that holds a scan's links
     long_lanes: bool  # a lane's index needs 64 bits
     style: Style
 
     @property
-    def shapes(self) -> list[tuple[int, ...]]:
-        return [*self.op.inputs, *(output.shape for output in self.op.outputs)]
+    def is_scan(self) -> bool:
+        return self.mode.startswith("scan")
+
+    @property
+    def inputs(self) -> int:
+        return len(self.op.inputs) - 2 * self.is_scan
+
+    @property
+    def shapes(self) -> list[Dims]:
+        return [*self.op.inputs[: self.inputs], *(output.shape for output in self.op.outputs)]
 
 
 class Launch(NamedTuple):
-    """The kernel's arguments are each operand (a tensor, or a host record's elements) and then the integers."""
+    """The kernel takes the elements of each host record, and then the frame.
+
+    That has the other operands' addresses, the number of lanes and the further integers. Its last word, which is not
+    passed, is the number of groups.
+    """
 
     spec: Spec
-    programs: int
-    operands: list[Any]
-    integers: list[int]
+    wiring: Wiring
+    operands: Sequence[Operand]
+    sizes: Sequence[int]
+    blocks_per_program: int
+
+    @property
+    def views(self) -> list[View]:
+        return [x if isinstance(x, View) else view_of(x) for x in self.operands]
+
+    @property
+    def argument_count(self) -> int:
+        return len(self.wiring.template) - 1
+
+    def programs_and_arguments(self) -> tuple[int, list[float]]:
+        *words, groups = self.wiring.fill(self.views, self.sizes)
+        lanes = words[len(self.wiring.addresses)]
+        values = [value for x in self.operands if isinstance(x, np.ndarray) for value in x.ravel().tolist()]
+        return groups * -(-lanes // (BLOCK * self.blocks_per_program)), [*values, *words]

@@ -3,13 +3,15 @@
 import functools
 import warnings
 
-from .._core.locking import lazy
+from .._core.locking import importing
 
 
 @functools.cache
 def has_triton() -> bool:
     try:
-        lazy("cuda._launcher").triton.runtime.driver.active.get_current_target()  # this builds Triton's C helper
+        with importing():
+            from ._launcher import triton
+        triton.runtime.driver.active.get_current_target()  # this builds Triton's C helper
     except Exception as error:
         warnings.warn(
             f"smallmat cannot use Triton ({type(error).__name__}: {error}), so CUDA tensors take plain torch "

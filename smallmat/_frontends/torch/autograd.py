@@ -2,59 +2,125 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
-from ..._dispatch.function import call_for
-from ..._graph.ops import Computation, Scan
-from . import plain as torch_plain
+from ..._batch.computation import Computation
+from ..._batch.scan import Scan
+from ..._core.views import copied
+from ..._dispatch.arguments import read
+from ..._dispatch.computing import call_for
+from ..._dispatch.request import Pack
+from . import plain
+from .state import Operand
+
+Context = Any  # torch's, to which a function adds attributes of its own
+Gradient: TypeAlias = torch.Tensor | None
 
 
-def save(ctx: Any, computation: Computation, dtype: str, operands: Sequence[Any], results: Sequence[Any]) -> None:
-    kept = (*operands, *results) if type(computation) is Scan else operands
-    constants = {k: x for k, x in enumerate(kept) if type(x) in (float, np.ndarray)}
-    ctx.call = computation, dtype, constants
-    ctx.save_for_backward(*([None if k in constants else x for k, x in enumerate(kept)] if constants else kept))
+@functools.lru_cache(4096)
+def _backward_of(
+    computation: Computation, dtype: str, wrt: tuple[int, ...], given: tuple[int, ...]
+) -> Callable[..., Any]:
+    backward = computation.vjp(wrt, given)
+    call = call_for(backward, dtype)
+    if not isinstance(backward, Scan):
+        return call
+    # A scan's backward kernel has no derivative of its own.
+    return lambda *operands: plain.run(backward, operands, dtype) if torch.is_grad_enabled() else call(*operands)
+
+
+def save(ctx: Context, computation: Computation, operands: Sequence[Operand], results: Sequence[torch.Tensor]) -> None:
+    kept = (*operands, *results) if isinstance(computation, Scan) else operands
+    ctx.constants = {k: x for k, x in enumerate(kept) if not isinstance(x, torch.Tensor)}
+    ctx.save_for_backward(*[None if k in ctx.constants else x for k, x in enumerate(kept)])
     ctx.set_materialize_grads(False)
 
 
-def gradients(ctx: Any, needed: Sequence[bool], cotangents: Sequence[Any]) -> list[Any]:
-    computation, dtype, constants = ctx.call
+def gradients(
+    ctx: Context, computation: Computation, dtype: str, needed: Sequence[bool], cotangents: Sequence[Gradient]
+) -> list[Gradient]:
     wrt = tuple(itertools.compress(itertools.count(), needed))
-    given = tuple([k for k, g in enumerate(cotangents) if g is not None and not computation.outputs[k].boolean])
-    result: list[Any] = [None] * len(needed)
-    if not (wrt and given):
-        return result
-    operands = list(ctx.saved_tensors)
-    for k, constant in constants.items():
-        operands[k] = constant
-    for k in given:
-        operands.append(cotangents[k])
-    backward = computation.vjp(wrt, given)
-    if type(backward) is Scan and torch.is_grad_enabled():  # its kernel has no derivative of its own
-        found = torch_plain.run(backward, operands, getattr(torch, dtype))
-    else:
-        found = call_for(backward, dtype)(*operands, None)
-    for k, gradient in zip(wrt, found if type(found) in (tuple, list) else (found,)):
-        result[k] = gradient
+    given = tuple([k for k, g in enumerate(cotangents) if g is not None and g.is_floating_point()])
+    result: list[Gradient] = [None] * len(needed)
+    if wrt and given:
+        operands = [*ctx.saved_tensors, *[cotangents[k] for k in given]]
+        for k, constant in ctx.constants.items():
+            operands[k] = constant
+        found = _backward_of(computation, dtype, wrt, given)(*operands)
+        for k, gradient in zip(wrt, found if type(found) in (tuple, list) else (found,)):
+            result[k] = gradient
     return result
 
 
-class Smallmat(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, computation: Computation, dtype: str, *operands: Any) -> Any:
-        result = call_for(computation, dtype)(*operands, None)
-        save(ctx, computation, dtype, operands, [result])
+def _applying(name: str, forward: Callable[..., object], backward: Callable[..., object]) -> Callable[..., object]:
+    """`Function.apply` only adds the handling of torch.func, which never comes this way, to its base class's."""
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward), "__module__": "smallmat"}
+    function: Any = type(torch.autograd.Function)(name, (torch.autograd.Function,), methods)
+    return super(torch.autograd.Function, function).apply  # type: ignore[no-any-return,unused-ignore]
+
+
+@functools.lru_cache(4096)
+def _for_anything(computation: Computation, dtype: str) -> Callable[..., object]:
+    call = call_for(computation, dtype)
+
+    def forward(ctx: Context, *operands: Operand) -> object:
+        result = call(*operands)
+        save(ctx, computation, operands, [result])
         return result
 
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Any) -> Any:
-        return None, None, *gradients(ctx, ctx.needs_input_grad[2:], cotangents)
+    def backward(ctx: Context, *cotangents: Gradient) -> tuple[Gradient, ...]:
+        return tuple(gradients(ctx, computation, dtype, ctx.needs_input_grad, cotangents))
+
+    return _applying(computation.name, forward, backward)
 
 
-# Function.apply only adds the handling of torch.func, which never comes this way, to its base class's.
-apply = super(torch.autograd.Function, Smallmat).apply
+@functools.lru_cache(4096)
+def _for_tensors(computation: Computation, dtype: str, wrt: tuple[int, ...]) -> Callable[..., object]:
+    """The commonest case, of one result, with nothing left to decide when it runs."""
+    call, count = call_for(computation, dtype), len(computation.inputs)
+    pull_back = functools.cache(lambda: _backward_of(computation, dtype, wrt, (0,)))
+    places = [wrt.index(k) if k in wrt else None for k in range(count)]
+
+    def forward(ctx: Context, *tensors: torch.Tensor) -> object:
+        ctx.save_for_backward(*tensors)
+        return call(*tensors)
+
+    def backward_to_all(ctx: Context, cotangent: torch.Tensor) -> object:
+        return pull_back()(*ctx.saved_tensors, cotangent)
+
+    def backward(ctx: Context, cotangent: torch.Tensor) -> object:
+        found = pull_back()(*ctx.saved_tensors, cotangent)
+        return tuple([None if k is None else found[k] if len(wrt) > 1 else found for k in places])
+
+    return _applying(computation.name, forward, backward_to_all if len(wrt) == count else backward)
+
+
+def _kept(value: Operand) -> Operand:
+    """The caller may change a list or a NumPy array before the backward pass."""
+    if type(value) is float or isinstance(value, torch.Tensor):
+        return value
+    return copied(np.asarray(value)) if isinstance(value, np.ndarray) else read("", value).value
+
+
+def recorder(
+    computation: Computation, dtype: str, operands: Sequence[Operand], pack: Pack | None
+) -> Callable[..., object]:
+    """The function that records a call for autograd, on operands of these types of which the same need gradients."""
+    are_tensors = all(isinstance(x, torch.Tensor) for x in operands)
+    if are_tensors and len(computation.results) == 1 and not isinstance(computation, Scan) and pack is None:
+        return _for_tensors(
+            computation, dtype, tuple(k for k, x in enumerate(operands) if getattr(x, "requires_grad", False))
+        )
+    apply = _for_anything(computation, dtype)
+
+    def record(*operands: Operand) -> object:
+        result = apply(*map(_kept, operands))
+        return result if pack is None else pack(result if isinstance(result, tuple) else (result,))
+
+    return record

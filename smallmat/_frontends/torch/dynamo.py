@@ -1,36 +1,57 @@
-"""What torch.compile traces for a call. Dynamo records it as one node, and later stages trace the general path."""
+"""What torch.compile traces for a call. Dynamo records it as one node, and later stages trace the Python path."""
 
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..._dispatch.function import by_key
-from . import library as torch_library  # noqa: F401 (the operator must exist before tracing starts)
+from ..._core.take import Take
+from ..._dispatch.public import by_key
+from . import library  # noqa: F401 (the operator must exist before tracing starts)
 
 
 @torch.compiler.allow_in_graph
-def _in_graph(key: str, from_numpy: tuple[int, ...], *args: Any) -> Any:
-    values = list(args)
-    others = [x for k, x in enumerate(args[:-1]) if isinstance(x, torch.Tensor) and k not in from_numpy]
-    floats = [x for x in others if x.is_floating_point()]
-    for k in from_numpy:
-        if values[k].ndim == 0 and floats:  # Dynamo makes NumPy scalars into arrays, but they must not promote
-            values[k] = values[k].to(others[0].device, max((x.dtype for x in floats), key=lambda d: d.itemsize))
-        else:
-            values[k] = values[k].to(others[0].device)
-    return by_key[key].general(tuple(values), learn=False)
+def _in_graph(
+    key: str, keywords: tuple[str, ...], takes: tuple[Any, ...], from_numpy: tuple[int, ...], *args: Any
+) -> Any:
+    """`args` are the call's, with the keywords' last, and then the indices of each take (position, axis, missing)."""
+    values, out = list(args), len(args) - len(takes) - len(keywords) + (*keywords, "out").index("out")
+    others = [x for k, x in enumerate(args) if isinstance(x, torch.Tensor) and k not in from_numpy]
+    floats = [x.dtype for k, x in enumerate(args) if k != out and k not in from_numpy and _is_float(x)]
+    for k in from_numpy:  # Dynamo makes NumPy scalars into arrays, but they must not promote
+        is_weak = values[k].ndim == 0 and floats and _is_float(values[k])
+        values[k] = values[k].to(others[0].device, max(floats, key=lambda d: d.itemsize) if is_weak else None)
+    for k, *options in reversed(takes):
+        values[k] = Take(values[k], values.pop(), tuple(options))
+    count = len(values) - len(keywords)
+    return next(iter(by_key[key]))._python_path(*values[:count], **dict(zip(keywords, values[count:])))
 
 
-def call(key: str, args: tuple[Any, ...]) -> Any:
-    from_numpy = tuple([k for k, x in enumerate(args) if isinstance(x, np.ndarray)])
-    values = [torch.as_tensor(x) if isinstance(x, np.ndarray) else x for x in args]
-    if any(isinstance(x, torch.Tensor) for x in args):
-        return _in_graph(key, from_numpy, *values)
+def _is_float(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def _as_numpy(result: Any) -> Any:
+    return (
+        tuple([_as_numpy(x) for x in result])
+        if isinstance(result, tuple)
+        else None
+        if result is None
+        else result.numpy()
+    )
+
+
+def call(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    given = [*args, *kwargs.values()]
+    takes = tuple([(k, *x._options) for k, x in enumerate(given) if isinstance(x, Take)])
+    flat = [x._array if isinstance(x, Take) else x for x in given] + [x._indices for x in given if isinstance(x, Take)]
+    from_numpy = tuple([k for k, x in enumerate(flat) if isinstance(x, np.ndarray)])
+    values = [torch.as_tensor(x) if isinstance(x, np.ndarray) else x for x in flat]
+    if any(isinstance(x, torch.Tensor) for x in flat):
+        return _in_graph(key, tuple(kwargs), takes, from_numpy, *values)
     # With no tensor among them the result is NumPy's, but the graph needs a tensor to hold it.
     if not from_numpy:
         values[0] = torch.tensor(values[0], dtype=torch.float64)
     elif not any(values[k].is_floating_point() for k in from_numpy):
         values[from_numpy[0]] = values[from_numpy[0]].double()
-    result = _in_graph(key, (), *values)
-    return tuple([x.numpy() for x in result]) if isinstance(result, tuple) else result.numpy()
+    return _as_numpy(_in_graph(key, tuple(kwargs), takes, (), *values))

@@ -8,23 +8,19 @@ from typing import Any
 
 import torch
 
-from ..._native import loading as native
-from ..._native import structs
+from ..._core.dtypes import CODES
+from ..._native import capi, loading, structs
 from . import state
 
 _IMPL_WORDS = 26  # the most that torch allows a TensorImpl
-_DLPACK_TYPES = {
-    **dict.fromkeys((torch.float16, torch.float32, torch.float64), structs.DL_FLOAT),
-    torch.bfloat16: structs.DL_BFLOAT,
-    torch.bool: structs.DL_BOOL,
-}
+_STORAGE_WORDS = 8
 
 
 def _exchange_table() -> structs.DLPackExchangeAPI | None:
     capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     if type(capsule).__name__ != "PyCapsule":
         return None
-    table = structs.DLPackExchangeAPI.from_address(native.capsule_pointer(capsule, b"dlpack_exchange_api"))
+    table = structs.DLPackExchangeAPI.from_address(capi.capsule_pointer(capsule, b"dlpack_exchange_api"))
     if table.major != 1 or not table.dltensor_from_object:
         return None
     probe, found = torch.empty(3, 5, dtype=torch.float32)[:, 1:], structs.DLTensor()
@@ -32,32 +28,36 @@ def _exchange_table() -> structs.DLPackExchangeAPI | None:
     export(probe, ctypes.addressof(found))
     if (found.data + found.byte_offset, found.ndim, found.bits) != (probe.data_ptr(), 2, 32):
         return None
-    layout = native.words_at(found.shape, 2), native.words_at(found.strides, 2)
+    layout = capi.words_at(found.shape, 2), capi.words_at(found.strides, 2)
     return table if layout == (probe.shape, probe.stride()) else None
 
 
 def _locate_fields() -> dict[str, int] | None:
-    """Where a tensor keeps its dispatch keys and its autograd state, found by comparing live tensors.
+    """Where a tensor keeps its dispatch keys, its autograd state and its storage, found by comparing live tensors.
 
-    Reading the two directly saves a fifth of a call over asking `is_neg()` and `requires_grad`.
+    Reading these directly saves a third of a call over asking torch for them.
     """
 
-    def keys(tensor: Any) -> int:
+    def keys(tensor: torch.Tensor) -> int:
         return ctypes.c_int64(torch._C._dispatch_keys(tensor).raw_repr()).value
 
-    def fields(tensor: Any) -> tuple[int, ...]:
-        return native.words_at(tensor._cdata, _IMPL_WORDS)
+    def fields(tensor: torch.Tensor) -> tuple[int, ...]:
+        return capi.words_at(tensor._cdata, _IMPL_WORDS)
 
     try:
         plain, trained = torch.ones(2), torch.nn.Parameter(torch.ones(2))
         negative = torch.ones(2, dtype=torch.complex64).conj().imag
         tensors = plain, trained, negative, trained * 2
-        (impl_word,) = {native.words_at(id(t), torch.Tensor.__basicsize__ // 8).index(t._cdata) for t in tensors}
+        (impl_word,) = {capi.words_at(id(t), torch.Tensor.__basicsize__ // 8).index(t._cdata) for t in tensors}
         (keys_word,) = {fields(t).index(keys(t)) for t in tensors}
         before = fields(plain)[:keys_word]
         after = fields(plain.requires_grad_())[:keys_word]
         (autograd_word,) = (k for k, (old, new) in enumerate(zip(before, after)) if old == 0 and new != 0)
         negative_key = keys(negative) & ~keys(plain)
+        storages = [(t, t.untyped_storage()) for t in (torch.ones(123), torch.ones(45)[6:])]
+        (storage_word,) = {fields(t).index(s._cdata) for t, s in storages}
+        (data_word,) = {capi.words_at(s._cdata, _STORAGE_WORDS).index(s.data_ptr()) for _, s in storages}
+        (bytes_word,) = {capi.words_at(s._cdata, _STORAGE_WORDS).index(s.nbytes()) for _, s in storages}
     except (AttributeError, ValueError):
         return None
     if not negative_key or not all(fields(t)[autograd_word] for t in tensors):
@@ -67,6 +67,9 @@ def _locate_fields() -> dict[str, int] | None:
         "keys_word": keys_word,
         "autograd_word": autograd_word,
         "negative_key": negative_key,
+        "storage_word": storage_word,
+        "data_word": data_word,
+        "bytes_word": bytes_word,
     }
 
 
@@ -79,7 +82,7 @@ def _mode_getters() -> dict[str, int]:
     }
     try:
         library = ctypes.CDLL(torch._C.__file__)
-        return {field: native.address_of(library[symbol]) for field, symbol in symbols.items()}
+        return {field: capi.address_of(library[symbol]) for field, symbol in symbols.items()}
     except (OSError, AttributeError):
         return {}
 
@@ -104,26 +107,25 @@ def _connect() -> bool:
     guards = {**modes, torch._C._are_functorch_transforms_active: False, forward_level: -1}
     pairs = (ctypes.c_int64 * (2 * len(guards)))(*(id(x) for pair in guards.items() for x in pair))
     objects = {
-        "storage_offset": torch.Tensor.storage_offset,
         "requires_grad": "requires_grad",
         "grad_enabled": torch.is_grad_enabled,
-        "false": False,
+        "harmless_mode": state.has_default_device_only,
     }
-    native.keep_forever((guards, pairs, objects))
-    runtime = native.runtime
+    capi.keep_forever((guards, pairs, objects))
+    runtime = loading.runtime
     for name, value in (*fields.items(), *((name, id(x)) for name, x in objects.items())):
         setattr(runtime, name, value)
     runtime.guards, runtime.mode_guards, runtime.all_guards = ctypes.addressof(pairs), len(modes), len(guards)
-    runtime.free = native.address_of(ctypes.pythonapi.PyMem_RawFree)
+    runtime.free = capi.address_of(ctypes.pythonapi.PyMem_RawFree)
     runtime.import_tensor, runtime.export_tensor = table.managed_to_object, table.dltensor_from_object
     return True
 
 
 def tensor_code(value: Any) -> int | None:
     """What the native entry computes for this tensor, or None if it must not learn to take it."""
-    if type(value) not in state.PLAIN_TYPES or value.dtype not in _DLPACK_TYPES or not _connect():
+    if type(value) not in state.PLAIN_TYPES or state.dtype_name(value.dtype) not in CODES or not _connect():
         return None
-    code = 8 * value.element_size() + _DLPACK_TYPES[value.dtype] * structs.PER_TYPE_CODE
+    code = CODES[state.dtype_name(value.dtype)]
     if not value.is_cpu:
         device_type, device_id = value.__dlpack_device__()
         code += int(device_type) * structs.PER_DEVICE_TYPE + device_id * structs.PER_DEVICE_ID

@@ -5,12 +5,14 @@ from __future__ import annotations
 import enum
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias, TypeVar
 
+import numpy as np
 import torch
 import torch.utils._device
 
-from ..._core.locking import lazy
+from ..._core.views import View
+from ...cuda._support import has_triton
 
 PRIVATE_NAMES = (
     "_C._are_functorch_transforms_active",
@@ -30,6 +32,8 @@ PRIVATE_NAMES = (
 )
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _C, _forward_ad = torch._C, torch.autograd.forward_ad
+Operand: TypeAlias = torch.Tensor | np.ndarray | float
+_Result = TypeVar("_Result")
 
 
 class Route(enum.Enum):
@@ -50,7 +54,22 @@ def _has_private_names() -> bool:
 CAN_INSPECT = _has_private_names()
 
 
-def needs_gradient(tensors: Sequence[Any]) -> bool:
+def dtype_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def first_tensor(operands: Sequence[Operand]) -> torch.Tensor:
+    return next(x for x in operands if isinstance(x, torch.Tensor))
+
+
+def view_of(tensor: torch.Tensor) -> View:
+    size = tensor.element_size()
+    return View(
+        tensor.data_ptr(), tuple(tensor.shape), tuple([s * size for s in tensor.stride()]), dtype_name(tensor.dtype)
+    )
+
+
+def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
@@ -58,7 +77,7 @@ def in_forward_mode() -> bool:
     return CAN_INSPECT and _forward_ad._current_level >= 0
 
 
-def route_for(tensors: Sequence[Any]) -> Route:
+def route_for(tensors: Sequence[torch.Tensor]) -> Route:
     # Transforms come first: forward mode through a registered operator silently gives zeros.
     if not CAN_INSPECT or _C._are_functorch_transforms_active() or in_forward_mode():
         return Route.PLAIN
@@ -68,7 +87,7 @@ def route_for(tensors: Sequence[Any]) -> Route:
     if any(_C._functorch.is_legacy_batchedtensor(t) or _C._functorch.is_functorch_wrapped_tensor(t) for t in tensors):
         return Route.PLAIN
     device = tensors[0].device.type
-    if device not in ("cpu", "meta") and not (device == "cuda" and lazy("cuda._support").has_triton()):
+    if device not in ("cpu", "meta") and not (device == "cuda" and has_triton()):
         return Route.PLAIN
     if device == "meta" or _C._len_torch_dispatch_stack() or _C._is_torch_function_mode_enabled():
         return Route.LIBRARY
@@ -84,7 +103,7 @@ def has_default_device_only() -> bool:
     return type(_C._get_function_stack_at(0)) is torch.utils._device.DeviceContext
 
 
-def without_default_device(function: Callable[..., Any], *args: Any) -> Any:
+def without_default_device(function: Callable[..., _Result], *args: object) -> _Result:
     mode = _C._pop_torch_function_stack()
     try:
         return function(*args)
@@ -92,11 +111,13 @@ def without_default_device(function: Callable[..., Any], *args: Any) -> Any:
         _C._push_on_torch_function_stack(mode)
 
 
-def with_real_memory(what: str, tensor: Any) -> Any:
+def with_real_memory(what: str, tensor: torch.Tensor) -> torch.Tensor:
     """The tensor, or an equal one, whose memory holds its values."""
     if tensor._is_zerotensor():
         return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
     last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
     if tensor.numel() and tensor.untyped_storage().nbytes() <= last * tensor.element_size():
-        raise ValueError(f"{what} is a tensor whose storage has been freed, but it takes one that holds values")
+        raise ValueError(
+            f"{what} is a tensor whose storage has been freed or shrunk, but it takes one that holds values"
+        )
     return tensor.resolve_neg()

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import compiler
 from numba.core.registry import cpu_target
 
-from . import matching, running, search
+from . import matching, reading, running, search
 from .primitives import WORD, typed_intrinsic
 
 
@@ -51,7 +51,7 @@ def _as_c_function(functions: Sequence[Any], name: str) -> str:
 
 
 def llvm_ir(name: str) -> str:
-    """Every function of the three modules, in the order of their definitions."""
-    modules = matching, running, search
+    """Every function of these modules, in the order of their definitions."""
+    modules = reading, matching, running, search
     functions = [f for m in modules for f in vars(m).values() if inspect.isfunction(f) and f.__module__ == m.__name__]
     return _as_c_function(functions, name)

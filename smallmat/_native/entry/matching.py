@@ -1,244 +1,186 @@
-"""Whether a call's arguments are what a plan was made for. Those that are go into the kernel's frame."""
+"""Whether a call is what a plan was made for. As it is found to be, it goes into the kernel's frame."""
 
 from __future__ import annotations
 
 import ctypes
-import sys
 
+from numba import types
+
+from ..._core.views import CONTINUES, LONGEST_EXACT, OTHER
 from .. import structs
-from ..structs import (
-    ANY_STRIDE,
-    ARRAY,
-    C_CONTIGUOUS,
-    DL_CPU,
-    DL_PINNED,
-    FREE,
-    MERGED,
-    MOST_SYMBOLS,
-    NEEDS_GRADIENT,
-    NUMBER,
-    OPTION,
-    PER_DEVICE_ID,
-    PER_DEVICE_TYPE,
-    PER_TYPE_CODE,
-    TENSOR,
-    WRITEABLE,
-)
+from ..structs import ANY_STEP, C_CONTIGUOUS, LENGTH, ON_16_BYTES, OPTION, RECORD, TENSOR, WRITEABLE
 from .primitives import (
     array_at,
-    as_double,
     as_integer,
     axis_at,
-    call_0,
-    call_for_flag,
-    call_for_status,
+    call_at,
     clear_error,
     compare,
     copy_words,
-    decref,
-    descr_at,
-    doubles,
-    error_occurred,
-    get_attribute,
-    new_scratch,
     object_at,
     plan_at,
-    runtime_at,
+    product_at,
     slot_at,
-    tensor_at,
-    vectorcall,
     view_at,
     words,
 )
+from .reading import FRAME, OBJECTS, PY_EQ, SIZES, VIEW_SIZE, VIEWS, code_of, describe, items_of, torch_is_plain
 
-VIEW_SIZE, SLOT_SIZE = ctypes.sizeof(structs.View), ctypes.sizeof(structs.Slot)
-NUMBER_OFFSET = structs.View.number.offset
-PY_EQ, SWAPPED = 2, ord(">" if sys.byteorder == "little" else "<")
-FLOAT32, FLOAT64 = ord("f"), ord("d")
-LOW_ADDRESSES = 2**40  # a tensor with no storage reports its offset as its address
+SLOT_SIZE, AXIS_SIZE = ctypes.sizeof(structs.Slot), ctypes.sizeof(structs.Axis)
+FITS, DIFFERS, UNREADABLE = range(3)
 
 
-def has_types_and_options(slots: int, args: int, count: int) -> bool:
-    for k in range(count):
-        slot, arg = slot_at(slots, k), words(args)[k]
-        if object_at(arg, 0).type != slot.type:
-            return False
-        if slot.kind == OPTION and arg != slot.value and compare(arg, slot.value, PY_EQ) != 1:
-            clear_error()
+def is_same(a: int, b: int) -> bool:
+    """Of the same type too, since -1.0 == -1 and True == 1."""
+    return a == b or (object_at(a, 0).type == object_at(b, 0).type and compare(a, b, PY_EQ) == 1)
+
+
+def is_same_option(runtime: int, value: int, wanted: int) -> bool:
+    wanted_items, items = items_of(runtime, wanted), items_of(runtime, value)
+    if wanted_items == 0:
+        return is_same(value, wanted)
+    if object_at(value, 0).size != object_at(wanted, 0).size:
+        return False
+    for k in range(object_at(wanted, 0).size):  # noqa: SIM110 (Numba has no all() without its runtime)
+        if not is_same(words(items)[k], words(wanted_items)[k]):
             return False
     return True
 
 
-def code_of(address: int) -> int:
-    descr = descr_at(array_at(address, 0).descr, 0)
-    return -1 if descr.byteorder == SWAPPED else descr.char + 0
-
-
-def fit_exactly(plan_address: int, args: int, count: int, frame: int) -> bool:
-    """For an exact plan, which needs no views."""
-    plan = plan_at(plan_address, 0)
-    out_span, out = slot_at(plan.slots, count - 1).span, 0
-    if out_span:
-        out = array_at(words(args)[count - 1], 0).data
-        if not array_at(words(args)[count - 1], 0).flags & WRITEABLE:
+def has_types_and_options(plan_address: int, address: int) -> bool:
+    plan, call = plan_at(plan_address, 0), call_at(address, 0)
+    if plan.takes != call.takes:
+        return False
+    for k in range(plan.count):
+        slot, value = slot_at(plan.slots, k), words(address + OBJECTS)[k]
+        if object_at(value, 0).type != slot.type:
             return False
-    copy_words(frame, plan.frame, plan.frame_length)
-    for k in range(count):
-        slot, array = slot_at(plan.slots, k), array_at(words(args)[k], 0)
-        if slot.kind == ARRAY:
-            if code_of(words(args)[k]) != slot.code or array.ndim != slot.ndim or not array.flags & C_CONTIGUOUS:
-                return False
-            for axis in range(slot.ndim):
-                if words(array.shape)[axis] != words(slot.shape)[axis]:
-                    return False
-            if -slot.span < array.data - out < out_span and not (slot.may_be_out and array.data == out):
-                return False
-            words(frame)[slot.word] = array.data
+        if slot.kind == OPTION and value != slot.value and not is_same_option(call.runtime, value, slot.value):
+            return False
     return True
 
 
-def returned(result: int, expected: int) -> bool:
-    """Whether a call's new reference is `expected`. A failed call leaves its error set."""
-    decref(result)
-    return result == expected
+def fit_length(axis_address: int, size: int, sizes: int) -> bool:
+    axis = axis_at(axis_address, 0)
+    if axis.label < 0:
+        return size == axis.least
+    if words(sizes)[axis.label] >= 0:
+        return size == words(sizes)[axis.label]
+    words(sizes)[axis.label] = size
+    return axis.least <= size < axis.fewer_than
 
 
-def torch_is_plain(plan_address: int, args: int, count: int, views: int) -> bool:
-    """The checks that a DLPack export skips. They may run Python code, so they all come before any export."""
-    plan = plan_at(plan_address, 0)
-    runtime = runtime_at(plan.runtime, 0)
-    guards, guard_count = words(runtime.guards), runtime.mode_guards
-    if runtime.tracing_state != 0 and (
-        words(call_0(runtime.tracing_state))[0] != 0  # a shared_ptr, by reference
-        or call_0(runtime.dispatch_modes) != 0
-        or call_for_flag(runtime.has_function_mode) != 0
+def fit_record(slot_address: int, address: int, k: int) -> bool:
+    """The commonest slot needs no view, only its extent."""
+    slot, value, view = slot_at(slot_address, 0), words(address + OBJECTS)[k], view_at(address + VIEWS, k)
+    array = array_at(value, 0)
+    if (
+        array.ndim != slot.ndim
+        or not array.flags & C_CONTIGUOUS
+        or code_of(call_at(address, 0).runtime, value) != slot.code
     ):
         return False
-    for k in range(count):
-        if slot_at(plan.slots, k).kind == TENSOR:
-            tensor, no_gradient = words(args)[k], True
-            fields = words(words(tensor)[runtime.impl_word])
-            if fields[runtime.keys_word] & runtime.negative_key:
-                return False
-            if fields[runtime.autograd_word] != 0:
-                guard_count = runtime.all_guards
-                no_gradient = returned(get_attribute(tensor, runtime.requires_grad), runtime.false)
-                if error_occurred():
-                    return False
-                no_gradient = no_gradient or returned(vectorcall(runtime.grad_enabled, 0, 0, 0), runtime.false)
-            view_at(views, k).code = 0 if no_gradient else NEEDS_GRADIENT
-    for k in range(guard_count):  # noqa: SIM110 (Numba has no all() without its runtime)
-        if not returned(vectorcall(guards[2 * k], 0, 0, 0), guards[2 * k + 1]):
+    axis = 0
+    while axis < slot.ndim:
+        if words(array.shape)[axis] != words(slot.shape)[axis]:
             return False
+        axis += 1
+    words(address + FRAME)[slot.word] = view.low = array.data
+    view.high = array.data + slot.span
     return True
 
 
-def view_array(view_address: int, address: int) -> int:
-    view, array = view_at(view_address, 0), array_at(address, 0)
-    view.data, view.ndim, view.shape, view.strides, view.scale = array.data, array.ndim, array.shape, array.strides, 1
-    view.code = code_of(address)
-    view.itemsize = 8 if view.code == FLOAT64 else 4 if view.code == FLOAT32 else 1
-    return 0
-
-
-def describe(plan_address: int, args: int, count: int, views: int) -> bool:
-    """Fill in a view of each argument. False means that the general path must look at this call."""
-    plan = plan_at(plan_address, 0)
-    if plan.has_tensors and not torch_is_plain(plan_address, args, count, views):
-        return False
-    runtime, scratch = runtime_at(plan.runtime, 0), new_scratch()
-    for k in range(count):
-        kind, arg, view = slot_at(plan.slots, k).kind, words(args)[k], view_at(views, k)
-        if kind == ARRAY:
-            view_array(views + k * VIEW_SIZE, arg)
-            if k == count - 1 and not array_at(arg, 0).flags & WRITEABLE:
-                return False
-        elif kind == NUMBER:
-            view.data, view.code, view.ndim, view.itemsize = views + k * VIEW_SIZE + NUMBER_OFFSET, FLOAT64, 0, 8
-            doubles(view.data)[0] = as_double(arg)
-            if error_occurred():
-                return False
-        elif kind == TENSOR:
-            if call_for_status(runtime.export_tensor, arg, scratch) != 0:
-                return False
-            tensor = tensor_at(scratch, 0)
-            view.data, view.itemsize = tensor.data + tensor.byte_offset, tensor.bits >> 3
-            view.ndim, view.shape, view.strides, view.scale = tensor.ndim, tensor.shape, tensor.strides, view.itemsize
-            view.code += tensor.bits + tensor.type_code * PER_TYPE_CODE
-            if tensor.device_type != DL_CPU and tensor.device_type != DL_PINNED:
-                view.code += tensor.device_type * PER_DEVICE_TYPE + tensor.device_id * PER_DEVICE_ID
-            if tensor.data == 0 or (view.ndim > 0 and view.strides == 0):
-                return False
-            if view.data < LOW_ADDRESSES:
-                offset = vectorcall(runtime.storage_offset, args + 8 * k, 1, 0)
-                has_storage = offset != 0 and as_integer(offset) * view.itemsize != view.data
-                decref(offset)
-                if not has_storage:
-                    return False
-    return True
-
-
-def fit(slot_address: int, view_address: int, symbols: int, frame_address: int, is_written: bool) -> bool:
-    """Check a view against its slot, and enter it in the frame."""
-    slot, view, frame = slot_at(slot_address, 0), view_at(view_address, 0), words(frame_address)
+def fit_view(slot_address: int, view_address: int, address: int, is_written: bool) -> bool:
+    """The steps are found as `views.form_of` finds them."""
+    slot, view, frame = slot_at(slot_address, 0), view_at(view_address, 0), words(address + FRAME)
     if view.code != slot.code or view.ndim != slot.ndim:
         return False
-    frame[slot.word] = view.data
-    if slot.span:
-        view.low, view.high, differs = view.data, view.data + slot.span, False
-        for k in range(view.ndim):
-            axis, size = axis_at(slot.axes, k), words(view.shape)[k]
-            differs |= (size != axis.size) | ((size > 1) & (words(view.strides)[k] * view.scale != axis.stride))
-        return not differs
-    low, high, continuation = view.data, view.data + view.itemsize, 0
-    k = view.ndim
-    while k > 0:
-        k -= 1
-        axis, size, stride = axis_at(slot.axes, k), words(view.shape)[k], words(view.strides)[k] * view.scale
-        if axis.size != FREE:
-            if size != axis.size:
-                return False
-        elif words(symbols)[axis.symbol] == 0:
-            if size < 2 or size * 1.0 * frame[axis.loop] > 1e15:
-                return False
-            words(symbols)[axis.symbol] = size
-            frame[axis.loop] *= size
-        elif size != words(symbols)[axis.symbol]:
+    itemsize = (view.code & 255) >> 3
+    shift = (itemsize >> 1) - (itemsize >> 3)
+    low, high, reach, shorter, earlier = view.data, view.data + itemsize, itemsize, -1, 0
+    for k in range(view.ndim):
+        axis = axis_at(slot.axes, k)
+        size = words(view.shape)[axis.position]
+        if not fit_length(slot.axes + k * AXIS_SIZE, size, address + SIZES):
             return False
-        if size > 1:
-            if axis.stride != ANY_STRIDE and stride != (continuation if axis.stride == MERGED else axis.stride):
+        if axis.step != ANY_STEP:
+            stride = words(view.strides)[axis.position] * view.scale
+            is_exact = 0 <= stride <= LONGEST_EXACT * itemsize and stride & (itemsize - 1) == 0
+            step, distance = (
+                CONTINUES if stride == reach else stride >> shift if is_exact else OTHER,
+                stride if stride > 0 else -stride,
+            )
+            is_in_order = distance > shorter or (distance == shorter and axis.position < earlier)
+            if step != axis.step or not is_in_order or (is_written and distance < high - low):
                 return False
-            if is_written and stride < high - low:
-                return False
-            frame[axis.word], continuation = stride, stride * size
-            low += continuation - stride if stride < 0 else 0
-            high += continuation - stride if stride > 0 else 0
-    view.low, view.high = low, high
-    return True
+            frame[axis.word], shorter, earlier = stride * slot.unit >> shift, distance, axis.position
+            reach = stride * size if stride != 0 else reach
+            low += stride * (size - 1) if stride < 0 else 0
+            high += stride * (size - 1) if stride > 0 else 0
+    frame[slot.word], view.low, view.high = view.data, low, high
+    if slot.alignment and (view.data & (itemsize - 1) != 0 or (view.data & 15 == 0) != (slot.alignment == ON_16_BYTES)):
+        return False
+    return slot.unit == 0 or view.ceiling == 0 or (view.floor <= low and high <= view.ceiling)
 
 
-def fit_all(plan_address: int, count: int, views: int, symbols: int, frame: int) -> bool:
+def records_of(plan_address: int, address: int) -> int:
+    """-1 if there are so many that their number might overflow."""
+    records, label = 1.0, 0
+    while label < plan_at(plan_address, 0).rank:
+        records, label = records * words(address + SIZES)[label], label + 1
+    return types.int64(records) if records < 1e15 else -1
+
+
+def out_is_safe(plan_address: int, address: int) -> bool:
+    """`Computation.needs_temporary` is the rule: each input is either clear of `out`, or exactly `out`."""
     plan = plan_at(plan_address, 0)
-    copy_words(frame, plan.frame, plan.frame_length)
-    for k in range(MOST_SYMBOLS):
-        words(symbols)[k] = 0
-    for k in range(count):
-        slot = plan.slots + k * SLOT_SIZE
-        if slot_at(slot, 0).kind != OPTION and not fit(slot, views + k * VIEW_SIZE, symbols, frame, k == count - 1):
-            return False
-    records = words(frame)[0] * 1.0 * words(frame)[1] * words(frame)[2]
-    return plan.fewest <= records < plan.fewer_than
-
-
-def out_is_safe(slots: int, views: int, count: int) -> bool:
-    """Whether each input is either clear of `out`, or exactly `out`."""
-    out = view_at(views, count - 1)
-    for k in range(count - 1):
-        slot, view = slot_at(slots, k), view_at(views, k)
-        if slot.kind != OPTION and view.low < out.high and out.low < view.high:
-            if not slot.may_be_out or view.data != out.data:
+    out, out_slot = view_at(address + VIEWS, plan.out), slot_at(plan.slots, plan.out)
+    if out_slot.kind != TENSOR and not array_at(words(address + OBJECTS)[plan.out], 0).flags & WRITEABLE:
+        return False
+    for k in range(plan.count):
+        slot, view = slot_at(plan.slots, k), view_at(address + VIEWS, k)
+        if slot.unit and k != plan.out and view.low < out.high and out.low < view.high:
+            if not slot.may_be_out or view.low != out.low or view.high != out.high:
                 return False
-            for axis in range(view.ndim):
-                if words(view.strides)[axis] * view.scale != words(out.strides)[axis] * out.scale:
+            for axis in range(0 if slot.kind == RECORD or out_slot.kind == RECORD else view.ndim):
+                differs = words(view.strides)[axis] * view.scale != words(out.strides)[axis] * out.scale
+                if differs and words(view.shape)[axis] > 1:
                     return False
     return True
+
+
+def fit(plan_address: int, address: int) -> int:
+    plan, call, frame = plan_at(plan_address, 0), call_at(address, 0), words(address + FRAME)
+    if not has_types_and_options(plan_address, address):
+        return DIFFERS
+    if plan.has_tensors and not call.is_guarded:
+        call.is_guarded = True
+        if not torch_is_plain(plan_address, address):
+            return UNREADABLE
+    copy_words(address + FRAME, plan.frame, plan.frame_length)
+    if plan.labels:
+        copy_words(address + SIZES, plan.sizes, plan.labels)
+    for k in range(plan.count):
+        slot_address = plan.slots + k * SLOT_SIZE
+        kind = slot_at(slot_address, 0).kind
+        if kind == RECORD:
+            if not fit_record(slot_address, address, k):
+                return DIFFERS
+        elif kind == LENGTH:
+            size = as_integer(words(address + OBJECTS)[k])
+            clear_error()
+            if not fit_length(slot_at(slot_address, 0).axes, size, address + SIZES):
+                return DIFFERS
+        elif kind != OPTION:
+            if not (call.described >> k & 1 or describe(address, k, kind)):
+                return UNREADABLE
+            call.described |= 1 << k
+            if not fit_view(slot_address, address + VIEWS + k * VIEW_SIZE, address, k == plan.out):
+                return DIFFERS
+    call.records = records_of(plan_address, address)
+    if not plan.fewest <= call.records < plan.fewer_than:
+        return DIFFERS
+    for k in range(plan.product_count):
+        product = product_at(plan.products, k)
+        frame[product.word] *= words(address + SIZES)[product.label]
+    return FITS if plan.out < 0 or out_is_safe(plan_address, address) else UNREADABLE

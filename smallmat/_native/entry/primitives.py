@@ -23,7 +23,8 @@ _FIELD_TYPES = {
 
 
 def typed_intrinsic(signature: Any, codegen: Callable[..., Any]) -> Any:
-    names = ", ".join(f"a{k}" for k in range(len(signature.args)))  # Numba reads the arity off the typing function
+    """Numba reads the arity off the typing function's own parameters, so that function is written out and evaluated."""
+    names = ", ".join(f"a{k}" for k in range(len(signature.args)))
     return intrinsic(eval(f"lambda _, {names}: typed", {"typed": (signature, codegen)}))
 
 
@@ -77,28 +78,34 @@ def _copy_words(builder: Any, word: Any, target: Any, source: Any, count: Any) -
     return word(0)
 
 
-words, doubles, floats = (
-    _primitive(types.CPointer(element), 1, lambda builder, kind, address: builder.inttoptr(address, kind))
-    for element in (WORD, types.float64, types.float32)
-)
-copy_words = _primitive(WORD, 3, _copy_words)
+def _zero_words(builder: Any, word: Any, target: Any, count: Any) -> Any:
+    cgutils.memset(builder, builder.inttoptr(target, cgutils.voidptr_t), builder.mul(count, word(8)), 0)
+    return word(0)
 
-object_at, array_at, descr_at = map(struct_at, (structs.PyObject, structs.NdArray, structs.Descr))
+
+words, doubles = (
+    _primitive(types.CPointer(element), 1, lambda builder, kind, address: builder.inttoptr(address, kind))
+    for element in (WORD, types.float64)
+)
+copy_words, zero_words = _primitive(WORD, 3, _copy_words), _primitive(WORD, 2, _zero_words)
+
+object_at, type_at, callable_at = map(struct_at, (structs.PyObject, structs.PyType, structs.Callable))
+array_at, descr_at = map(struct_at, (structs.NdArray, structs.Descr))
 tensor_at, managed_at = map(struct_at, (structs.DLTensor, structs.DLManagedTensorVersioned))
-runtime_at, plan_at, slot_at = map(struct_at, (structs.Runtime, structs.Plan, structs.Slot))
-axis_at, view_at = map(struct_at, (structs.Axis, structs.View))
-new_scratch = stack_space(8 * structs.MOST_AXES)
-call_0, call_1, call_3, call_8 = map(calling, (0, 1, 3, 8))
+runtime_at, signature_at, plan_at = map(struct_at, (structs.Runtime, structs.Signature, structs.Plan))
+slot_at, axis_at, product_at, sum_at = map(struct_at, (structs.Slot, structs.Axis, structs.Product, structs.Sum))
+view_at, call_at = map(struct_at, (structs.View, structs.Call))
+new_scratch = stack_space(8 * (1 + structs.MOST_SLOTS))
+call_0, call_1, call_3, call_4, call_8 = map(calling, (0, 1, 3, 4, 8))
 call_for_status, call_for_flag = calling(2, types.int32), calling(0, types.uint8)
 
 incref, decref = python_api("Py_IncRef", 1, types.void), python_api("Py_DecRef", 1, types.void)
-list_item, bytes_address = python_api("PyList_GetItem", 2), python_api("PyBytes_AsString", 1)
 new_tuple, set_tuple_item = python_api("PyTuple_New", 1), python_api("PyTuple_SetItem", 3, types.int32)
 vectorcall, get_attribute = python_api("PyObject_Vectorcall", 4), python_api("PyObject_GetAttr", 2)
 compare = python_api("PyObject_RichCompareBool", 3, types.int32)
 as_double, as_integer = python_api("PyFloat_AsDouble", 1, types.float64), python_api("PyLong_AsLongLong", 1)
-error_occurred, clear_error = python_api("PyErr_Occurred", 0), python_api("PyErr_Clear", 0, types.void)
-error_matches = python_api("PyErr_ExceptionMatches", 1, types.int32)
-allocate, no_memory = python_api("PyMem_RawMalloc", 1), python_api("PyErr_NoMemory", 0)
-release_gil, take_gil = python_api("PyEval_SaveThread", 0), python_api("PyEval_RestoreThread", 1, types.void)
 from_integer = python_api("PyLong_FromLongLong", 1)
+error_occurred, clear_error = python_api("PyErr_Occurred", 0), python_api("PyErr_Clear", 0, types.void)
+error_matches, no_memory = python_api("PyErr_ExceptionMatches", 1, types.int32), python_api("PyErr_NoMemory", 0)
+allocate, release = python_api("PyMem_RawMalloc", 1), python_api("PyMem_RawFree", 1, types.void)
+release_gil, take_gil = python_api("PyEval_SaveThread", 0), python_api("PyEval_RestoreThread", 1, types.void)

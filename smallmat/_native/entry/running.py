@@ -1,25 +1,27 @@
-"""Allocating the results of a call that has matched a plan, and running its kernel."""
+"""Allocating the results of a call that has matched a plan, and running its kernel or its handler."""
 
 from __future__ import annotations
 
 import ctypes
 
+from numba import types
+
+from ...cpu._pieces import WORKSPACE_BYTES
+from ...cpu._spec import ADDRESS, CHECK_ONLY, ELEMENTS
 from .. import structs
-from ..structs import ARRAY, DL_CPU, FREE
-from .matching import SLOT_SIZE, VIEW_SIZE, fit, view_array
+from ..structs import ARRAY, DL_CPU
+from .matching import SLOT_SIZE
 from .primitives import (
     allocate,
     array_at,
-    axis_at,
     call_1,
     call_3,
+    call_4,
     call_8,
+    call_at,
     call_for_status,
-    copy_words,
     decref,
-    doubles,
     error_occurred,
-    floats,
     from_integer,
     incref,
     managed_at,
@@ -31,157 +33,174 @@ from .primitives import (
     runtime_at,
     set_tuple_item,
     slot_at,
-    stack_space,
+    sum_at,
     take_gil,
     vectorcall,
-    view_at,
     words,
+    zero_words,
 )
+from .reading import FRAME, OBJECTS, returned, scratch
 
+DECLINED = -1  # in place of a result: nothing was written, and the Python path must take the call
 MANAGED_SIZE = ctypes.sizeof(structs.DLManagedTensorVersioned)
 HUGE_PAGE_BYTES, PAGE, MADV_HUGEPAGE = 4 * 2**20, 4096, 14  # from this size NumPy asks for huge pages too
-new_objects = stack_space(8 * (1 + structs.MOST_SLOTS))
 
 
-def new_array(runtime_address: int, slot_address: int, shape: int) -> int:
+def new_array(runtime_address: int, slot_address: int, frame: int) -> int:
     runtime, slot = runtime_at(runtime_address, 0), slot_at(slot_address, 0)
     incref(slot.value)
-    return call_8(runtime.new_array, runtime.ndarray, slot.value, slot.ndim, shape, 0, 0, 0, 0)
+    array = call_8(runtime.new_array, runtime.ndarray, slot.value, slot.ndim, frame + 8 * slot.shape, 0, 0, 0, 0)
+    if array != 0:
+        words(frame)[slot.word] = array_at(array, 0).data
+    return array
 
 
-def new_tensor(runtime_address: int, slot_address: int, shape: int, view_address: int) -> int:
+def new_tensor(runtime_address: int, slot_address: int, frame: int) -> int:
     """One block holds the header, the shape, the strides and the data, so that `free` is the deleter."""
-    runtime, slot, view = runtime_at(runtime_address, 0), slot_at(slot_address, 0), view_at(view_address, 0)
-    ndim, bits, elements = slot.ndim, slot.code & 255, 1
+    runtime, slot = runtime_at(runtime_address, 0), slot_at(slot_address, 0)
+    shape, ndim, bits = words(frame + 8 * slot.shape), slot.ndim, slot.code & 255
+    size, header = bits / 8, MANAGED_SIZE + 16 * ndim
     for k in range(ndim):
-        elements *= words(shape)[k]
-    itemsize, header = 8 if slot.is_sum else bits >> 3, MANAGED_SIZE + 16 * ndim
-    block = allocate(header + 63 + elements * itemsize)
+        size *= shape[k]
+    block = allocate(header + 63 + types.int64(size)) if size < 1e15 else 0
     if block == 0:
         return no_memory()
     managed = managed_at(block, 0)
     managed.major, managed.minor, managed.context, managed.deleter, managed.flags = 1, 0, 0, runtime.free, 0
     managed.device_type, managed.device_id, managed.ndim, managed.byte_offset = DL_CPU, 0, ndim, 0
     managed.type_code, managed.bits, managed.lanes = slot.code >> 8, bits, 1
-    view.data = managed.data = (block + header + 63) & -64
-    view.shape = managed.shape = block + MANAGED_SIZE
-    view.strides = managed.strides = view.shape + 8 * ndim
-    view.code, view.ndim, view.scale, view.itemsize = slot.code, ndim, itemsize, itemsize
-    view.low, view.high = view.data, view.data + elements * itemsize
-    if runtime.advise != 0 and elements * itemsize >= HUGE_PAGE_BYTES:
-        start = (view.low + PAGE) & -PAGE
-        call_3(runtime.advise, start, view.high - start, MADV_HUGEPAGE)
-    for k in range(elements if slot.is_sum else 0):
-        doubles(view.data)[k] = 0
+    words(frame)[slot.word] = managed.data = (block + header + 63) & -64
+    managed.shape, managed.strides = block + MANAGED_SIZE, block + MANAGED_SIZE + 8 * ndim
+    if runtime.advise != 0 and size >= HUGE_PAGE_BYTES:
+        start = (managed.data + PAGE) & -PAGE
+        call_3(runtime.advise, start, managed.data + types.int64(size) - start, MADV_HUGEPAGE)
     stride = 1
     for k in range(ndim - 1, -1, -1):
-        words(view.shape)[k], words(view.strides)[k] = words(shape)[k], stride
-        stride *= words(shape)[k]
+        words(managed.shape)[k], words(managed.strides)[k] = shape[k], stride
+        stride *= shape[k] if shape[k] > 0 else 1
     tensor = new_scratch()
     return words(tensor)[0] if call_for_status(runtime.import_tensor, block, tensor) == 0 else 0
 
 
-def new_result(runtime_address: int, slot_address: int, view_address: int, symbols: int, frame: int) -> int:
-    """A result, entered in the frame."""
-    slot, shape = slot_at(slot_address, 0), new_scratch()
-    for k in range(slot.ndim):
-        axis = axis_at(slot.axes, k)
-        words(shape)[k] = words(symbols)[axis.symbol] if axis.size == FREE else axis.size
-    if slot.kind == ARRAY:
-        result = new_array(runtime_address, slot_address, shape)
-        if result != 0:
-            view_array(view_address, result)
-    else:
-        result = new_tensor(runtime_address, slot_address, shape, view_address)
-    if slot.span:
-        words(frame)[slot.word] = view_at(view_address, 0).data
-    elif result != 0:
-        fit(slot_address, view_address, symbols, frame, False)
-    return result
-
-
-def narrow_sum(view_address: int) -> int:
-    """From float64 to float32, in place."""
-    view = view_at(view_address, 0)
-    for k in range((view.high - view.low) >> 3):
-        floats(view.data)[k] = doubles(view.data)[k]
-    return 0
-
-
-def run_kernel(plan_address: int, frame: int, objects: int, count: int) -> bool:
-    """`objects` has a free place, and then the `count` objects whose memory the kernel uses."""
+def indices_were_good(plan_address: int, address: int) -> bool:
+    """Run the kernel on this thread."""
     plan = plan_at(plan_address, 0)
-    records = words(frame)[0] * words(frame)[1] * words(frame)[2]
-    if records <= plan.most_with_gil:
-        call_1(plan.kernel, frame)
-    elif records <= plan.most_unthreaded or words(runtime_at(plan.runtime, 0).thread_count)[0] == 1:
-        thread = release_gil()
-        call_1(plan.kernel, frame)
-        take_gil(thread)
-    else:
-        words(objects)[0] = from_integer(frame)
-        done = 0 if words(objects)[0] == 0 else vectorcall(plan.run_threaded, objects, 1 + count, 0)
-        decref(words(objects)[0])
-        decref(done)
-        return done != 0
-    return True
+    if call_at(address, 0).records <= plan.most_with_gil:
+        return call_1(plan.kernel, address + FRAME) == 0
+    thread = release_gil()
+    status = call_1(plan.kernel, address + FRAME)
+    take_gil(thread)
+    return status == 0
 
 
-def as_returned(plan_address: int, slot_address: int, result: int) -> int:
-    slot, runtime = slot_at(slot_address, 0), runtime_at(plan_at(plan_address, 0).runtime, 0)
-    return call_1(runtime.as_scalar, result) if slot.kind == ARRAY and slot.ndim == 0 else result
+def needs_blocks(plan_address: int, frame: int) -> bool:
+    plan, staged = plan_at(plan_address, 0), 0
+    for k in range(plan.sum_count):
+        own = sum_at(plan.sums, k)
+        staged += 8 * words(frame)[own.word + ELEMENTS] if own.finisher != 0 and not own.is_indexed else 0
+    return staged > WORKSPACE_BYTES
 
 
-def execute_exactly(plan_address: int, args: int, count: int, frame: int) -> int:
-    plan, result = plan_at(plan_address, 0), words(args)[count - 1]
+def run_sums(plan_address: int, address: int) -> bool:
+    plan, frame, results = plan_at(plan_address, 0), words(address + FRAME), words(new_scratch())
+    for k in range(plan.sum_count):
+        own = sum_at(plan.sums, k)
+        results[k] = frame[own.word + ADDRESS]
+        if own.finisher != 0:
+            frame[own.word + ADDRESS] = scratch(address, 8 * frame[own.word + ELEMENTS])
+        if frame[own.word + ADDRESS] == 0:
+            return False
+        zero_words(frame[own.word + ADDRESS], frame[own.word + ELEMENTS])
+    succeeded = indices_were_good(plan_address, address)
+    for k in range(plan.sum_count):
+        own = sum_at(plan.sums, k)
+        if own.finisher != 0:
+            call_4(own.finisher, results[k], frame[own.word + ADDRESS], frame[own.word + ELEMENTS], 1)
+    return succeeded
+
+
+def run(plan_address: int, address: int) -> bool:
+    plan, call = plan_at(plan_address, 0), call_at(address, 0)
+    runtime = runtime_at(call.runtime, 0)
+    if call.records > plan.most_unsplit and (plan.sum_count != 0 or words(runtime.thread_count)[0] > 1):
+        first = words(address + OBJECTS - 8)
+        first[0] = from_integer(address + FRAME)
+        count = 1 + plan.count + plan.result_count
+        done = 0 if first[0] == 0 else vectorcall(plan.run_large, address + OBJECTS - 8, count, 0)
+        decref(first[0])
+        return returned(done, runtime.true)
+    return run_sums(plan_address, address) if plan.sum_count != 0 else indices_were_good(plan_address, address)
+
+
+def as_tuple(items: int, count: int) -> int:
+    """Takes over the references, of which 0 is a failure."""
+    several, is_whole = new_tuple(count), True
+    for k in range(count):
+        is_whole &= words(items)[k] != 0
+        if several == 0:
+            decref(words(items)[k])
+        else:
+            set_tuple_item(several, k, words(items)[k])
+    if not is_whole:
+        decref(several)
+    return several if is_whole else 0
+
+
+def return_value(plan_address: int, address: int) -> int:
+    plan, runtime = plan_at(plan_address, 0), runtime_at(call_at(address, 0).runtime, 0)
+    results = address + OBJECTS + 8 * plan.count
     if plan.result_count == 0:
-        call_1(plan.kernel, frame)
-        incref(result)
-        return result
-    slot = plan.slots + count * SLOT_SIZE
-    result = new_array(plan.runtime, slot, slot_at(slot, 0).shape)
-    if result == 0:
+        incref(words(address + OBJECTS)[plan.out])
+        return words(address + OBJECTS)[plan.out]
+    for k in range(plan.result_count):
+        slot = slot_at(plan.slots, plan.count + k)
+        if slot.kind == ARRAY and slot.ndim == 0:
+            words(results)[k] = call_1(runtime.as_scalar, words(results)[k])
+    if plan.result_count == 1 and plan.pack == 0:
+        return words(results)[0]
+    words(results)[0] = several = as_tuple(results, plan.result_count)
+    if several == 0 or plan.pack == 0:
+        return several
+    packed = vectorcall(plan.pack, results, 1, 0)
+    decref(several)
+    return packed
+
+
+def run_kernel(plan_address: int, address: int) -> int:
+    plan, runtime, frame = plan_at(plan_address, 0), call_at(address, 0).runtime, address + FRAME
+    if plan.sum_count != 0 and needs_blocks(plan_address, frame):
+        return DECLINED
+    if plan.checks_first:
+        words(frame)[CHECK_ONLY] = True
+        if not indices_were_good(plan_address, address):
+            return DECLINED
+        words(frame)[CHECK_ONLY] = False
+    if plan.claim_out != 0 and returned(vectorcall(plan.claim_out, address + OBJECTS + 8 * plan.out, 1, 0), 0):
         return 0
-    words(frame)[slot_at(slot, 0).word] = array_at(result, 0).data
-    call_1(plan.kernel, frame)
-    return as_returned(plan_address, slot, result)
-
-
-def execute(plan_address: int, args: int, count: int, views: int, symbols: int, frame: int) -> int:
-    plan, objects = plan_at(plan_address, 0), new_objects()
-    if plan.claim_out != 0:
-        claimed = vectorcall(plan.claim_out, args + 8 * (count - 1), 1, 0)
-        if claimed == 0:
-            return 0
-        decref(claimed)
-    copy_words(objects + 8, args, count)
-    results, total, made = words(objects + 8), count + plan.result_count, count
+    objects, made, total = words(address + OBJECTS), plan.count, plan.count + plan.result_count
     while made < total:
-        results[made] = new_result(
-            plan.runtime, plan.slots + made * SLOT_SIZE, views + made * VIEW_SIZE, symbols, frame
-        )
-        if results[made] == 0:
+        slot = plan.slots + made * SLOT_SIZE
+        is_array = slot_at(slot, 0).kind == ARRAY
+        objects[made] = new_array(runtime, slot, frame) if is_array else new_tensor(runtime, slot, frame)
+        if objects[made] == 0:
             break
         made += 1
-    succeeded = made == total and run_kernel(plan_address, frame, objects, total)
-    several = new_tuple(plan.result_count) if succeeded and plan.result_count > 1 else 0
-    if not succeeded or (plan.result_count > 1 and several == 0):
-        for k in range(count, made):
-            decref(results[k])
-        return 0
+    if made == total and (plan.kernel == 0 or run(plan_address, address)):
+        return return_value(plan_address, address)
+    for k in range(plan.count, made):
+        decref(objects[k])
+    return 0 if error_occurred() else DECLINED
 
-    for k in range(count, total):
-        slot = slot_at(plan.slots, k)
-        if slot.is_sum and slot.code & 255 == 32:
-            narrow_sum(views + k * VIEW_SIZE)
-        result = as_returned(plan_address, plan.slots + k * SLOT_SIZE, results[k])
-        if several == 0:
-            return result
-        set_tuple_item(several, k - count, result)
-    if several == 0:
-        incref(results[count - 1])
-        return results[count - 1]
-    if error_occurred():
-        decref(several)
-        return 0
-    return several
+
+def run_handler(plan_address: int, address: int) -> int:
+    plan, args, frame = plan_at(plan_address, 0), new_scratch(), address + FRAME
+    for k in range(plan.selection_count):
+        words(args)[1 + k] = words(address + OBJECTS)[words(plan.selection)[k]]
+    if plan.frame_length == 0:
+        return vectorcall(plan.handler, args + 8, plan.selection_count, 0)
+    for k in range(plan.frame_length):
+        words(frame)[k] = from_integer(words(frame)[k])
+    words(args)[0] = as_tuple(frame, plan.frame_length)
+    result = 0 if words(args)[0] == 0 else vectorcall(plan.handler, args, 1 + plan.selection_count, 0)
+    decref(words(args)[0])
+    return result

@@ -1,67 +1,72 @@
-"""Finding the plan for a call, newest first."""
+"""Finding the plan for a call. At most one fits, so the order of the search changes nothing but its speed."""
 
 from __future__ import annotations
 
-from .. import structs
-from ..structs import NEWEST_PLAN, ON_DECLINED, ON_UNKNOWN
-from .matching import VIEW_SIZE, describe, fit_all, fit_exactly, has_types_and_options, out_is_safe
+from ..structs import FALLBACK, PLANS
+from .matching import DIFFERS, FITS, fit
 from .primitives import (
-    bytes_address,
+    call_at,
+    callable_at,
     clear_error,
     decref,
     error_matches,
     error_occurred,
     incref,
-    list_item,
-    new_scratch,
+    object_at,
     plan_at,
+    release,
     runtime_at,
+    signature_at,
     stack_space,
     vectorcall,
     words,
 )
-from .running import execute, execute_exactly
+from .reading import CALL_SIZE, SCRATCH, gather_objects
+from .running import DECLINED, run_handler, run_kernel
 
-new_views = stack_space(VIEW_SIZE * structs.MOST_SLOTS)
-new_frame = stack_space(8 * structs.MOST_FRAME_WORDS)
+COUNT_BITS = 2**63 - 1  # the top bit of a vectorcall's count is a flag
+new_call = stack_space(CALL_SIZE)
 
 
-def search(holder: int, link: int, args: int, count: int) -> int:
-    views, symbols, frame = new_views(), new_scratch(), new_frame()
-    described, fallback = False, ON_UNKNOWN + 0
-    address = bytes_address(link)
-    while address != 0:
-        plan, current = plan_at(address, 0), address
-        address = plan.next
-        if plan.slots == 0 or not has_types_and_options(plan.slots, args, count):
-            continue
-        if plan.is_exact:
-            if fit_exactly(current, args, count, frame):
-                return execute_exactly(current, args, count, frame)
-            continue
-        if not described and not describe(current, args, count, views):
-            if error_occurred() and not error_matches(runtime_at(plan.runtime, 0).exception):
-                return 0  # such as KeyboardInterrupt
-            clear_error()
-            fallback = ON_DECLINED
+def search(signature_address: int, table: int, address: int) -> int:
+    """Programs are loops, so it first tries the plan that followed the last one before, and then the recent ones."""
+    signature, count = signature_at(signature_address, 0), object_at(table, 0).size >> 4
+    if count == 0:
+        return DECLINED
+    plans = words(table + runtime_at(signature.runtime, 0).bytes_data)
+    last = plan_at(plans[signature.last if signature.last < count else 0], 0)
+    k, tried = last.successor if last.successor < count else 0, 0
+    while True:
+        outcome = fit(plans[k], address)
+        if outcome != DIFFERS or tried == count:
             break
-        described = True
-        if not fit_all(current, count, views, symbols, frame):
-            continue
-        if plan.handler != 0:
-            return vectorcall(plan.handler, args, count, 0)
-        records = words(frame)[0] * words(frame)[1] * words(frame)[2]
-        if records > plan.most or (plan.result_count == 0 and not out_is_safe(plan.slots, views, count)):
-            fallback = ON_DECLINED
-            break
-        return execute(current, args, count, views, symbols, frame)
-    return vectorcall(list_item(holder, fallback), args, count, 0)
+        k, tried = plans[count + tried], tried + 1
+    if outcome != FITS:
+        if error_occurred() and not error_matches(runtime_at(signature.runtime, 0).exception):
+            return 0  # such as KeyboardInterrupt
+        clear_error()
+        return DECLINED
+    for place in range(count + tried - 1, count, -1):
+        plans[place], plans[place - 1] = plans[place - 1], plans[place]
+    plan = plan_at(plans[k], 0)
+    signature.clock += 1
+    last.successor, signature.last, plan.used_at = k, k, signature.clock
+    return run_kernel(plans[k], address) if plan.handler == 0 else run_handler(plans[k], address)
 
 
-def entry(holder: int, args: int, count: int) -> int:
-    """A METH_FASTCALL function."""
-    newest = list_item(holder, NEWEST_PLAN)
-    incref(newest)  # it owns the older plans, and another thread may replace it meanwhile
-    result = search(holder, newest, args, count)
-    decref(newest)
-    return result
+def entry(function: int, args: int, flagged_count: int, keywords: int) -> int:
+    """A vectorcall function."""
+    signature_address, address = callable_at(function, 0).signature, new_call()
+    signature, call, result = signature_at(signature_address, 0), call_at(address, 0), DECLINED + 0
+    holder = words(object_at(signature.holder, 0).items)
+    if gather_objects(signature_address, args, flagged_count & COUNT_BITS, keywords, address):
+        call.runtime, call.described, call.is_guarded = signature.runtime, 0, False
+        call.free, call.end, call.blocks = address + SCRATCH, address + CALL_SIZE, 0
+        table = holder[PLANS]
+        incref(table)  # it owns the plans, and another thread may replace it meanwhile
+        result = search(signature_address, table, address)
+        decref(table)
+        while call.blocks != 0:
+            block, call.blocks = call.blocks, words(call.blocks)[0]
+            release(block)
+    return vectorcall(holder[FALLBACK], args, flagged_count, keywords) if result == DECLINED else result

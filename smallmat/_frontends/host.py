@@ -1,0 +1,77 @@
+"""Calls on NumPy arrays, which is also how every other array in host memory is computed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._batch.computation import Computation
+from .._core.dtypes import name_of, working
+from .._core.records import Dims
+from .._core.views import View, overlaps_itself, view_of
+from .._dispatch.request import Request
+from .._native import plans
+from ..cpu import _run as cpu
+
+
+def default_dtype() -> str:
+    return "float64"
+
+
+def peek(value: Any) -> np.ndarray:
+    return np.asarray(value).astype(np.float64)
+
+
+def view(value: Any) -> View:
+    return view_of(np.asarray(value))
+
+
+def run(request: Request) -> object:
+    out = request.out
+    if out is not None:
+        if not isinstance(out, np.ndarray) or hasattr(out, "mask"):
+            raise request.wrong_out("a plain NumPy array")
+        out = np.asarray(out)
+        request.check_out(out.shape, name_of(out.dtype), overlaps_itself(out.shape, out.strides, out.itemsize))
+        if not out.flags.writeable:
+            raise ValueError(f"{request.name}: out is read-only, but it takes a writeable array")
+    arrays = [np.asarray(argument.value) for argument in request.arguments]
+    inputs, target = list(map(view_of, arrays)), None if out is None else view_of(out)
+    results, job = compute(request.computation, request.dtype or "float64", inputs, target, (arrays, out))
+    if out is not None and not out.dtype.isnative:
+        out.byteswap(inplace=True)
+    elif request.example is not None and job is not None and all(x.dtype != "bfloat16" for x in job.views):
+        plans.learn_kernel(request.example, job)
+    if out is not None:
+        return request.out
+    results = [x.view("bfloat16") if x.dtype.char == "H" else x for x in results]
+    return request.returned([result if result.ndim else result[()] for result in results])
+
+
+def _empty(shape: Dims, dtype: str) -> np.ndarray:
+    try:
+        return np.empty(shape, "uint16" if dtype == "bfloat16" else dtype)
+    except ValueError as error:  # beyond the address space
+        raise MemoryError(f"cannot allocate a result of shape {shape}") from error
+
+
+def compute(
+    computation: Computation, dtype: str, inputs: list[View], out: View | None, owners: object
+) -> tuple[Sequence[np.ndarray], cpu.Job | None]:
+    """The new results, with bfloat16 as its bits, and the job unless it took a temporary."""
+    sizes = computation.sizes([x.shape for x in inputs])
+    if out is not None and not computation.needs_temporary(dict(enumerate(inputs)), out, sizes):
+        job = cpu.plan(computation, working(dtype), inputs, [out], sizes)
+        cpu.run(job, check_first=True, owners=owners)
+        return (), job
+    dtypes = computation.result_dtypes(dtype, [x.dtype for x in inputs]) if out is None else [out.dtype]
+    results = list(map(_empty, computation.result_shapes(sizes), dtypes))
+    views = [View(x.ctypes.data, x.shape, x.strides, own) for x, own in zip(results, dtypes)]
+    job = cpu.plan(computation, working(dtype), inputs, views, sizes)
+    cpu.run(job, check_first=False, owners=(owners, results))
+    if out is None:
+        return results, job
+    out.as_array()[...] = results[0]
+    return (), None

@@ -1,0 +1,1 @@
+"""Calls inside a user's `@numba.njit`."""

@@ -1,0 +1,78 @@
+"""Any other call: the compiled code hands its arrays to the public function, and so to the same kernels and threads.
+
+That takes the GIL, which a long kernel gives up again while it runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ...cpu._arithmetic import Value
+
+
+def leaves(nested: object) -> Iterator[Any]:
+    if isinstance(nested, tuple):
+        for item in nested:
+            yield from leaves(item)
+    elif nested is not None:
+        yield nested
+
+
+class Forwarded(NamedTuple):
+    """A call whose last arguments are these keywords. Numba cannot check the axes of what comes back, so this does."""
+
+    function: Callable[..., object]
+    keywords: tuple[str, ...]
+    ndims: tuple[int, ...]
+
+    def __call__(self, *args: object) -> tuple[object, ...]:
+        count = len(args) - len(self.keywords)
+        returned = self.function(*args[:count], **dict(zip(self.keywords, args[count:])))
+        results = tuple(leaves(returned)) if self.ndims else ()
+        if tuple([x.ndim for x in results]) != self.ndims:
+            raise ValueError(f"{self.function!r}: inside @njit, a vector cannot be a row or a column; pass `v.ravel()`")
+        return tuple([x if x.ndim else x.item() for x in results])
+
+
+def forwarding(call: Forwarded, dtypes: Sequence[str]) -> Any:
+    """An intrinsic of a tuple of arguments that returns the tuple of results, which is empty with an `out`."""
+    scalars = [types.boolean if dtype == "bool" else getattr(types, dtype) for dtype in dtypes]
+    returned = types.Tuple([types.Array(x, ndim, "C") if ndim else x for x, ndim in zip(scalars, call.ndims)])
+
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[Value]) -> Value:
+        python = context.get_python_api(builder)
+        gil = python.gil_ensure()
+
+        def boxed(kind: types.Type, value: Value) -> Value:
+            """An array is only lent, as counting its references would slow the branch for single records too."""
+            if not isinstance(kind, types.Array):
+                context.nrt.incref(builder, kind, value)
+                return python.from_native_value(kind, value, context.get_env_manager(builder))
+            array = context.make_array(kind)(context, builder, value)
+            array.meminfo, array.parent = (cgutils.get_null_value(x.type) for x in (array.meminfo, array.parent))
+            dtype = python.unserialize(python.serialize_object(np.dtype(kind.dtype.name)))
+            lent = python.nrt_adapt_ndarray_to_python(kind, array._getvalue(), dtype)
+            python.decref(dtype)
+            return lent
+
+        objects = [boxed(*pair) for pair in zip(signature.args[0], cgutils.unpack_tuple(builder, args[0]))]
+        function = python.unserialize(python.serialize_object(call))
+        results = python.call_function_objargs(function, objects)
+        for owned in (function, *objects):
+            python.decref(owned)
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, results)):
+            python.gil_release(gil)
+            context.call_conv.return_exc(builder)
+        native = python.to_native_value(returned, results).value
+        python.decref(results)
+        python.gil_release(gil)
+        return native
+
+    return intrinsic(lambda _, arguments: (returned(arguments), codegen))

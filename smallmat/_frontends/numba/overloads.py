@@ -1,0 +1,189 @@
+"""Typing a call inside `@njit`, and writing its body.
+
+Numba knows an array's number of axes but not its shape, so the body branches over the single records that would fit.
+"""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import errors
+from numba.core.registry import cpu_target
+from numba.extending import overload
+
+from ..._dispatch.function import Function, Variant
+from ..._dispatch.public import Public, function_of
+from ..._dispatch.request import Request, packed
+from ..._dispatch.signature import Parameter
+from .batches import Forwarded, forwarding
+from .records import inlined
+
+Kinds = Mapping[str, Any]  # Numba's type of each argument, or the default of one that was left out
+_NUMBERS = (types.Float, types.Integer, types.Boolean, float, int)
+_MOST_BRANCHES = 8  # beyond this, only the common variants are emitted in place
+
+
+def _defined(
+    name: str, defaults: Mapping[str, object], body: Sequence[str], namespace: dict[str, object]
+) -> Callable[..., Any]:
+    """Numba reads an overload's own parameters and bytecode, so it has to be written out and run."""
+    empty = inspect.Parameter.empty
+    parameters = [key if default is empty else f"{key}=_defaults[{key!r}]" for key, default in defaults.items()]
+    scope: dict[str, Any] = {**namespace, "_defaults": defaults}
+    exec("\n    ".join([f"def _body({', '.join(parameters)}):", *body]), scope)
+    scope["_body"].__name__ = scope["_body"].__qualname__ = name
+    return scope["_body"]  # type: ignore[no-any-return,unused-ignore]
+
+
+def _known(kind: Any) -> Any:
+    """The value of an argument that has one at compile time, and otherwise its type."""
+    if isinstance(kind, types.NoneType):
+        return None
+    return kind.value if isinstance(kind, types.Omitted) else getattr(kind, "literal_value", kind)
+
+
+def _fits(name: str, parameter: Parameter, kind: Any, choice: Any) -> bool:
+    """Whether an argument could be a batch of such records, or is that option."""
+    if parameter.record is None:
+        if parameter.choices is not None and isinstance(kind, types.Type):
+            raise errors.TypingError(f"{name}: {parameter.name} must be a constant inside @njit")
+        return parameter.choices is None or bool(kind == choice)
+    if kind is None or choice is None:
+        return kind is choice
+    is_shortest = len(choice) == min(map(len, parameter.record.shapes))  # a column would look like a batch
+    if isinstance(kind, types.Array):
+        return isinstance(kind.dtype, _NUMBERS) and is_shortest and kind.ndim >= len(choice)
+    return isinstance(kind, _NUMBERS) and choice == ()
+
+
+class _Typing:
+    def __init__(self, public: Public, function: Function, kinds: Kinds) -> None:
+        self.public, self.function, self.name = public, function, function.name
+        self.kinds = {key: _known(kind) for key, kind in kinds.items()}
+        self.has_out = self.kinds.get("out") is not None
+        self.namespace: dict[str, object] = {"np": np}
+
+    def _admits(self, variant: Mapping[str, Any]) -> bool:
+        return all(_fits(self.name, p, self.kinds[p.name], variant[p.name]) for p in self.function.parameters)
+
+    def _request(self, variant: Variant) -> Request:
+        """For arrays of these types, whose batch axes have length 1."""
+        args: list[object] = []
+        for parameter, choice in zip(self.function.parameters, variant):
+            kind = self.kinds[parameter.name]
+            if parameter.record is not None and isinstance(kind, types.Array):
+                args.append(np.zeros((1,) * (kind.ndim - len(choice)) + choice, kind.dtype.name))
+            elif parameter.record is not None:
+                args.append(parameter.absent if choice is None else 0.0)
+            else:  # an axis changes no type, and the first is always one
+                args.append(kind if parameter.choices else 0 if isinstance(kind, int | types.Integer) else None)
+        try:
+            return self.function.request(self.function.read([*args, None]))[1]
+        except (TypeError, ValueError) as error:
+            raise errors.TypingError(str(error)) from None
+
+    def _nested(self, request: Request, results: Sequence[str]) -> str:
+        def code(value: object) -> str:
+            if not isinstance(value, tuple):
+                return str(value)
+            items = "".join(f"{code(item)}, " for item in value)
+            self.namespace[type(value).__name__] = type(value)
+            return f"({items})" if type(value) is tuple else f"{type(value).__name__}({items})"
+
+        return "out" if self.has_out else code(packed(request.pack, results))
+
+    def _branch(self, k: int, variant: Variant, request: Request) -> list[str]:
+        op, single = self.function.op(variant), request.dtype == "float32"
+        self.namespace |= {f"_kernel{k}": inlined(op, single), "_real": np.float32 if single else np.float64}
+        arrays = [(p.name, x) for p, x in zip(self.function.parameters, variant) if p.record and x is not None]
+        lines, results, made = list[str](), list[str](), list[str]()
+        for at, output in enumerate(op.outputs):
+            if output.shape:
+                made.append("out" if self.has_out else f"_result{at}")
+                dtype = "np.bool_" if output.boolean else "_real"
+                lines += [] if self.has_out else [f"_result{at} = np.empty({output.shape}, {dtype})"]
+            results.append(made[-1] if output.shape else f"_scalars[{at - len(made)}]")
+        lines.append(
+            f"_scalars = _kernel{k}(({''.join(f'{x}, ' for x, _ in arrays)}), ({''.join(f'{x}, ' for x in made)}))"
+        )
+        if self.has_out:
+            arrays.append(("out", op.outputs[0].shape))
+            lines += [] if made else ["out[()] = _scalars[0]"]
+        tests = [f"{name}.shape[{axis}] == {size}" for name, shape in arrays for axis, size in enumerate(shape)]
+        return [
+            f"if {' and '.join(tests) or True}:",
+            *(f"    {x}" for x in [*lines, f"return {self._nested(request, results)}"]),
+        ]
+
+    def _forward(self, request: Request) -> list[str]:
+        keywords, _, _, positional = self.public._layout
+        names = [(k, name) for k, name in enumerate([*self.function.names, "out"]) if name in self.kinds]
+        passed = [(k, name) for k, name in names if self.kinds[name] is not None or (k < positional and keywords[k])]
+        shapes = [] if self.has_out else request.computation.result_shapes(request.sizes)
+        call = Forwarded(self.public, tuple(name for k, name in passed if k >= positional), tuple(map(len, shapes)))
+        self.namespace["_forward"] = forwarding(call, request.computation.result_dtypes(request.dtype or "float64", ()))
+        results = [f"_results[{k}]" for k in range(len(shapes))]
+        return [
+            f"_results = _forward(({''.join(f'{name}, ' for _, name in passed)}))",
+            f"return {self._nested(request, results)}",
+        ]
+
+    def _check_out(self, request: Request) -> None:
+        out, (first, *others) = self.kinds["out"], request.computation.results
+        wanted = {"bool": types.Boolean, "int64": types.Integer}.get(str(first.dtype), types.Float)
+        is_like = isinstance(out, types.Array) and out.ndim == len(request.computation.result_shapes(request.sizes)[0])
+        if others or not (is_like and out.mutable and isinstance(out.dtype, wanted)):
+            raise errors.TypingError(f"{self.name}: out is {out}, but it takes a writeable array like the one result")
+
+    def body(self) -> list[str]:
+        function = self.function
+        takes = ", ".join(f"{p.name} {p.record or p.choices}" for p in function.parameters if p.record or p.choices)
+        variants = list(itertools.islice(function.variants(self._admits), _MOST_BRANCHES + 1))
+        if not variants:
+            raise errors.TypingError(f"{self.name}: inside @njit it takes arrays or numbers: {takes}")
+        request = self._request(variants[0])
+        if self.has_out:
+            self._check_out(request)
+        if request.computation.rank or any(result.dtype == "int64" for result in request.computation.results):
+            return self._forward(request)
+        has_others = len(variants) > _MOST_BRANCHES or function.has_symbols
+        if has_others:
+            variants = list(function.variants(lambda x: self._admits(x) and function.warm(x)))
+        lines = [
+            line for k, variant in enumerate(variants) for line in self._branch(k, variant, self._request(variant))
+        ]
+        complaint = f"{self.name}: an array has the wrong shape; it takes {takes}, and an out like the result"
+        return lines + (self._forward(request) if has_others else [f"raise ValueError({complaint!r})"])
+
+
+def _register(public: Public, function: Function) -> types.Function:
+    """Numba takes keywords only as ordinary parameters, and cannot have one beside `*more`."""
+    own, defaults = public._signature.parameters, dict[str, object]()
+    for name in [*function.names, *["out"] * ("out" in own)]:
+        default = own[name].default if name in own else None
+        is_late = default is inspect.Parameter.empty and any(x is not default for x in defaults.values())
+        defaults[name] = None if is_late else default
+
+    def implementation(kinds: Kinds) -> Callable[..., Any]:
+        typing = _Typing(public, function, kinds)
+        return _defined(function.name, defaults, typing.body(), typing.namespace)
+
+    kinds = ", ".join(f"{name!r}: {name}" for name in defaults)
+    typer = _defined(function.name, defaults, [f"return _choose({{{kinds}}})"], {"_choose": implementation})
+    stand_in = _defined(function.name, defaults, ["pass"], {})
+    # Only inlining at this level lets Numba drop the reference counting of views such as a[i].
+    overload(stand_in, prefer_literal=True, inline="always", strict=False)(typer)
+    cpu_target.typing_context.refresh()
+    return cpu_target.typing_context.resolve_value_type(stand_in)
+
+
+def type_of(public: Public) -> types.Function | None:
+    function = function_of(public)
+    if function is not None and "_numba_type" not in vars(public):
+        vars(public)["_numba_type"] = _register(public, function)
+    return vars(public).get("_numba_type")

@@ -1,0 +1,223 @@
+"""Tensors on a GPU: their memory for the CUDA back end, and the short way to repeat a launch."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from types import ModuleType
+
+import numpy as np
+import torch
+
+from ..._batch.computation import Computation, Result
+from ..._batch.scan import Scan
+from ..._core.dtypes import name_of, working
+from ..._core.locking import importing, warming
+from ..._core.records import Dims
+from ..._core.views import View, copied, distinct_part
+from ..._dispatch.request import packed
+from ..._graph.ops import Op
+from ..._native import plans
+from ...cuda import _schedule as schedule
+from ...cuda._spec import BLOCK, Launch
+from . import plain, state
+from .native import tensor_code
+
+Claim = Callable[[torch.Tensor], None]
+_settled: set[tuple[Op, str, torch.device]] = set()
+
+
+@functools.cache
+def launcher() -> ModuleType:
+    with importing():
+        from ...cuda import _launcher
+    return _launcher
+
+
+@functools.cache
+def _constant(device: torch.device, values: tuple[float, ...], dtype: str) -> torch.Tensor:
+    """Uploaded once and kept, since plans and captured graphs point to it."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=getattr(torch, dtype)).to(device)
+
+
+class _Memory:
+    """Temporaries come from torch's allocator, which orders their reuse by stream."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self.tensors = device, list[torch.Tensor]()
+
+    def keep(self, tensor: torch.Tensor) -> View:
+        self.tensors.append(tensor)
+        return state.view_of(tensor)
+
+    def new(self, shape: Dims, dtype: str, *, zeroed: bool = False) -> View:
+        return self.keep(
+            (torch.zeros if zeroed else torch.empty)(shape, dtype=getattr(torch, dtype), device=self._device)
+        )
+
+    def constant(self, values: tuple[float, ...], dtype: str) -> View:
+        return state.view_of(_constant(self._device, values, dtype))
+
+    def readable(self, value: torch.Tensor | np.ndarray, record: Dims, real: str) -> View | np.ndarray:
+        """One host record travels with the launch; more are uploaded, and so are indices and time stamps."""
+        if isinstance(value, torch.Tensor):
+            if value.data_ptr() % value.element_size() == 0:
+                return state.view_of(value)
+            return self.keep(value.contiguous().view(-1).view(torch.uint8).clone().view(value.dtype).view(value.shape))
+        if schedule.travels_with_launch(value.shape, name_of(value.dtype), record):
+            return copied(value, np.dtype(np.float64))
+        dtype = value.dtype if not record and value.dtype.kind in "iuf" else real
+        return self.keep(torch.from_numpy(np.array(distinct_part(value), dtype)).to(self._device).expand(value.shape))
+
+
+def allocate(computation: Computation, operands: Sequence[torch.Tensor | np.ndarray], dtype: str) -> list[torch.Tensor]:
+    beside, sizes = state.first_tensor(operands), computation.sizes([x.shape for x in operands])
+    dtypes = computation.result_dtypes(dtype, [state.dtype_name(x.dtype) for x in operands])
+    return [
+        beside.new_empty(shape, dtype=getattr(torch, own))
+        for shape, own in zip(computation.result_shapes(sizes), dtypes)
+    ]
+
+
+def compute(
+    computation: Computation,
+    operands: Sequence[torch.Tensor | np.ndarray],
+    dtype: str,
+    out: torch.Tensor | None,
+    example: plans.Example | None,
+    claim: Claim | None,
+) -> list[torch.Tensor]:
+    device, real = state.first_tensor(operands).device, working(dtype)
+    sizes, results = (
+        computation.sizes([x.shape for x in operands]),
+        allocate(computation, operands, dtype) if out is None else [out],
+    )
+    if 0 in sizes[: computation.rank]:
+        return [result.zero_() for result in results]  # a sum over nothing
+    scatters = any(computation.lookup_of(result.labels) is not None for result in computation.results)
+    if scatters and torch.are_deterministic_algorithms_enabled():
+        return _without_atomics(computation, operands, dtype, results)
+    memory = _Memory(device)
+    inputs = [memory.readable(x, record, real) for x, record in zip(operands, computation.records)]
+    targets = [state.view_of(result) for result in results]
+    on_device = {k: view for k, view in enumerate(inputs) if isinstance(view, View)}
+    if out is not None and computation.needs_temporary(on_device, targets[0], sizes):
+        return [
+            out.copy_(
+                compute(
+                    computation,
+                    operands,
+                    dtype,
+                    torch.empty_like(out, memory_format=torch.contiguous_format),
+                    None,
+                    None,
+                )[0]
+            )
+        ]
+    launches = list(schedule.launches(computation, real, inputs, targets, sizes, memory))
+    is_settled = (computation.step, real, device) in _settled and not (computation.lookups or warming.is_on)
+    if is_settled and not all(launcher().is_loaded(launch.spec, device) for launch in launches):
+        return [result.copy_(found) for result, found in zip(results, in_plainest_layout(computation, operands, real))]
+    for launch in launches:
+        launcher().launch(launch, device)
+    if example is not None and not memory.tensors and [x.spec.mode for x in launches] in (["map"], ["scan"]):
+        _learn(example, computation, launches[0], results, claim)
+    return results
+
+
+def _without_atomics(
+    computation: Computation, operands: Sequence[torch.Tensor | np.ndarray], dtype: str, results: list[torch.Tensor]
+) -> list[torch.Tensor]:
+    """Sums by index are left to torch, which sorts them, at the price of a value for each record."""
+    each = Result(tuple(range(computation.rank)), "working")
+    is_indexed = [computation.lookup_of(result.labels) is not None for result in computation.results]
+    mapped = dataclasses.replace(
+        computation, results=tuple(each if x else r for x, r in zip(is_indexed, computation.results))
+    )
+    layout = plain.Layout(computation, plain.as_tensors(computation, operands, dtype))
+    for target, result, found in zip(results, computation.results, compute(mapped, operands, dtype, None, None, None)):
+        target.copy_(
+            found if computation.lookup_of(result.labels) is None else layout.scattered(found.double(), result.labels)
+        )
+    return results
+
+
+def in_plainest_layout(
+    computation: Computation, operands: Sequence[torch.Tensor | np.ndarray], real: str
+) -> list[torch.Tensor]:
+    """Copy the operands into the one layout that `warmup` compiles, which then stands in for every other."""
+    layout = plain.Layout(computation, plain.as_tensors(computation, operands, real))
+    op, tensors = layout.records(real, all_gaps=True)
+    rank, scanned = computation.rank, [computation.label] if isinstance(computation, Scan) else []
+    order = [label for label in range(rank) if label not in scanned] + scanned
+    batch = [layout.sizes[label] for label in order]
+    flat = [
+        max(2, math.prod(batch[: rank - len(scanned)])),
+        *(max(2, batch[-1]) for _ in scanned),
+    ]  # no loop may vanish
+    used = [math.prod(batch[: rank - len(scanned)]), *batch[rank - len(scanned) :]]
+    part = tuple(map(slice, used))
+    dense = []
+    for tensor, record in zip(tensors, op.inputs):
+        dense.append(tensor.new_zeros((*flat, *record)))
+        dense[-1][part] = (
+            tensor.expand((*layout.sizes[:rank], *record)).movedim(order, list(range(rank))).reshape(*used, *record)
+        )
+    labels = tuple(range(len(flat)))
+    results = tuple(Result(labels, "bool" if output.boolean else "call") for output in op.outputs)
+    plainest = dataclasses.replace(
+        computation, op=op, rank=len(flat), inputs=(labels,) * len(dense), results=results, supplied=()
+    )
+    if isinstance(plainest, Scan):
+        plainest = dataclasses.replace(plainest, label=1, parents=plainest.parents if used[1] > 1 else None)
+    memory, found = _Memory(dense[0].device), allocate(plainest, dense, real)
+    views = [[state.view_of(x) for x in group] for group in (dense, found)]
+    for launch in schedule.launches(plainest, real, views[0], views[1], flat, memory):
+        launcher().launch(launch, dense[0].device)
+    _settled.add((computation.step, real, dense[0].device))
+    return [
+        x[part].reshape((*batch, *output.shape)).movedim(list(range(rank)), order)
+        for x, output in zip(found, op.outputs)
+    ]
+
+
+def _learn(
+    example: plans.Example, computation: Computation, launch: Launch, results: list[torch.Tensor], claim: Claim | None
+) -> None:
+    """The entry fills the frame, and checks the layouts, the alignment and any overlap with `out`."""
+    device, accesses, count = results[0].device, launch.spec.accesses, len(computation.inputs)
+    hosted = [k for k in range(count) if accesses[k].dtype == "value"]
+    supplied = [x for view in launch.operands[count:] if isinstance(view, np.ndarray) for x in view.ravel().tolist()]
+    first, end = launch.wiring.addresses[len(accesses) - len(results)], launch.argument_count
+    after, forms = first + len(results), [(x.ndim, x.dtype) for x in results]
+    beside = next(k for k in range(count) if k not in hosted)
+    index, pack, gpu = device.index, example.pack, launcher()
+
+    def handler_for(shapes: list[int]) -> Callable[..., object]:
+        run = gpu.runner_for(launch.spec, index)
+        wanted = [(slice(start, start + ndim), dtype) for start, (ndim, dtype) in zip(shapes, forms)]
+
+        def handler(words: tuple[int, ...], *inputs: torch.Tensor) -> object:
+            if gpu.current_device() != index:
+                with torch.cuda.device(index):
+                    return handler(words, *inputs)
+            if claim is None:
+                made = [inputs[beside].new_empty(words[shape], dtype=dtype) for shape, dtype in wanted]
+            else:
+                claim(inputs[-1])
+                made = [inputs[-1]]
+            values = [x for k in hosted for x in np.asarray(inputs[k], float).ravel().tolist()] if hosted else ()
+            programs = words[end] * -(-words[after] // BLOCK)
+            addresses = [result.data_ptr() for result in made]
+            run(programs, gpu.current_stream(index), *values, *supplied, *words[:first], *addresses, *words[after:end])
+            return packed(pack, made)
+
+        return handler
+
+    aligned = {k: x.aligned for k, x in enumerate(accesses) if x.could_align}
+    plans.learn_launch(
+        example, plans.Launch(computation, launch.wiring, launch.views, launch.sizes, aligned), handler_for, tensor_code
+    )

@@ -1,0 +1,49 @@
+"""The part of `warmup` that is done on tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..._core.dtypes import working
+from ..._core.take import Take
+from ..._dispatch.public import Public
+from ...cuda._support import has_triton
+from . import device as gpu
+
+Usual = Callable[[Callable[..., torch.Tensor]], tuple[Public, Sequence[object], Mapping[str, object]]]
+
+
+def _needing_gradients(nested: Any) -> Iterator[torch.Tensor]:
+    if isinstance(nested, Take):
+        yield from _needing_gradients(nested._array)
+    elif isinstance(nested, list | tuple):
+        for item in nested:
+            yield from _needing_gradients(item)
+    elif isinstance(nested, torch.Tensor) and nested.requires_grad:
+        yield nested
+
+
+def differentiate(result: object, arguments: Sequence[object]) -> None:
+    """With the cotangents that most losses give: dense ones, and the broadcast ones of a plain `sum`."""
+    outputs, inputs = list(_needing_gradients(result)), list(_needing_gradients(arguments))
+    for ones in (torch.ones_like, lambda y: y.new_ones(()).expand(y.shape)) if outputs and inputs else ():
+        torch.autograd.grad(outputs, inputs, list(map(ones, outputs)), retain_graph=True, allow_unused=True)
+
+
+def warm_usual(usual: Usual, dtype: str, device: Any, backward: bool) -> None:
+    """`usual(zeros)` gives a call whose arrays come from `zeros(shape)`."""
+    f, args, kwargs = usual(lambda shape: torch.zeros(shape, dtype=getattr(torch, dtype), device=device))
+    f(*args, **kwargs)
+    if str(device) != "cpu" and has_triton():
+        request = f._request(args, dict(kwargs))[1]
+        if not any(request.computation.is_sum(result, request.sizes) for result in request.computation.results):
+            gpu.in_plainest_layout(request.computation, [x.value for x in request.arguments], working(dtype))
+    if backward:
+        with torch.inference_mode(False), torch.enable_grad():
+            f, args, kwargs = usual(
+                lambda shape: torch.zeros(shape, dtype=getattr(torch, dtype), device=device, requires_grad=True)
+            )
+            differentiate(f(*args, **kwargs), [*args, *kwargs.values()])

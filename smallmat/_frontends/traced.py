@@ -1,0 +1,60 @@
+"""Calls inside a formula that is being traced: the callee's graph becomes part of the caller's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._batch.computation import Computation, Labels
+from .._batch.scan import Scan
+from .._dispatch.request import Request
+from .._graph.arrays import plain, traced
+
+
+def peek(value: object) -> None:
+    return None
+
+
+def _place(labels: Labels, positions: Sequence[int]) -> tuple[int, ...]:
+    return tuple(0 if label is None else positions[label] for label in labels)
+
+
+def _look_up(computation: Computation, arrays: list[np.ndarray], sizes: list[int], at: Sequence[int]) -> list[int]:
+    """Each lookup's position, or -1. Indices are constants here."""
+    found = []
+    for lookup, length in zip(computation.lookups, sizes[computation.rank :]):
+        index = int(arrays[lookup.operand][_place(computation.inputs[lookup.operand], at)])
+        error = lookup.error(computation.name, [index], length)
+        if error is not None:
+            raise error
+        found.append(-1 if index == lookup.missing_index(length) else index % length)
+    return found
+
+
+def run(request: Request) -> object:
+    if request.out is not None:
+        raise TypeError(f"{request.name}: out cannot be used inside a fused function; use the returned value")
+    sizes, computation = request.sizes, request.computation.without_supplied()
+    arrays = [plain(x.value) for x in request.arguments] + [x.array(sizes) for x in request.computation.supplied]
+    results = [np.full(shape, 0, object) for shape in computation.result_shapes(sizes)]
+    for at in np.ndindex(*sizes[: computation.rank]):
+        found = _look_up(computation, arrays, sizes, at)
+        positions, records = [*at, *found], []
+        for array, labels, record in zip(arrays, computation.inputs, computation.records):
+            lookup = computation.lookup_of(labels)
+            is_absent = lookup is not None and found[lookup] < 0
+            records.append(np.full(record, math.nan) if is_absent else array[_place(labels, positions)])
+        for lookup_, position in zip(computation.lookups, found):
+            records[lookup_.operand] = position >= 0
+        values = computation.op.inline(*records)
+        if isinstance(computation, Scan):
+            positions[computation.label] = computation.parent_of(sizes[computation.label])[at[computation.label]]
+            if positions[computation.label] >= 0:
+                values = computation.combine.inline(results[0][tuple(positions[: len(at)])], *values)
+        for array, result, value in zip(results, computation.results, values):
+            place = _place(result.labels, [*at, *found])
+            if min(place, default=0) >= 0:
+                array[place] = array[place] + value if computation.is_sum(result, sizes) else value
+    return request.returned([traced(result) for result in results])

@@ -1,0 +1,308 @@
+"""Teaching the native entry a call that the Python path has just checked."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._batch.computation import Computation
+from .._batch.wiring import Wiring
+from .._core.dtypes import CODES, EXACT_INTEGERS, ITEMSIZE, NUMPY_NAMES
+from .._core.views import LENGTH_CLASSES, View, form_of, length_class
+from ..cpu import _pieces as pieces
+from ..cpu._recipe import FEW_RECORDS, Recipe
+from ..cpu._run import Job
+from . import structs
+from .capi import Owner, words_at
+from .structs import ANY_STEP, ARRAY, INTEGER, LENGTH, OPTION, REAL, RECORD, SEQUENCE, TENSOR, UNUSED_WORD, Axis, Slot
+from .table import Table
+
+_GIL_NANOSECONDS = 20_000  # below this, getting the GIL back could cost more than the kernel
+_UNLIMITED = 2**40  # records; few enough that no size in bytes overflows
+TensorCode = Callable[[object], int | None]
+Handler = Callable[..., object]
+Identity = tuple[type, int, object]
+
+
+class Example(NamedTuple):
+    """A call as the entry sees it: the arguments with `out` last, then the indices and options of each `take`."""
+
+    table: Table
+    objects: Sequence[object]
+    takes: int  # a bit for each argument that was one
+    out: int | None  # its position, if it was given
+    sources: Sequence[int]  # the object that each input of the computation is
+    lengths: Mapping[int, int]  # objects that give a label's length, and that label
+    pack: Handler | None  # what turns the results into the return value, unless that is just them
+
+
+def _array_kind(value: object, tensor_code: TensorCode | None) -> tuple[int, int] | None:
+    """The slot's kind and code, or None if the entry cannot read this."""
+    if isinstance(value, np.ndarray):
+        is_plain = value.dtype.isbuiltin != 2 and value.dtype.isnative and value.dtype.char in NUMPY_NAMES
+        return (ARRAY, CODES[NUMPY_NAMES[value.dtype.char]]) if is_plain else None
+    if isinstance(value, int | np.integer):
+        return INTEGER, CODES["float64" if abs(int(value)) <= EXACT_INTEGERS else "int64"]
+    if isinstance(value, float | np.floating | np.bool_):
+        return REAL, CODES["float64"]
+    if isinstance(value, list | tuple):
+        return SEQUENCE, CODES["float64"]
+    code = tensor_code(value) if tensor_code else None
+    return None if code is None else (TENSOR, code)
+
+
+def _identify(example: Example, tensor_code: TensorCode | None, free_lengths: bool) -> tuple[Identity, ...] | None:
+    """For each object: its type, its slot's kind, and its code or, for an option, its value."""
+    found: list[Identity] = []
+    for k, value in enumerate(example.objects):
+        if k in example.sources or k == example.out:
+            kind = _array_kind(value, tensor_code)
+            if kind is None:
+                return None
+            found.append((type(value), *kind))
+        elif free_lengths and k in example.lengths:
+            found.append((type(value), LENGTH, example.lengths[k]))
+        else:
+            found.append((type(value), OPTION, tuple(value) if type(value) is list else value))
+    return tuple(found)
+
+
+class _Draft:
+    """A plan whose labels are free within the `bounds`, which are (least, fewer than)."""
+
+    def __init__(
+        self,
+        example: Example,
+        identities: Sequence[Identity],
+        computation: Computation,
+        sizes: Sequence[int],
+        bounds: Mapping[int, tuple[int, int]],
+    ) -> None:
+        self.example, self.computation, self.sizes, self.bounds = example, computation, sizes, bounds
+        self.owner, self.products, self.frame = Owner(identities), list[tuple[int, int]](), list[int]()
+        self.slots = [Slot(type=id(kind), kind=role, word=UNUSED_WORD) for kind, role, _ in identities]
+        for slot, (_, role, detail) in zip(self.slots, identities):
+            slot.value, slot.code = (
+                (id(detail), 0) if role == OPTION else (detail, 0) if role == LENGTH else (0, detail)
+            )
+            if role == LENGTH:
+                slot.axes = self.owner.array([self._axis(0, slot.value, sizes[slot.value])], Axis)
+        self.plan = structs.Plan(
+            count=len(self.slots),
+            takes=example.takes,
+            out=-1 if example.out is None else example.out,
+            has_tensors=any(slot.kind == TENSOR for slot in self.slots),
+            rank=computation.rank,
+            labels=len(sizes),
+            sizes=self.owner.array([-1 if label in bounds else size for label, size in enumerate(sizes)]),
+            fewer_than=_UNLIMITED,
+        )
+
+    def _axis(self, position: int, label: int | None, size: int) -> Axis:
+        if label is None or label not in self.bounds:
+            return Axis(position, -1, size, 0, ANY_STEP, UNUSED_WORD)
+        return Axis(position, label, *self.bounds[label], ANY_STEP, UNUSED_WORD)
+
+    def _axes(self, operand: int, shape: Sequence[int]) -> list[Axis]:
+        labels = self.computation.operands[operand]
+        return [self._axis(axis, labels[axis] if axis < len(labels) else None, n) for axis, n in enumerate(shape)]
+
+    def require_shape(self, position: int, operand: int, shape: Sequence[int]) -> None:
+        slot = self.slots[position]
+        slot.ndim, slot.axes = len(shape), self.owner.array(self._axes(operand, shape), Axis)
+
+    def wire(self, wiring: Wiring, views: Sequence[View]) -> None:
+        """Require each operand's form, and have the entry fill the frame as `wiring` does."""
+        computation, example = self.computation, self.example
+        self.frame = wiring.fill(views, [1 if label in self.bounds else n for label, n in enumerate(self.sizes)])
+        self.products = [(label, word) for label, word in wiring.products if label in self.bounds]
+        for k, supplied in enumerate(computation.supplied, len(computation.inputs)):
+            if supplied.source == "length":
+                self._set_product(wiring.addresses[k], [supplied.label], 1)
+        given = dict(enumerate(example.sources)) | ({} if example.out is None else {len(views) - 1: example.out})
+        for k, position in given.items():
+            self._require_form(self.slots[position], k, views[k], wiring)
+            if example.out is not None and position != example.out:
+                self.slots[position].may_be_out = computation.may_overwrite(k, views[k], views[-1])
+        first = len(views) - len(computation.results)
+        for k, axis, word in wiring.strides:
+            if k >= first and example.out is None:  # a new result is contiguous
+                labels = computation.operands[k]
+                within = math.prod(views[k].shape[max(len(labels), axis + 1) :])
+                self._set_product(word, labels[axis + 1 :], wiring.units[k] * within)
+
+    def _set_product(self, word: int, labels: Sequence[int | None], factor: int) -> None:
+        free = [label for label in labels if label is not None and label in self.bounds]
+        self.frame[word] = factor * math.prod(self.sizes[x] for x in labels if x is not None and x not in free)
+        self.products += [(label, word) for label in free]
+
+    def _require_form(self, slot: Slot, operand: int, view: View, wiring: Wiring) -> None:
+        axes, form = self._axes(operand, view.shape), form_of(view)
+        words = {axis: word for k, axis, word in wiring.strides if k == operand}
+        for axis, step in form.steps:
+            axes[axis].step, axes[axis].word = step, words.get(axis, UNUSED_WORD)
+        ordered = [x for x in axes if x.step == ANY_STEP] + [axes[axis] for axis, _ in form.steps]
+        slot.ndim, slot.axes = len(axes), self.owner.array(ordered, Axis)
+        slot.word, slot.unit = wiring.addresses.get(operand, UNUSED_WORD), wiring.units[operand]
+        if slot.kind == ARRAY and form.is_contiguous and all(axis.label < 0 for axis in axes):
+            slot.kind, slot.shape = RECORD, self.owner.array(list(view.shape))
+            slot.span = math.prod(view.shape) * ITEMSIZE[view.dtype]
+
+    def add_shape(self, operand: int) -> int:
+        """Put a result's shape at the end of the frame, and say where."""
+        start = len(self.frame)
+        for label in self.computation.operands[operand]:
+            self.frame.append(1)
+            self._set_product(len(self.frame) - 1, [label], 1)
+        self.frame += self.computation.records[operand]
+        return start
+
+    def hand_to(self, handler: Handler, selection: Sequence[int]) -> None:
+        self.plan.handler = self.owner.pointer(handler)
+        self.plan.selection, self.plan.selection_count = self.owner.array(list(selection)), len(selection)
+
+    def install(self, key: Hashable) -> None:
+        plan, owner = self.plan, self.owner
+        if len(self.slots) > structs.MOST_SLOTS or len(self.frame) > UNUSED_WORD or plan.labels > structs.MOST_LABELS:
+            return
+        plan.slots, plan.result_count = owner.array(self.slots, Slot), len(self.slots) - plan.count
+        plan.frame, plan.frame_length = owner.array(self.frame), len(self.frame)
+        plan.products, plan.product_count = owner.array(self.products, structs.Product), len(self.products)
+        self.example.table.add(key, plan, owner)
+
+
+def _bounds(
+    computation: Computation, sizes: Sequence[int], example: Example | None, by_class: bool
+) -> dict[int, tuple[int, int]]:
+    """Of each free label. With an example, its objects may give lengths that the computation fixes."""
+    fixed = set(computation.fixed_sizes) - set(example.lengths.values() if example else ())
+    ends = dict(zip(LENGTH_CLASSES, (*LENGTH_CLASSES[1:], _UNLIMITED)))
+    by_class = by_class and sum(size > 1 for size in sizes[: computation.rank]) > 1  # only to choose among loops
+    return {
+        label: (length_class(size), ends[length_class(size)])
+        if by_class and label < computation.rank
+        else (2, _UNLIMITED)
+        for label, size in enumerate(sizes)
+        if size > 1 and label not in fixed
+    }
+
+
+def _begin(
+    example: Example,
+    computation: Computation,
+    sizes: Sequence[int],
+    tensor_code: TensorCode | None,
+    *,
+    is_wired: bool,
+    variety: Hashable,
+) -> tuple[_Draft, Hashable] | None:
+    """A draft and its key, unless the call cannot be learnt or has been. `variety` is the rest of that key."""
+    identities = _identify(example, tensor_code, is_wired)
+    if identities is None:
+        return None
+    bounds = _bounds(computation, sizes, example if is_wired else None, is_wired)
+    key = (
+        identities,
+        example.takes,
+        computation.op,
+        computation.inputs,
+        variety,
+        *map(bounds.get, range(len(sizes)), sizes),
+    )
+    if key in example.table:
+        return None
+    return _Draft(example, identities, computation, sizes, bounds), key
+
+
+def learn_handler(
+    example: Example,
+    computation: Computation,
+    shapes: Sequence[Sequence[int]],
+    handler: Handler,
+    tensor_code: TensorCode,
+) -> None:
+    """Have calls like this one, of any batch size and layout, go straight to `handler(*inputs)`."""
+    sizes = computation.sizes([tuple(shape) for shape in shapes])
+    if begun := _begin(example, computation, sizes, tensor_code, is_wired=False, variety=None):
+        draft, key = begun
+        for k, position in enumerate(example.sources):
+            draft.require_shape(position, k, shapes[k])
+        draft.hand_to(handler, example.sources)
+        draft.install(key)
+
+
+class Launch(NamedTuple):
+    """Work on a device that takes one frame. An operand's alignment is part of the kernel if it is in `aligned`."""
+
+    computation: Computation
+    wiring: Wiring
+    views: Sequence[View]
+    sizes: Sequence[int]
+    aligned: Mapping[int, bool]
+
+
+def learn_launch(
+    example: Example, launch: Launch, handler_for: Callable[[list[int]], Handler], tensor_code: TensorCode
+) -> None:
+    """Have calls like this one go to `handler(frame, *inputs, out)`, made from where each result's shape is."""
+    computation, wiring, views, sizes, aligned = launch
+    variety = tuple(map(form_of, views)), tuple(aligned.values())
+    if begun := _begin(example, computation, sizes, tensor_code, is_wired=True, variety=variety):
+        draft, key = begun
+        draft.wire(wiring, views)
+        outs = [] if example.out is None else [example.out]
+        for k, position in [*enumerate(example.sources), *((len(views) - 1, position) for position in outs)]:
+            if k in aligned:
+                draft.slots[position].alignment = structs.ON_16_BYTES if aligned[k] else structs.OFF_16_BYTES
+        shapes = [draft.add_shape(k) for k in range(len(views) - len(computation.results), len(views))]
+        draft.hand_to(handler_for(shapes), [*example.sources, *outs])
+        draft.plan.fewer_than = 2**30  # so that a lane's index fits 32 bits
+        draft.install(key)
+
+
+def _run_large(recipe: Recipe, frame_address: int, *owners: object) -> bool:
+    return pieces.run_frame(recipe, words_at(frame_address, len(recipe.wiring.template)), owners)
+
+
+def learn_kernel(
+    example: Example, job: Job, tensor_code: TensorCode | None = None, claim_out: Handler | None = None
+) -> None:
+    """Have calls of this job's outline run its kernel without coming back to Python. Results are tensors if any is."""
+    recipe, views, sizes = job
+    computation = recipe.outline.computation
+    first, is_empty = len(views) - len(computation.results), 0 in sizes[: computation.rank]
+    if 0 in sizes[computation.rank :] or (is_empty and any(0 not in view.shape for view in views[first:])):
+        return
+    variety = None if is_empty else (recipe.outline.forms, recipe.is_few)
+    if not (begun := _begin(example, computation, sizes, tensor_code, is_wired=True, variety=variety)):
+        return
+    draft, key = begun
+    if is_empty:
+        for k, position in [*enumerate(example.sources), *[(first, example.out)] * (example.out is not None)]:
+            draft.require_shape(position or 0, k, views[k].shape)
+    else:
+        draft.wire(recipe.wiring, views)
+        _set_kernel(draft.plan, draft.owner, recipe, checks_first=example.out is not None)
+    for k, view in enumerate(views[first:] if example.out is None else (), first):
+        slot = Slot(kind=TENSOR if tensor_code else ARRAY, code=CODES[view.dtype], ndim=len(view.shape))
+        slot.shape, slot.word = draft.add_shape(k), UNUSED_WORD if is_empty else recipe.wiring.addresses[k]
+        if not tensor_code:
+            slot.value = draft.owner.pointer(np.dtype(view.dtype))
+        draft.slots.append(slot)
+    draft.plan.claim_out, draft.plan.pack = draft.owner.pointer(claim_out), draft.owner.pointer(example.pack)
+    draft.install(key)
+
+
+def _set_kernel(plan: structs.Plan, owner: Owner, recipe: Recipe, checks_first: bool) -> None:
+    each = recipe.nanoseconds_per_record
+    plan.kernel, plan.run_large = recipe.kernel.address, owner.pointer(functools.partial(_run_large, recipe))
+    plan.checks_first = checks_first and bool(recipe.spec.indices)
+    plan.fewest, plan.fewer_than = (0, FEW_RECORDS) if recipe.is_few else (FEW_RECORDS, _UNLIMITED)
+    plan.most_with_gil = int(_GIL_NANOSECONDS / each)
+    plan.most_unsplit = int((pieces.SPLIT_SUM_NANOSECONDS if recipe.sums else pieces.THREADED_NANOSECONDS) / each) - 1
+    sums = [(recipe.offsets[x.operand], 0 if x.is_in_place else x.finisher.address, x.is_indexed) for x in recipe.sums]
+    plan.sums, plan.sum_count = owner.array(sums, structs.Sum), len(sums)

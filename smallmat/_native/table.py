@@ -1,0 +1,56 @@
+"""The plans of one function."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Collection, Hashable
+
+from . import structs
+from .capi import Owner
+
+MOST_PLANS = 512
+
+
+class _Addresses(bytes):
+    """The plans' addresses, and their numbers in the order of search, which the entry changes.
+
+    The entry holds this during a call, so it owns all that they point to.
+    """
+
+    plans: dict[Hashable, tuple[structs.Plan, Owner]]
+
+
+class Table:
+    def __init__(self, fallback: Callable[..., object]) -> None:
+        self.holder: list[object] = [None, fallback]
+        self.clear()
+
+    def _replace(self, plans: dict[Hashable, tuple[structs.Plan, Owner]]) -> None:
+        listed = [plan for plan, _ in plans.values()]
+        order = sorted(range(len(listed)), key=lambda k: listed[k].used_at)[::-1]
+        addresses = _Addresses(struct.pack(f"{2 * len(listed)}q", *map(ctypes.addressof, listed), *order))
+        addresses.plans = self._plans = plans
+        self.holder[structs.PLANS] = addresses
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._plans
+
+    def __len__(self) -> int:
+        return len(self._plans)
+
+    def add(self, key: Hashable, plan: structs.Plan, owner: Owner) -> None:
+        """When the table is full, the plan that has gone unused the longest makes room."""
+        plans = dict(self._plans)
+        plan.used_at = max((other.used_at for other, _ in plans.values()), default=0)
+        if len(plans) >= MOST_PLANS:
+            del plans[min(plans, key=lambda key: plans[key][0].used_at)]
+        plan.successor = len(plans)
+        self._replace({**plans, key: (plan, owner)})
+
+    def discard(self, kernels: Collection[int]) -> None:
+        """Drop the plans that run the kernels at these addresses."""
+        self._replace({key: entry for key, entry in self._plans.items() if entry[0].kernel not in kernels})
+
+    def clear(self) -> None:
+        self._replace({})

@@ -1,0 +1,129 @@
+"""Planning calls of one outline: which loop is the vector's, which kernel runs, and how its frame is filled."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+from .._batch.loops import Loop, Outline, length_of, merged, walks_of
+from .._batch.scan import Scan
+from .._batch.wiring import Wiring
+from .._core.dtypes import CODES, ITEMSIZE
+from ._kernels import Finisher, Kernel, finisher_for, generic, kernel_for
+from ._spec import RECORDS, ROWS, UNTILED, Layout, Spec
+
+FEW_RECORDS = 32  # below this, only a single contiguous record is worth a kernel of its own
+_SHORT_LOOP, _SHORT_SUM = 8, 32  # below these, a loop that has a longer one beside it is not given to the vector
+
+
+class Sum(NamedTuple):
+    """A contiguous result that the kernel adds to. Unless it is float64, that takes a workspace."""
+
+    operand: int
+    is_in_place: bool
+    is_indexed: bool
+    finisher: Finisher
+
+
+class Recipe:
+    def __init__(self, outline: Outline, is_few: bool) -> None:
+        self.outline, self.is_few = outline, is_few
+        self._computation = computation = outline.computation
+        self._scan = computation if isinstance(computation, Scan) else None
+        self._walks = walks_of(outline)
+        results = enumerate(computation.results, len(self._walks) - len(computation.results))
+        self._summed = [k for k, result in results if computation.is_sum(result, outline.lengths)]
+        self.loops = self._arrange()
+        self.spec = self._specify()
+        # A rough estimate, which must not depend on the machine: it decides how sums are split.
+        moved = sum(
+            math.prod(x.record) for x in self._walks if x.step(self.loops[RECORDS]) != 0 or self._lookup(x.labels)
+        )
+        self.nanoseconds_per_record = (max(1, moved) / 16 + self.spec.op.graph.cost / 40) * ITEMSIZE[outline.real] / 4
+        self.wiring = self._wire()
+        self.offsets, self.first_loop = self.spec.offsets, self.spec.first_loop
+        self.length_words = [self.first_loop + k * (1 + len(self._walks)) for k in range(len(self.loops))]
+
+    @functools.cached_property
+    def kernel(self) -> Kernel:
+        return kernel_for(self.spec)
+
+    @functools.cached_property
+    def sums(self) -> list[Sum]:
+        return [
+            Sum(k, walk.dtype == "float64", self._lookup(walk.labels), finisher_for(walk.dtype))
+            for k, walk in enumerate(self._walks)
+            if k in self._summed
+        ]
+
+    def _lookup(self, labels: tuple[int | None, ...]) -> bool:
+        return self._computation.lookup_of(labels) is not None
+
+    def _is_sum_along(self, loop: Loop) -> bool:
+        return any(self._walks[k].axis(loop) is None and not self._lookup(self._walks[k].labels) for k in self._summed)
+
+    def _is_denser(self, loop: Loop, other: Loop) -> bool:
+        return bool(loop and other) and any(walk.is_denser(loop[0], other[0]) for walk in self._walks)
+
+    def _arrange(self) -> list[Loop]:
+        """The records, the rows, and any further loops."""
+        lengths, scanned = self.outline.lengths, [(self._scan.label,)] if self._scan else []
+        loops = merged(self._walks, lengths, (x for x in range(self._computation.rank) if (x,) not in scanned)) or [()]
+        records = loops[0]
+        enough = _SHORT_SUM if self._is_sum_along(records) else _SHORT_LOOP
+        if length_of(records, lengths) < enough:
+            records = max(loops, key=lambda loop: min(length_of(loop, lengths), enough))
+        loops.remove(records)
+        loops.sort(key=lambda loop: not self._is_denser(loop, records))
+        return [records, *(scanned + loops or [()])]
+
+    def _specify(self) -> Spec:
+        computation, records, rows = self._computation, self.loops[RECORDS], self.loops[ROWS]
+        layouts = []
+        for k, walk in enumerate(self._walks):
+            adds, step, lookup = k in self._summed, walk.step(records), computation.lookup_of(walk.labels)
+            over_rows = (
+                adds and bool(rows) and walk.axis(rows) is None and step != 0 and lookup is None and not self._scan
+            )
+            layouts.append(Layout("float64" if adds else walk.dtype, step, walk.within, lookup, adds, over_rows))
+        is_once = not any(self.loops)
+        is_backward = self._scan is not None and bool(self._scan.wrt)
+        spec = Spec(
+            computation.step,
+            self.outline.real == "float32",
+            tuple(layouts),
+            "once" if is_once else "vector" if records else "scalar",
+            tuple(lookup.operand for lookup in computation.lookups),
+            None if self._scan is None else "backward" if is_backward else "forward",
+            len(computation.inputs) - 2 if is_backward else None,
+        )
+        is_plain_record = max(self.outline.lengths[: computation.rank], default=1) == 1 and all(
+            form.is_contiguous for form in self.outline.forms
+        )
+        return generic(spec) if self.is_few and not is_plain_record else spec
+
+    def _wire(self) -> Wiring:
+        computation, spec = self._computation, self.spec
+        wiring = Wiring([8 if k in self._summed else ITEMSIZE[walk.dtype] for k, walk in enumerate(self._walks)])
+        is_tiled = any(x.over_rows for x in spec.layouts) or self._is_denser(self.loops[ROWS], self.loops[RECORDS])
+        tour = self._scan.tour if self._scan and self._scan.parents else None
+        wiring.constant(len(self.loops), spec.tile if is_tiled or self._scan else UNTILED, False)
+        wiring.constant(*((0, 1) if tour is None else (tour.ctypes.data, int(tour[:, 3].max()) + 1)))
+        for k, walk in enumerate(self._walks):
+            wiring.address(k)
+            wiring.constant(CODES.get(walk.dtype, 0))
+            wiring.product(walk.labels if k in self._summed else (), math.prod(walk.record))
+            lookup = computation.lookup_of(walk.labels)
+            wiring.stride(k, None if lookup is None else walk.axis((computation.rank + lookup,)))
+            for axis, size in enumerate(walk.record, len(walk.labels)):
+                wiring.stride(k, axis if size > 1 else None)
+        wiring.lookups(computation)
+        for loop in self.loops:
+            wiring.product(loop)
+            for k, walk in enumerate(self._walks):
+                wiring.stride(k, walk.axis(loop))
+        return wiring
+
+
+recipe_for = functools.lru_cache(4096)(Recipe)
