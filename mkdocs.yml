@@ -6,6 +6,7 @@ nav:
   - index.md
   - conventions.md
   - rotations.md
+  - matrices.md
   - robots.md
   - migrating.md
   - torch.md
