@@ -10,8 +10,7 @@ from helpers import assert_close, assert_same
 
 import smallmat as sm
 from smallmat import Mat3, Pose, Scalar, Shape, Vec3, Vec4
-from smallmat._transforms.comparison import warn_if_unlike_eager
-from smallmat._transforms.definition import Definition
+from smallmat._dispatch import checking
 
 
 def test_bool_parameters():
@@ -110,19 +109,34 @@ def test_size_is_judged_by_cost():
         sm.fuse(sines(20_001))
 
 
-def test_a_call_that_differs_from_its_python_is_reported():
+def test_a_call_that_differs_from_its_python_is_reported(monkeypatch):
+    monkeypatch.setattr(checking, "ENABLED", True)
     offset = np.array([5e6 + 0.22, 0, 0])
 
-    def moved(T: Pose, v: Vec3, far: bool) -> tuple[Vec3, bool]:
-        return (T @ np.append(v, 1))[:3] + offset - [5e6, 0, 0], far
+    @sm.fuse
+    def moved(T: Pose, v: Vec3, far: bool) -> Vec3:
+        return (T @ np.append(v, 1))[:3] + offset - [5e6, 0, 0] + far
 
-    fused, definition = sm.fuse(moved), Definition(moved, {})
-    arguments = [np.eye(4)[:3], np.random.default_rng(0).random((2, 5, 3)), np.array(True)]
+    T, v = np.eye(4)[:3], np.random.default_rng(0).random((2, 5, 3))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        warn_if_unlike_eager(definition, arguments, fused(*arguments))
-        empty = [arguments[0], arguments[1][:0], arguments[2]]
-        warn_if_unlike_eager(definition, empty, fused(*empty))
-    single = [x.astype(np.float32) for x in arguments]
+        moved(T, v[:0], True), moved(T, v, True, out=v), moved(T, v, False)
     with pytest.warns(RuntimeWarning, match=r"fuse: moved .* record \[0, 0\] gives .* rounded"):
-        warn_if_unlike_eager(definition, single, fused(*single))
+        moved(T.astype(np.float32), v.astype(np.float32), True)
+
+
+def test_a_function_for_torch_is_compared_on_torch(monkeypatch):
+    monkeypatch.setattr(checking, "ENABLED", True)
+    torch, scale = pytest.importorskip("torch"), [2.0]
+
+    @sm.fuse
+    def scaled(v: Vec3) -> tuple[Vec3, bool]:
+        return v.clamp(min=0) * scale[0], v[0]
+
+    v = torch.full((3,), 0.3, dtype=torch.bfloat16, requires_grad=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        scaled(v)
+    scale[0] = 3.0
+    with pytest.warns(RuntimeWarning, match="a captured constant that is changed"):
+        scaled(v.float())

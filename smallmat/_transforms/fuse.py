@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import inspect
 import sys
@@ -15,6 +16,7 @@ from .._dispatch.rules import AllOrNone
 from .._dispatch.signature import Parameter
 from .._graph.arrays import Symbolic
 from .._graph.ops import Op, Output
+from .comparison import compare_call
 from .definition import Definition, completed, traced_shape
 from .pickling import PICKLE_FORMAT, graph_as_data, graph_from_data
 
@@ -117,6 +119,7 @@ def fuse(f: Callable[_Parameters, _Returned]) -> FusedFunction[_Parameters, _Ret
     fused = Fused(definition.trace(), definition.signature, definition.inputs, definition.results)
     fused.__module__, fused.__qualname__, fused.__doc__ = f.__module__, f.__qualname__, f.__doc__
     fused.__dict__["__wrapped__"] = f
+    fused._dispatcher.after_call = functools.partial(compare_call, definition)
     return fused
 
 
