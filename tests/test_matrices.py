@@ -188,6 +188,21 @@ def test_rectangular_products(m, k, n, dtype):
     assert_close(sm.matvec(a, b[..., 0]), oracles.matvec(a.astype(float), b[..., 0]), dtype, 8)
 
 
+@pytest.mark.parametrize("count", [2, 9])
+def test_the_last_records_of_a_long_formula_stay_within_their_arrays(count):
+    m = makers.invertible(8)(np.random.default_rng(0), count + 1).astype(np.float32)
+    expected, last = np.linalg.inv(m[:-1].astype(float)), m[-1].copy()
+    sm.inv(m[:-1], out=m[:-1])
+    assert_close(m[:-1], expected, np.float32)
+    assert_same(m[-1], last)
+
+
+def test_the_gradient_of_a_product_with_long_rows():
+    torch, rng = pytest.importorskip("torch"), np.random.default_rng(0)
+    a, b, g = (torch.tensor(rng.random((9, *shape)), requires_grad=True) for shape in ((6, 5), (5, 7), (6, 7)))
+    assert_close(*(torch.autograd.grad(product, (a, b), g) for product in (sm.matmul(a, b), a @ b)))
+
+
 def test_twists_and_their_covariances():
     rng = np.random.default_rng(0)
     J, C, twist = sm.adjoint(makers.poses(rng, 9)), with_values(rng.random((9, 6)), symmetric=True), rng.random((9, 6))

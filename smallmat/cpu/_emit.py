@@ -21,6 +21,8 @@ from ._tiles import LaneSums, Tile
 
 _SUM_RUN = 32  # additions in the working precision before a sum moves to float64
 _LONG_FORMULA = 100  # from this cost, the processor cannot look ahead to the next records by itself
+_HUGE_FORMULA = 1500  # from this cost, a second copy for the last few records takes too long to compile
+_LONG_ROWS = range(5, 33)  # a matrix with such rows is packed one row to a vector
 Inputs = dict[int, dict[int, Value]]  # by operand and element
 
 
@@ -143,6 +145,8 @@ class _Kernel:
         if (packing := self._packing(operands)) is not None:
             with for_range(builder, start, stop) as index:
                 here = [operand.moved(index) for operand in operands]
+                for operand in here if spec.loop != "once" and self.graph.cost >= 2 * _LONG_FORMULA else ():
+                    operand.prefetch(1)
                 packing.emit(builder, spec.single, here[: spec.inputs], here[spec.inputs :])
             return
 
@@ -157,11 +161,18 @@ class _Kernel:
             (i for i in range(len(self.graph.instructions)) if i not in self.varying), {}, shared, 1
         )
 
+        # Lanes past the end may do the last record again, if doing it twice changes nothing.
+        repeats_last = self.lanes > 1 and self.graph.cost >= _HUGE_FORMULA and self._only_maps()
+
         def compute(index: Value, known: dict[int, Value], sums: LaneSums | None, lanes: int) -> None:
             """Nothing is stored before all is loaded, so an output may be an input."""
             here = [operand.moved(index) for operand in operands]
             for operand in here if lanes > 1 and self.graph.cost >= _LONG_FORMULA else ():
                 operand.prefetch(lanes)
+            if repeats_last:
+                left = builder.sub(stop, index)
+                back = [smaller(builder, WORD(0), builder.sub(left, WORD(1 + lane))) for lane in range(lanes)]
+                here = [operand.looked_up(back, operand.step) for operand in here]
             found = {j: self.frame.look_up(j, here[spec.indices[j]], lanes) for j in sorted(self.moving_lookups)}
             here = self.frame.through(found, here)
             inputs = self._load(self.moving, here, fixed | found, lanes)
@@ -180,6 +191,9 @@ class _Kernel:
             if spec.scan:
                 self._pass_on([values[i] for i in self.graph.outputs[-1]], within, row, lanes)
 
+        if repeats_last:
+            self._vector_loop(compute, operands, hoisted, start, stop)
+            return
         tail = start
         if self.lanes > 1:
             tail = builder.add(start, builder.and_(builder.sub(stop, start), WORD(-self.lanes)))
@@ -195,18 +209,27 @@ class _Kernel:
             self.carry.store([constant(self.real, 0.0, lanes)] * len(values), within, row.own_slot)
             self.carry.add(values, within, row.parent_slot)
 
+    def _only_maps(self) -> bool:
+        """Whether each record is read from memory, and stored, by itself."""
+        spec = self.spec
+        is_plain = all(x.dtype not in (None, POSITION) and not (x.adds or x.over_rows) for x in spec.layouts)
+        return is_plain and not (spec.scan or spec.indices or self.gaps)
+
     def _packing(self, operands: list[Records]) -> Packing | None:
         """The within-record lowering, where it applies and beats transposing."""
-        if self.spec.scan or self.spec.indices or self.gaps:
-            return None
-        if any(x.dtype in (None, POSITION) or x.strides is None or x.adds for x in self.spec.layouts):
+        if not self._only_maps() or any(x.strides is None for x in self.spec.layouts):
             return None
         for k, output in self.outputs.items():
             if any(operands[k].offset(element) != element for element in range(len(output))):
                 return None
-        packing = Packing(self.graph, self.width)
         moved = sum(len(self.graph.reads(k)) for k in range(self.spec.inputs)) + sum(map(len, self.graph.outputs))
-        return packing if packing.possible and packing.cost * self.lanes < 5 * moved + self.graph.cost else None
+        rows = [self.spec.shapes[k][-1] for k in self.outputs if len(self.spec.shapes[k]) == 2]
+        if len(rows) == len(self.outputs) and max(rows) in _LONG_ROWS and self.graph.cost >= _LONG_FORMULA:
+            packing = Packing(self.graph, 1 << (max(rows) - 1).bit_length(), rows)
+        else:
+            packing = Packing(self.graph, self.width)
+        cost = packing.cost * max(1, packing.width // (2 * self.width))
+        return packing if packing.possible and cost * self.lanes < 5 * moved + self.graph.cost else None
 
     def _vector_loop(
         self,

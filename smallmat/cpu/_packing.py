@@ -5,13 +5,14 @@ This suits matrix products, which do too little arithmetic to pay for transposin
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from llvmlite import ir
 
 from .._graph.graph import Graph, Instruction
 from .._graph.kinds import Kind
-from ._arithmetic import Arithmetic, Value, convert, splat
+from ._arithmetic import Arithmetic, Value, convert, shuffle, splat
 from ._conversions import decode, encode, to_carrier
 from ._memory import Records, pick
 
@@ -29,19 +30,21 @@ _PASSES_THROUGH = {
 
 
 class Packing:
-    def __init__(self, graph: Graph, width: int) -> None:
-        self._graph, self._width = graph, width
+    """`rows` says how many elements of each output share a vector. By default they fill it."""
+
+    def __init__(self, graph: Graph, width: int, rows: Sequence[int] = ()) -> None:
+        self._graph, self.width, self._rows = graph, width, rows or [width] * len(graph.outputs)
         self._depths: list[int] = []
         for instruction in graph.instructions:
             self._depths.append(max((self._depths[i] + 1 for i in instruction.args), default=0))
         self._steps: dict[tuple[Lane, ...], _Step] = {}
         self.possible = all(i.kind in (*_PASSES_THROUGH, "neg", "input", "const") for i in graph.instructions) and all(
-            len(output) % width == 0 for output in graph.outputs
+            len(output) % row == 0 for output, row in zip(graph.outputs, self._rows)
         )
         self._chunks = [
-            (k, start, tuple(map(self._lane, output[start : start + width])))
-            for k, output in enumerate(graph.outputs)
-            for start in range(0, len(output), width)
+            (k, start, (*map(self._lane, output[start : start + row]), *[None] * (width - row)))
+            for k, (output, row) in enumerate(zip(graph.outputs, self._rows))
+            for start in range(0, len(output), row)
         ]
         for _, _, lanes in self._chunks if self.possible else ():
             self._plan(lanes)
@@ -90,21 +93,26 @@ class Packing:
 
     def emit(self, builder: ir.IRBuilder, single: bool, inputs: Sequence[Records], outputs: Sequence[Records]) -> None:
         """Compute one record."""
-        arithmetic = Arithmetic(builder, single, self._width)
+        arithmetic = Arithmetic(builder, single, self.width)
         windows: dict[tuple[int, int, int], Value] = {}
         vectors: dict[tuple[Lane, ...], Value] = {}
 
+        @functools.cache
+        def span(operand: int) -> tuple[int, int]:
+            read = [inputs[operand].offset(element) for element in self._graph.reads(operand)]
+            return min(read), max(read)
+
         def window(operand: int, offsets: list[int], offset: int) -> tuple[Value, int]:
             """The smallest load that holds `offset` and stays within what the formula reads."""
-            read = [inputs[operand].offset(element) for element in self._graph.reads(operand)]
-            size = min(self._width, 1 << (max(offsets) - min(offsets)).bit_length())
-            size = size if size <= max(read) - min(read) + 1 else 1
-            start = min(offset - (offset - min(offsets)) % size, max(read) + 1 - size)
+            first, last = span(operand)
+            size = min(self.width, 1 << (max(offsets) - min(offsets)).bit_length())
+            size = size if size <= last - first + 1 else 1
+            start = min(offset - (offset - min(offsets)) % size, last + 1 - size)
             if (operand, start, size) not in windows:
                 value = convert(
                     builder, decode(builder, inputs[operand].read(start, size), inputs[operand].dtype), arithmetic.real
                 )
-                windows[operand, start, size] = value if size > 1 else splat(builder, value, self._width)
+                windows[operand, start, size] = value if size > 1 else splat(builder, value, self.width)
             return windows[operand, start, size], offset - start
 
         for lanes, (kind, operands) in self._steps.items():
@@ -114,7 +122,7 @@ class Packing:
                 )
                 continue
             numbers = [arithmetic.real(float.fromhex(lane) if isinstance(lane, str) else 0.0) for lane in lanes]
-            constants = ir.Constant(ir.VectorType(arithmetic.real, self._width), numbers)
+            constants = ir.Constant(ir.VectorType(arithmetic.real, self.width), numbers)
             choices = {k: (constants, k) for k, lane in enumerate(lanes) if isinstance(lane, str)}
             variable = {k: lane for k, lane in enumerate(lanes) if isinstance(lane, int)}
             if kind == "blend":
@@ -126,10 +134,11 @@ class Packing:
                     choices[k] = window(operand, [o for other, o in places.values() if other == operand], offset)
             # A lane that does not matter repeats the one half a vector away, which keeps shuffles simple.
             anything = next(iter(choices.values()))
-            spare = [choices.get((k + self._width // 2) % self._width, anything) for k in range(self._width)]
-            vectors[lanes] = pick(builder, [choices.get(k, spare[k]) for k in range(self._width)])
+            spare = [choices.get((k + self.width // 2) % self.width, anything) for k in range(self.width)]
+            vectors[lanes] = pick(builder, [choices.get(k, spare[k]) for k in range(self.width)])
 
         for k, start, lanes in self._chunks:
-            outputs[k].write(
-                encode(builder, to_carrier(builder, vectors[lanes], outputs[k].dtype), outputs[k].dtype), start
-            )
+            row = vectors[lanes]
+            if self._rows[k] < self.width:
+                row = shuffle(builder, row, row, range(self._rows[k]))
+            outputs[k].write(encode(builder, to_carrier(builder, row, outputs[k].dtype), outputs[k].dtype), start)
