@@ -13,11 +13,16 @@ from .scaling import product
 _Step = Callable[[Symbolic], Symbolic]
 
 
-def _dividing_by(pivot: Symbolic) -> _Step:
-    """By way of one reciprocal, which a subnormal pivot must not overflow."""
+def _by_reciprocal(pivot: Symbolic) -> _Step:
+    """A subnormal pivot must not overflow it."""
     up = where(abs(pivot) < by_precision(2.0**-126, 2.0**-1022), 2.0**60, 1)
     reciprocal = 1 / (pivot * up)
     return lambda x: (x * up) * reciprocal
+
+
+def _division_for(right: Symbolic) -> Callable[[Symbolic], _Step]:
+    """A few divisions are cheaper than a guarded reciprocal."""
+    return (lambda pivot: lambda x: x / pivot) if right.size <= 6 and right.shape[1] == 1 else _by_reciprocal
 
 
 def _exactly_dividing_by(pivot: Symbolic) -> _Step:
@@ -43,7 +48,7 @@ def _back_substitute(upper: Symbolic, right: Symbolic, divide: list[_Step]) -> S
 class _Pivoted:
     """Gaussian elimination with row pivoting. `factors` holds U, and below it the multipliers of each step."""
 
-    def __init__(self, m: Symbolic, dividing_by: Callable[[Symbolic], _Step] = _dividing_by) -> None:
+    def __init__(self, m: Symbolic, dividing_by: Callable[[Symbolic], _Step]) -> None:
         self.factors = a = traced(m)
         self.swaps: list[list[Symbolic]] = []
         self.divide: list[_Step] = []
@@ -78,14 +83,14 @@ class _Pivoted:
 
 
 def _solve_general(m: Symbolic, right: Symbolic) -> Symbolic:
-    return _Pivoted(m).solve(right)
+    return _Pivoted(m, _division_for(right)).solve(right)
 
 
 def _solve_definite(m: Symbolic, right: Symbolic) -> Symbolic:
     """By L D L', which needs neither pivoting nor square roots."""
     a, right, divide = traced(m), traced(right), []
     for k in range(len(a)):
-        divide.append(_dividing_by(a[k, k]))
+        divide.append(_division_for(right)(a[k, k]))
         for row, multiplier in enumerate(divide[k](a[k, k + 1 :]), k + 1):
             a[row, row:] -= multiplier * a[k, row:]
             right[row] -= multiplier * right[k]
