@@ -101,7 +101,7 @@ def test_a_single_record_is_not_mistaken_for_one_that_came_before():
         assert_close(sm.matmul(first, b, out=out), expected)
     with pytest.raises(ValueError, match="out is read-only"):
         sm.matmul(a, b, out=np.frombuffer(bytes(128)).reshape(4, 4))
-    with pytest.raises(ValueError, match="has shape"):
+    with pytest.raises(ValueError, match="k = 8"):
         sm.matmul(a.reshape(2, 8), b)
 
 
@@ -175,7 +175,7 @@ ROBOT = np.tile(EYE, (2, 1, 1)), np.ones((2, 3)), np.zeros(2)
             {},
         ),
         (ValueError, r"matmul: b has records of shape \(3, 3\)", sm.matmul, (EYE, np.eye(3)), {}),
-        (ValueError, r"matmul: a has shape \(5, 5\)", sm.matmul, (np.eye(5), np.eye(5)), {}),
+        (ValueError, r"matmul: a has shape \(17, 17\)", sm.matmul, (np.eye(17), np.eye(17)), {}),
         (ValueError, r"T\[:, None\]", sm.transform_points, (poses(2), np.ones((5, 3))), {}),
         (ValueError, r"T\[:, None\]", sm.transform_points, (poses(2), np.ones((1, 5, 3))), {}),
         (ValueError, r"depth has shape \(3,\).*H, W", sm.depth_to_points, (np.ones(3), K), {}),
