@@ -69,7 +69,7 @@ REDUCTIONS = [
     *(f"np.linalg.norm(M, {order})" for order in ("1", "-1", "'fro'", "np.inf", "-np.inf")),
 ]
 ELEMENTS = table("""
-    np.clip(v, -1, b) ; np.clip(v, a_min=0, a_max=None) ; v.clip(max=1) ; np.clip(v, 0, 1, out=w) ; np.round(v) ; np.around(v, -2)
+    np.clip(v, -1, b) ; np.clip(v, a_min=0, a_max=None) ; v.clip(max=1) ; C.clip(a, b) ; np.clip(v, 0, 1, out=w) ; np.round(v) ; np.around(v, -2)
     v.round(decimals=1) ; np.sinc(np.clip(v, -0.9, 0.9)) ; np.polyval(w, np.nan_to_num(a) / 1e300) ; np.nan_to_num(v) ; np.where(v, w, 2)
     np.nan_to_num(v, nan=1, posinf=2, neginf=3) ; np.isclose(v, w) ; np.isclose(v, w, 0.6, 0.1, True) ; v.astype(bool) ; (v > 0).astype(int) + (w > 0)
     np.clip(np.nan_to_num(v), -9, 9).astype(int) ; v.astype(np.float32) ; (100 * v).astype("f2") ; a.astype(float) ; v.astype(v.dtype)
@@ -87,6 +87,8 @@ ELEMENTS = table("""
     np.reshape(M, 9, order="F") ; np.ravel(M.T) ; M.flatten("F") ; np.transpose(M) ; M.transpose(1, 0) ; np.swapaxes(M, 0, 1) ; np.moveaxis(M, 0, 1)
     np.squeeze(v[None]) ; np.expand_dims(v, 1) ; np.atleast_1d(a) ; np.atleast_2d(v) ; np.broadcast_to(a, (2,)) ; np.flip(M, 1) ; np.roll(M, 1, axis=0)
     np.tile(v, 2) ; np.repeat(v, 2) ; np.delete(M, 1, 0) ; np.split(v, [1])[1] ; np.copy(v) ; np.diag(v, 1) ; np.diagonal(M, 1) ; np.tril(M) ; np.triu(M, 1)
+    np.real(v) ; np.fliplr(M) ; np.flipud(M) ; np.rot90(M, 3) ; np.diagflat(v) ; np.array_split(v, 2)[0] ; np.hsplit(M, 3)[1] ; np.vsplit(M, 3)[2]
+    np.pad(v, (1, 2), constant_values=a) ; np.pad(v > 0, 1) ; np.insert(M, 1, v, axis=0) ; np.vdot(v, w) ; np.convolve(v, w, "same") ; np.isscalar(a) + b
     np.shape(M)[0] + np.ndim(a) + np.size(M) + a ; a.reshape(1) ; a.sum() ; v.copy() ; sm.stop_gradient(v)
 """)
 NUMPY_2 = table("""
@@ -104,6 +106,7 @@ LINEAR_ALGEBRA = table("""
     np.linalg.cholesky(M @ M.T + np.eye(3)) ; np.linalg.eigh(M)[0] ; abs(np.linalg.eigh(M, UPLO="U")[1]) ; np.linalg.eigvalsh(M[:2, :2])
     abs(np.linalg.svd(M, full_matrices=False)[0]) ; np.linalg.svd(M, compute_uv=False) ; np.linalg.norm(M, 2) ; np.linalg.norm(M, -2)
     np.linalg.norm(M, "nuc") ; np.einsum("i,ij,j", v, M, w) ; np.linalg.inv([[a, 1], [2, b]])
+    np.linalg.multi_dot([M, C, v]) ; np.linalg.matrix_power(np.array([[a, b], [0, 1]]), 3) ; np.linalg.matrix_power(M, 0)
 """)
 TORCH = [
     *(
@@ -276,6 +279,7 @@ def test_composed_functions_are_accurate_and_have_the_right_slopes(dtype):
     [
         ("np.linalg.norm(np.array([a, a]))", 0),
         ("norm(array([a, a]))", 0),
+        ("helper(a)", 0),
         ("np.hypot(a, a) + np.std(np.stack([a, -a]))", 0),
         ("a ** 1.5 + a ** 2.2", 0),
         ("a ** b", 1),
@@ -285,7 +289,8 @@ def test_composed_functions_are_accurate_and_have_the_right_slopes(dtype):
     ],
 )
 def test_slopes_at_zero(row, slope):
-    f = sm.fuse(of_scalars(row, norm=np.linalg.norm, array=np.array))
+    bare = {"norm": np.linalg.norm, "array": np.array}
+    f = sm.fuse(of_scalars(row, helper=eval("lambda a: norm(array([a, a]))", bare), **bare))
     assert sm.jacobian(f, wrt="a")(0.0, 1.0)[1].item() == slope
 
 

@@ -24,6 +24,7 @@ from .numpy_functions import FUNCTIONS, apply_function
 _TORCH_MAKERS = ("tensor", "as_tensor", "zeros", "empty", "ones", "full", "eye")
 _NUMPY_MAKERS = ("zeros", "empty", "ones", "full", "eye")
 _LIBRARIES = ("smallmat", "numpy", "torch")
+_DEEPEST_HELPER = 4
 _Dispatcher = type(np.sum)
 
 _lock = threading.Lock()
@@ -107,14 +108,21 @@ def intercepting() -> Iterator[None]:
                 module, module.__class__ = _classes.popitem()
 
 
-def with_stand_ins(f: Callable[..., object]) -> Callable[..., object]:
-    """`f`, or a copy of it if it calls functions by their bare names, as after `from numpy import array`."""
-    if not isinstance(f, types.FunctionType):
+def _global_names(code: types.CodeType) -> set[str]:
+    inner = (_global_names(x) for x in code.co_consts if isinstance(x, types.CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def with_stand_ins(f: Values, callers: tuple[object, ...] = ()) -> Values:
+    """`f`, or a copy of it if it or its helpers call functions by bare names, as after `from numpy import array`."""
+    if not isinstance(f, types.FunctionType) or (f.__module__ or "").partition(".")[0] in _LIBRARIES:
+        return stand_in(f)
+    if f in callers or len(callers) > _DEEPEST_HELPER:
         return f
-    named = {name: stand_in(f.__globals__.get(name)) for name in f.__code__.co_names}
-    replaced = {name: value for name, value in named.items() if isinstance(value, _StandIn)}
+    named = {name: f.__globals__[name] for name in _global_names(f.__code__) & f.__globals__.keys()}
+    replaced = {name: new for name, old in named.items() if (new := with_stand_ins(old, (*callers, f))) is not old}
     if not replaced:
         return f
     copy = types.FunctionType(f.__code__, f.__globals__ | replaced, f.__name__, f.__defaults__, f.__closure__)
     copy.__kwdefaults__ = f.__kwdefaults__
-    return copy
+    return functools.update_wrapper(copy, f)

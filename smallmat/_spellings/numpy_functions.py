@@ -182,6 +182,13 @@ def _diff(a: Values, n: int = 1, axis: int = -1) -> Symbolic:
     return np.moveaxis(a, 0, axis)
 
 
+def _pad(array: Values, pad_width: Values, mode: str = "constant", *, constant_values: Values = 0) -> Symbolic:
+    if mode != "constant":
+        raise unsupported(f"np.pad with mode={mode!r}", "use np.concatenate")
+    padded = np.pad(plain(array), pad_width, constant_values=plain(constant_values))
+    return cast(padded, bool if is_boolean(array) else float)
+
+
 def _polyval(p: Values, x: Values) -> Symbolic:
     x = as_numbers(x)
     return functools.reduce(lambda total, coefficient: total * x + coefficient, as_numbers(p), 0.0 * x)
@@ -232,6 +239,11 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "ones": lambda shape, dtype=None, order="C": _filled(shape, 1, dtype),
     "ones_like": functools.partial(_constant_like, 1),
     "eye": lambda N, M=None, k=0, dtype=None, order="C": _filled((N, N if M is None else M), np.eye(N, M, k), dtype),
+    "pad": _pad,
+    "insert": lambda arr, obj, values, axis=None: cast(
+        np.insert(plain(arr), obj, plain(values), axis), bool if is_boolean(arr) else float
+    ),
+    "isscalar": lambda element: isinstance(element, Node),
     "einsum": _einsum,
     "dot": _dot,
     "outer": lambda a, b, out=None: into(out, traced(plain(a).reshape(-1, 1)) * plain(b).ravel()),
@@ -240,18 +252,19 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
 }  # fmt: skip
 
 # NumPy's own code for these only moves elements about, adds and multiplies. Each has this many leading arrays.
-JOINING = ("stack", "vstack", "hstack", "dstack", "column_stack", "concatenate", "block")
+JOINING = ("stack", "vstack", "hstack", "dstack", "column_stack", "concatenate", "block", "linalg.multi_dot")
 STRUCTURAL = {
     **dict.fromkeys(JOINING, 1),
     **dict.fromkeys(
         (
             "reshape", "ravel", "transpose", "matrix_transpose", "swapaxes", "moveaxis", "squeeze", "expand_dims",
             "atleast_1d", "atleast_2d", "broadcast_to", "flip", "roll", "tile", "repeat", "delete", "split", "copy",
-            "diag", "diagonal", "tril", "triu", "shape", "ndim", "size",
+            "diag", "diagonal", "tril", "triu", "shape", "ndim", "size", "real", "fliplr", "flipud", "rot90",
+            "diagflat", "array_split", "hsplit", "vsplit", "linalg.matrix_power",
         ),
         1,
     ),
-    **dict.fromkeys(("append", "cross", "linalg.cross", "inner", "kron", "tensordot"), 2),
+    **dict.fromkeys(("append", "cross", "linalg.cross", "inner", "kron", "tensordot", "vdot", "convolve"), 2),
 }  # fmt: skip
 
 
@@ -267,6 +280,8 @@ def _wrapped(value: Values, boolean: bool) -> Values:
         return type(value)(_wrapped(item, boolean) for item in value)
     if not isinstance(value, np.ndarray):
         return value
+    if value.dtype != object:
+        return traced(value)
     if value.ndim and all(isinstance(item, Node) and item.is_boolean == boolean for item in value.flat):
         return value.view(Traced)
     return cast(value, bool if boolean else float)

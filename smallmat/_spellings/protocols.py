@@ -130,6 +130,7 @@ def install() -> None:
         **{name: lambda *args, rule=rule: rule(*map(traced, args)) for name, rule in RULES.items()},
         "__getitem__": _index_scalar,
         "__iter__": _iterate_scalar,
+        "__deepcopy__": lambda x, memo: x,
         "__round__": lambda x, digits=0: np.round(x, digits),
         "view": _torch_method("view"),
         "dtype": np.dtype(object),

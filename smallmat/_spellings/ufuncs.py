@@ -175,6 +175,8 @@ def _call(ufunc: np.ufunc, *inputs: Values, dtype: DTypeLike | None = None) -> S
     operands = [cast(x, dtype) for x in inputs]
     if ufunc.__name__ == "vecdot":
         return reduce(np.add, np.multiply(*operands), -1, bool if all(map(is_boolean, operands)) else None)
+    if ufunc.__name__ == "clip":  # which the method of a constant array calls
+        return np.clip(*operands)
     if ufunc is np.matmul:
         return summed_from_zero(np.matmul(*map(plain, operands)))
     return elementwise(RULES[ufunc.__name__], *operands)
@@ -196,7 +198,7 @@ def apply_ufunc(
     ufunc: np.ufunc, method: str, *inputs: Values, out: tuple[Values] = (None,), **options: Values
 ) -> Symbolic:
     name = f"np.{ufunc.__name__}" + (f".{method}" if method != "__call__" else "")
-    if method not in _METHODS or not (ufunc.__name__ in RULES or name in ("np.matmul", "np.vecdot")):
+    if method not in _METHODS or not (ufunc.__name__ in RULES or name in ("np.matmul", "np.vecdot", "np.clip")):
         raise unsupported(name)
     function, keywords = _METHODS[method]
     mask = options.pop("where", True) if method == "__call__" and out[0] is not None else True
