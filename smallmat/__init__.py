@@ -14,6 +14,7 @@ from ._api import poses as _poses
 from ._api import robots as _robots
 from ._api import rotations as _rotations
 from ._api import similarities as _similarities
+from ._api import trajectories as _trajectories
 from ._api.branches import *  # noqa: F403
 from ._api.cameras import *  # noqa: F403
 from ._api.fitting import *  # noqa: F403
@@ -23,15 +24,20 @@ from ._api.poses import *  # noqa: F403
 from ._api.robots import *  # noqa: F403
 from ._api.rotations import *  # noqa: F403
 from ._api.similarities import *  # noqa: F403
+from ._api.trajectories import *  # noqa: F403
 from ._core.records import Mat3, Mat4, Pose, Pose2, Quat, Rot3, Scalar, Shape, Sim3, Twist, Vec2, Vec3, Vec4
 from ._transforms.fuse import fuse
 from ._transforms.jacobian import jacobian
+from ._transforms.normal_equations import NormalEquations, normal_equations
+from ._transforms.summed import summed
+from ._transforms.take import take
 from ._transforms.warmup import warmup
 from .cpu._pool import get_num_threads, set_num_threads
 
 __all__ = [
     "Mat3",
     "Mat4",
+    "NormalEquations",
     "Pose",
     "Pose2",
     "Quat",
@@ -46,7 +52,10 @@ __all__ = [
     "fuse",
     "get_num_threads",
     "jacobian",
+    "normal_equations",
     "set_num_threads",
+    "summed",
+    "take",
     "warmup",
 ]
 __all__ += _branches.__all__
@@ -58,7 +67,19 @@ __all__ += _poses.__all__
 __all__ += _robots.__all__
 __all__ += _rotations.__all__
 __all__ += _similarities.__all__
+__all__ += _trajectories.__all__
 
-for _public in (Shape, fuse, get_num_threads, jacobian, set_num_threads, warmup):
+for _public in (
+    Shape,
+    fuse,
+    get_num_threads,
+    jacobian,
+    NormalEquations,
+    normal_equations,
+    set_num_threads,
+    summed,
+    take,
+    warmup,
+):
     _public.__module__ = __name__  # pickles must not name a private module
 del _public

@@ -1,3 +1,238 @@
-"""Fitting to many records."""
+"""Statistics and fits of whole sets of points, rotations and rays. Each is a few kernels that add up, and one more."""
 
-__all__: list[str] = []
+from collections.abc import Mapping
+from math import nan
+from typing import Annotated, Any, Literal, overload
+
+import numpy as np
+
+from .._core.arrays import Array, ArrayLike
+from .._core.records import Mat3, Mat4, Pose, PoseOrRotation, Record, Scalar, Values, Vec3
+from .._dispatch.public import kernel, made_of
+from .._dispatch.rules import OverPoints
+from .._formulas import moments, procrustes
+from .._formulas.linear import all_finite, mirrored
+from .._graph.arrays import where
+
+__all__ = ["align_points", "covariance", "fit_rotation", "mean_rotation", "triangulate"]
+
+_Point = Annotated[Values, Record((1,), (2,), (3,), (4,))]
+_Totals = Annotated[Values, Record((2,), (3,), (4,), (5,))]
+_Moments = Annotated[Values, Record((2, 2), (3, 3), (4, 4), (5, 5))]
+_PairTotals = Annotated[Values, Record((7,))]
+_Terms = Annotated[Values, Record((3, 4))]
+_OVER_POINTS = OverPoints("points", "src", "dst", "R", "weights")
+_OVER_VIEWS = OverPoints("world_from_cam", "rays", "weights", axis="V")
+
+
+def _constant(value: Any) -> Any:
+    """So that autograd does not go back through a pass on which no gradient depends."""
+    return value.detach() if hasattr(value, "detach") else value
+
+
+def _in_space(variant: Mapping[str, object]) -> bool:
+    return all(
+        variant.get(name, shape) == shape for name, shape in (("points", (3,)), ("totals", (4,)), ("sums", (4, 4)))
+    )
+
+
+@kernel(_OVER_POINTS, warm=_in_space)
+def _point_totals(points: _Point, weights: Scalar | None) -> Values:
+    return moments.totals(points, weights)
+
+
+@kernel(_OVER_POINTS, warm=_in_space)
+def _point_moments(points: _Point, weights: Scalar | None, totals: _Totals) -> Values:
+    weight, offset = moments.weighed(weights, points - moments.centre(totals))
+    return mirrored(moments.products(offset, offset, weight))
+
+
+@kernel(warm=_in_space)
+def _mean_and_covariance(totals: _Totals, sums: _Moments) -> tuple[Values, Values]:
+    offset, _, covariance = moments.central(sums, 1 / sums[-1, -1])
+    return moments.centre(totals) + offset, mirrored(covariance)
+
+
+@made_of(_point_totals, _point_moments, _mean_and_covariance)
+def covariance(points: ArrayLike[Array], *, weights: ArrayLike[Array] | None = None) -> tuple[Array, Array]:
+    """The mean `(..., d)` and covariance `(..., d, d)` of points `(..., N, d)`, divided by the total weight; d <= 4.
+
+    A point whose weight `(..., N)` is 0 has no effect, even if it is NaN. For each point's neighbourhood, pass
+    `take(cloud, neighbours)`.
+
+    Examples:
+        >>> smallmat.covariance([[1e9, 0], [1e9 + 2, 0]])[1]
+        array([[1., 0.],
+               [0., 0.]])
+    """
+    totals = _constant(_point_totals(points, weights))
+    return _mean_and_covariance(totals, _point_moments(points, weights, totals))
+
+
+@kernel(_OVER_POINTS)
+def _pair_totals(src: Vec3, dst: Vec3, weights: Scalar | None) -> Values:
+    return moments.totals(np.concatenate([src, dst]), weights)
+
+
+@kernel(_OVER_POINTS)
+def _pair_moments(src: Vec3, dst: Vec3, weights: Scalar | None, totals: _PairTotals) -> tuple[Values, Values]:
+    weight, offsets = moments.weighed(weights, np.concatenate([src, dst]) - moments.centre(totals))
+    return moments.products(offsets[3:], offsets[:3], weight), (offsets[:3] * weight) @ offsets[:3]
+
+
+@kernel()
+def _alignment(totals: _PairTotals, sums: Mat4, spread: Scalar, scale: bool) -> Values:
+    return moments.similarity(moments.centre(totals), sums, spread if scale else None)
+
+
+@made_of(_pair_totals, _pair_moments, _alignment)
+def align_points(
+    src: ArrayLike[Array],
+    dst: ArrayLike[Array],
+    *,
+    weights: ArrayLike[Array] | None = None,
+    scale: bool = False,
+    out: ArrayLike[Array] | None = None,
+) -> Array:
+    """The pose `dst_from_src` `(..., 4, 4)` with the least weighted squared distance between points `(..., N, 3)`.
+
+    With `scale` it is the similarity `[sR | t]`. The rotation is always proper, and where several fit equally it is
+    one of them. A pair whose weight `(..., N)` is 0 has no effect, even if it is NaN.
+
+    Examples:
+        >>> smallmat.align_points(np.eye(3), 2 * np.eye(3) + [5, 0, 0], scale=True)[0].round(9) + 0
+        array([2., 0., 0., 5.])
+    """
+    totals = _constant(_pair_totals(src, dst, weights))
+    return _alignment(totals, *_pair_moments(src, dst, weights, totals), scale, out=out)
+
+
+@kernel(_OVER_POINTS)
+def _correlation(src: Vec3, dst: Vec3, weights: Scalar | None) -> Values:
+    weight, src, dst = moments.weighed(weights, src, dst)
+    return np.outer(dst * weight, src)
+
+
+@kernel()
+def _nearest_rotation(sums: Mat3) -> Values:
+    return procrustes.nearest(sums)
+
+
+@made_of(_correlation, _nearest_rotation)
+def fit_rotation(
+    src: ArrayLike[Array],
+    dst: ArrayLike[Array],
+    *,
+    weights: ArrayLike[Array] | None = None,
+    out: ArrayLike[Array] | None = None,
+) -> Array:
+    """The rotation `(..., 3, 3)` that takes the vectors `src` `(..., N, 3)` nearest to `dst`, with no centring.
+
+    Examples:
+        >>> smallmat.fit_rotation([[1, 0, 0], [0, 1, 0]], [[0, 1, 0], [-1, 0, 0]]).round(9)[1] + 0
+        array([1., 0., 0.])
+    """
+    return _nearest_rotation(_correlation(src, dst, weights), out=out)
+
+
+@kernel(_OVER_POINTS)
+def _rotation_totals(R: PoseOrRotation, weights: Scalar | None) -> Values:
+    weight, R = moments.weighed(weights, R[:3, :3])
+    return R * weight
+
+
+@made_of(_rotation_totals, _nearest_rotation)
+def mean_rotation(
+    R: ArrayLike[Array], *, weights: ArrayLike[Array] | None = None, out: ArrayLike[Array] | None = None
+) -> Array:
+    """The chordal mean `(..., 3, 3)` of rotations `(..., N, 3, 3)`, or of poses' rotations: the nearest to their sum.
+
+    Examples:
+        >>> yaws = smallmat.so3_exp(np.radians([[0, 0, 170], [0, 0, -170]]))
+        >>> np.degrees(smallmat.rotation_angle(smallmat.mean_rotation(yaws))).round(6).item()
+        180.0
+    """
+    return _nearest_rotation(_rotation_totals(R, weights), out=out)
+
+
+@kernel(_OVER_VIEWS)
+def _ray_totals(world_from_cam: Pose, rays: Vec3, weights: Scalar | None) -> Values:
+    return moments.totals(moments.ray_in_world(world_from_cam, rays), weights)
+
+
+@kernel(_OVER_VIEWS)
+def _ray_terms(world_from_cam: Pose, rays: Vec3, weights: Scalar | None, totals: _PairTotals) -> Values:
+    return moments.ray_terms(moments.ray_in_world(world_from_cam, rays), weights, moments.centre(totals))
+
+
+@kernel()
+def _crossing(terms: _Terms, totals: _PairTotals) -> Values:
+    return moments.nearest_to_rays(terms, moments.centre(totals))
+
+
+@kernel(_OVER_VIEWS)
+def _count_behind(world_from_cam: Pose, rays: Vec3, weights: Scalar | None, point: Vec3) -> Values:
+    ray = moments.ray_in_world(world_from_cam, rays)
+    is_behind = (point - ray[:3]) @ ray[3:] <= 0
+    return where(is_behind if weights is None else is_behind & (weights != 0), 1.0, 0.0)
+
+
+@kernel()
+def _if_ahead(point: Vec3, behind: Scalar, fill: Scalar, return_valid: bool) -> Values:
+    valid = (behind == 0) & all_finite(point)
+    return (where(valid, point, fill), valid) if return_valid else where(valid, point, fill)
+
+
+@overload
+def triangulate(
+    world_from_cam: ArrayLike[Array],
+    rays: ArrayLike[Array],
+    *,
+    weights: ArrayLike[Array] | None = None,
+    fill: float = nan,
+    return_valid: Literal[False] = False,
+    out: ArrayLike[Array] | None = None,
+) -> Array: ...
+
+
+@overload
+def triangulate(
+    world_from_cam: ArrayLike[Array],
+    rays: ArrayLike[Array],
+    *,
+    weights: ArrayLike[Array] | None = None,
+    fill: float = nan,
+    return_valid: Literal[True],
+) -> tuple[Array, Array]: ...
+
+
+@made_of(_ray_totals, _ray_terms, _crossing, _count_behind, _if_ahead)
+def triangulate(
+    world_from_cam: ArrayLike[Array],
+    rays: ArrayLike[Array],
+    *,
+    weights: ArrayLike[Array] | None = None,
+    fill: float = nan,
+    return_valid: bool = False,
+    out: ArrayLike[Array] | None = None,
+) -> Array | tuple[Array, Array]:
+    """The point `(..., 3)` with the least weighted sum of squared distances to the rays of V cameras.
+
+    It is invalid, and gets `fill`, if the rays are parallel or it lies backward along one.
+
+    Args:
+        world_from_cam: `(..., V, 4, 4)`.
+        rays: `(..., V, 3)` in each camera's axes, of any length and direction, as from `pixel_rays`.
+        weights: `(..., V)`. A view of weight 0 has no effect, even if it is NaN.
+        fill: The value of an invalid point.
+        return_valid: Return `(points, valid)`.
+        out: Where to write the points.
+
+    Examples:
+        >>> cameras = smallmat.make_pose(np.eye(3), [[0, 0, 0], [1, 0, 0]])
+        >>> smallmat.triangulate(cameras, [[0.2, 0.1, 1], [0, 0.1, 1]]).round(9)
+        array([1. , 0.5, 5. ])
+    """
+    totals = _constant(_ray_totals(world_from_cam, rays, weights))
+    point = _crossing(_ray_terms(world_from_cam, rays, weights, totals), totals)
+    return _if_ahead(point, _constant(_count_behind(world_from_cam, rays, weights, point)), fill, return_valid, out=out)

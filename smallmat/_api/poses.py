@@ -1,6 +1,7 @@
 """Rigid poses: building, chaining and applying them, and their Lie maps."""
 
 import functools
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
@@ -188,18 +189,28 @@ def transform_homogeneous(
     """
 
 
-def _own_step(T: PoseOrRotation, axis: int) -> PoseOrRotation:
+def _own_step(T: PoseOrRotation, axis: int, parents: object) -> PoseOrRotation:
     return T if se3.is_rotation(T) else se3.join(*se3.split(T))
 
 
 @exposes(_own_step, AlongAxis(se3.compose))
-def accumulate(T: ArrayLike[Array], *, axis: int = -3, out: ArrayLike[Array] | None = None) -> Array:
+def accumulate(
+    T: ArrayLike[Array],
+    *,
+    axis: int = -3,
+    parents: Sequence[int] | ArrayLike[object] | None = None,
+    out: ArrayLike[Array] | None = None,
+) -> Array:
     """The running product `T0, T0 @ T1, T0 @ T1 @ T2, ...` of poses or `(3, 3)` rotations, along a batch axis of `T`.
+
+    With `parents`, as in `forward_kinematics`, the axis holds a tree's joints: `result[j] = result[parents[j]] @ T[j]`.
 
     Examples:
         >>> steps = smallmat.make_pose(np.eye(3), [[1, 0, 0]] * 3)
         >>> smallmat.accumulate(steps)[:, 0, 3]
         array([1., 2., 3.])
+        >>> smallmat.accumulate(steps, parents=[-1, 0, 0])[:, 0, 3]
+        array([1., 2., 2.])
     """
 
 

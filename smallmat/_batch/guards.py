@@ -9,35 +9,35 @@ import numpy as np
 from .._graph.arrays import Symbolic, is_boolean, stop_gradient, traced, where
 from .._graph.lowering import with_gaps
 from .._graph.ops import Op, derived, trace
-from .computation import Labels, Lookup
+from .computation import Labels
 
 
 @derived
 def with_lookups(
-    op: Op, lookups: tuple[Lookup, ...], inputs: tuple[Labels, ...], rank: int, needed: tuple[int, ...]
+    op: Op, may_miss: tuple[bool, ...], inputs: tuple[Labels, ...], rank: int, needed: tuple[int, ...]
 ) -> Op:
     """The op with each lookup's index as a further input, after those that have these labels.
 
     An absent record gets no gradient. Nor does anything else where it has made a result NaN, so that one missing match
     does not spoil a shared pose's. Where a lookup that is `needed` is absent, every result is zero.
     """
-    if not lookups:
+    if not may_miss:
         return op
 
     def guarded(*records: Symbolic) -> tuple[Symbolic, ...]:
-        present = traced([x != 0 for x in records[len(inputs) : len(inputs) + len(lookups)]])
+        present = traced([x != 0 for x in records[len(inputs) : len(inputs) + len(may_miss)]])
         arguments = list(records[: len(inputs)])
         for k, labels in enumerate(inputs):
             for label in labels:
                 if label is not None and label >= rank:
                     arguments[k] = where(present[label - rank], arguments[k], stop_gradient(arguments[k]))
-        results = op.inline(*arguments, *records[len(inputs) + len(lookups) :])
-        if optional := [k for k, lookup in enumerate(lookups) if lookup.missing is not None and k not in needed]:
+        results = op.inline(*arguments, *records[len(inputs) + len(may_miss) :])
+        if optional := [k for k, misses in enumerate(may_miss) if misses and k not in needed]:
             is_sound = present[optional].all() | traced([x == x for y in results for x in np.ravel(y)]).all()
             results = [y if is_boolean(y) else where(is_sound, y, stop_gradient(y)) for y in results]
         return tuple(where(present[list(needed)].all(), y, 0) for y in results) if needed else tuple(results)
 
-    return trace(op.name, guarded, [*op.inputs[: len(inputs)], *[()] * len(lookups), *op.inputs[len(inputs) :]])
+    return trace(op.name, guarded, [*op.inputs[: len(inputs)], *[()] * len(may_miss), *op.inputs[len(inputs) :]])
 
 
 @functools.lru_cache(1024)

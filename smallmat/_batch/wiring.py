@@ -50,7 +50,7 @@ class Wiring:
             if lookup.missing == "length":
                 self.product([label])
             else:
-                self.constant(lookup.missing or 0)
+                self.constant(((lookup.missing or 0) + 2**63) % 2**64 - 2**63)  # the bits of a uint64
             self.constant(lookup.missing is not None)
             self.product([label], lookup.wraps)
 

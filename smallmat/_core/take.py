@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 
-def _shape_of(value: Any) -> tuple[int, ...]:
+def shape_of(value: Any) -> tuple[int, ...]:
     return tuple(value.shape if hasattr(value, "shape") else np.shape(value))
 
 
@@ -22,8 +22,8 @@ class Take:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        own, axis = _shape_of(self._array), self._options[0]
-        return (*own[:axis], *_shape_of(self._indices), *own[axis + 1 :])
+        own, axis = shape_of(self._array), self._options[0]
+        return (*own[:axis], *shape_of(self._indices), *own[axis + 1 :])
 
     @property
     def ndim(self) -> int:

@@ -14,7 +14,7 @@ from .._native.plans import Example
 from .._native.table import Table
 from . import checking
 from .arguments import plain_option, read, read_indices, result_kind
-from .errors import ArgumentError, ArgumentTypeError
+from .errors import ArgumentError, ArgumentTypeError, named
 from .frontends import frontend
 from .request import Argument, Pack, Request
 from .signature import Parameter
@@ -74,9 +74,6 @@ class Dispatcher:
     def dtype(self, arguments: Sequence[Argument]) -> str | None:
         return promote([argument.dtype for argument in arguments if not argument.is_weak])
 
-    def _named(self, error: ArgumentError | ArgumentTypeError) -> Exception:
-        return (ValueError if isinstance(error, ValueError) else TypeError)(f"{self.name}: {error}")
-
     def read(self, args: Sequence[object]) -> Call:
         objects, arrays, takes, is_converted = list(args), {}, {}, False
         try:
@@ -96,7 +93,7 @@ class Dispatcher:
                 elif not (optional and value is absent):
                     arrays[k] = read(name, value)
         except (ArgumentError, ArgumentTypeError) as error:
-            raise self._named(error) from None
+            raise named(self.name, error) from None
         return Call(objects, arrays, takes, is_converted or any(x.is_converted for x in arrays.values()))
 
     def _binding(self, call: Call) -> Binding:
@@ -125,7 +122,7 @@ class Dispatcher:
             computation, sources, lengths, pack = self._binding(call)
             kind = result_kind(call.arrays.values())
         except (ArgumentError, ArgumentTypeError) as error:
-            raise self._named(error) from None
+            raise named(self.name, error) from None
         arguments, out = [call.arrays[k] for k in sources], call.objects[len(self.names)]
         if out is not None and len(computation.results) > 1:
             raise TypeError(f"{self.name}: out was given, but this call returns several arrays")

@@ -17,6 +17,7 @@ from .._graph.arrays import Symbolic
 from .._graph.ops import Op, trace
 from .dispatcher import Binding, Call, Dispatcher
 from .errors import ArgumentError
+from .request import Pack
 from .rules import Rule
 from .shapes import Split, Symbols, split
 from .signature import Parameter, parameters_of, record_of, require, result_annotations
@@ -101,7 +102,8 @@ class Function(Dispatcher):
         for k, (parameter, value) in enumerate(zip(self.parameters, call.objects)):
             name, choices = parameter.title or parameter.name, parameter.choices
             if k in call.arrays and parameter.record is not None and not parameter.is_index:
-                splits[k] = split(name, parameter.record, _shape(call, k), self.rule.lead(name), symbols)
+                is_batch = k in call.takes and bool(call.arrays[call.takes[k]].shape)
+                splits[k] = split(name, parameter.record, _shape(call, k), self.rule.lead(name), symbols, is_batch)
                 variant.append(splits[k].record)
             elif choices is None:
                 variant.append(None)
@@ -128,21 +130,24 @@ class Function(Dispatcher):
                 lined.sources.append(call.takes[k])
         return lined
 
-    def compute(
-        self, call: Call, lined: Lined, op: Op, results: Sequence[Result], kept: Sequence[int] = ()
-    ) -> Computation:
-        """The computation with these results. Records are left out where a lookup that must be `kept` is absent."""
+    def pack(self, variant: Variant) -> Pack | None:
+        """What makes the return value from the results, if they are not returned as they are."""
+        return None
+
+    def assemble(self, call: Call, lined: Lined, results: Sequence[Result], needed: Sequence[int] = ()) -> Binding:
+        """The binding with these results. A record adds nothing to them where a lookup that is `needed` is absent."""
+        rank, may_miss = len(lined.batch), tuple(lookup.missing is not None for lookup in lined.lookups)
         op = with_lookups(
-            op, tuple(lined.lookups), tuple(lined.inputs[: len(lined.splits)]), len(lined.batch), tuple(kept)
+            self.op(lined.variant), may_miss, tuple(lined.inputs[: len(lined.splits)]), rank, tuple(needed)
         )
-        mapped = Computation(op, len(lined.batch), tuple(lined.inputs), tuple(results), tuple(lined.lookups))
-        return _interned(self.rule.complete(mapped, lined.splits, dict(zip(self.names, call.objects))))
+        mapped = Computation(op, rank, tuple(lined.inputs), tuple(results), tuple(lined.lookups))
+        computation = _interned(self.rule.complete(mapped, lined.splits, dict(zip(self.names, call.objects))))
+        return Binding(computation, tuple(lined.sources), pack=self.pack(lined.variant))
 
     def bind(self, call: Call) -> Binding:
         lined = self.line_up(call)
-        op, every = self.op(lined.variant), tuple(range(len(lined.batch)))
-        results = [Result(every, "bool" if output.boolean else "call") for output in op.outputs]
-        return Binding(self.compute(call, lined, op, results), tuple(lined.sources))
+        every, outputs = tuple(range(len(lined.batch))), self.op(lined.variant).outputs
+        return self.assemble(call, lined, [Result(every, "bool" if x.boolean else "call") for x in outputs])
 
 
 @functools.lru_cache(4096)

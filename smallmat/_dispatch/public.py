@@ -41,7 +41,7 @@ class _Layout(NamedTuple):
     positional: int
 
 
-def _while_compiling(self: Public, /, *args: object, **kwargs: object) -> object:
+def call_while_compiling(self: Any, /, *args: object, **kwargs: object) -> object:
     import smallmat._frontends.torch.dynamo as dynamo  # Dynamo runs imports for real, which registers our op
 
     return dynamo.call(self._key, args, kwargs)
@@ -63,7 +63,7 @@ class Public(NativeCallable):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self(*args, **kwargs) if self._go_native() else self._python_path(*args, **kwargs)
 
-    __call__._torchdynamo_inline = _while_compiling  # type: ignore[attr-defined]
+    __call__._torchdynamo_inline = call_while_compiling  # type: ignore[attr-defined]
 
     @property
     def _numba_type_(self) -> object:
@@ -145,7 +145,7 @@ class BuiltIn(Public):
         functools.update_wrapper(self, stub)
         self.__module__ = stub.__module__ if "compat" in stub.__module__ else "smallmat"
         self._definition = formula, rule, warm
-        super().__init__(f"{stub.__module__}.{stub.__name__}")
+        super().__init__(f"{stub.__module__}.{stub.__qualname__}")
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:  # type: ignore[override]
@@ -184,6 +184,13 @@ class BuiltIn(Public):
         return f"<function {self.__module__}.{self.__name__}>"
 
 
+class _Kernel(BuiltIn):
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:  # type: ignore[override]
+        out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+        return inspect.Signature([*inspect.signature(self.__wrapped__).parameters.values(), out])
+
+
 def exposes(
     formula: Callable[..., object], rule: Rule | None = None, *, warm: Warm | None = None
 ) -> Callable[[_Stub], _Stub]:
@@ -201,3 +208,22 @@ def exposes(
 def function_of(f: object) -> Function | None:
     """The function behind a built-in or fused one, or behind what a transform made of one."""
     return f._dispatcher if isinstance(f, Public) and isinstance(f._dispatcher, Function) else None
+
+
+def kernel(
+    rule: Rule | None = None, *, warm: Warm | None = None
+) -> Callable[[Callable[..., object]], Callable[..., Any]]:
+    """Make a private function, which also takes `out`, of a formula alone."""
+    return lambda formula: _Kernel(formula, formula, rule, warm)
+
+
+def made_of(*kernels: Callable[..., object]) -> Callable[[_Stub], _Stub]:
+    """Make a public function of a Python one that calls these kernels. Their errors are in its name."""
+
+    def publish(function: _Stub) -> _Stub:
+        for kernel in kernels:
+            kernel.__name__ = function.__name__
+        vars(function)["_kernels"], function.__module__ = kernels, "smallmat"
+        return function
+
+    return publish

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from .._batch.computation import Computation, Supplied
+from .._batch.computation import Computation, Result, Supplied
 from .._batch.scan import Scan
 from .._core.records import Dims, Pattern
 from .._graph.arrays import Symbolic
@@ -113,6 +113,41 @@ class Image(LeadingAxes):
         return (length or 1,) * len(self.lead(name))
 
 
+class OverPoints(Rule):
+    """The formula is added up along the last batch axis of the arguments named. Any other has only the axes before."""
+
+    is_per_record = False
+
+    def __init__(self, *names: str, axis: str = "N") -> None:
+        self._names, self._axis = names, axis
+
+    def lead(self, name: str) -> Pattern:
+        return (self._axis,) if name in self._names else ()
+
+    def place(self, splits: Sequence[Split]) -> Placement:
+        clouds = [part for part in splits if part.name in self._names]
+        count = _same_last_axis(clouds, f"along {self._axis}")
+        batches = [part.batch[: len(part.batch) - len(self.lead(part.name))] for part in splits]
+        batch = broadcast(clouds, batches)
+        return Placement((*batch, count), [len(batch) - len(own) for own in batches])
+
+    def complete(self, mapped: Computation, splits: Sequence[Split], options: Mapping[str, object]) -> Computation:
+        return dataclasses.replace(mapped, results=tuple(Result(x.labels[:-1], "working") for x in mapped.results))
+
+    def usual_batch(self, name: str, length: int) -> Dims:
+        return (length or 1,) * len(self.lead(name))
+
+
+def _same_last_axis(splits: Sequence[Split], unit: str) -> int:
+    count = splits[0].batch[-1]
+    for part in splits:
+        require(
+            part.batch[-1] == count,
+            f"{part.name} has shape {part.shape}, but it takes {count} {unit}, as {splits[0].name} has",
+        )
+    return count
+
+
 def _is_integer(value: object) -> bool:
     return isinstance(value, int) and not isinstance(value, bool)
 
@@ -179,12 +214,7 @@ class Joints(_Scanning):
         return ("J",)
 
     def place(self, splits: Sequence[Split]) -> Placement:
-        joints = splits[0].batch[-1]
-        for part in splits:
-            require(
-                part.batch[-1] == joints,
-                f"{part.name} has shape {part.shape}, but it takes {joints} joints, as {splits[0].name} has",
-            )
+        _same_last_axis(splits, "joints")
         return super().place(splits)
 
     def complete(self, mapped: Computation, splits: Sequence[Split], options: Mapping[str, object]) -> Computation:

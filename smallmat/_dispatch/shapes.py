@@ -22,9 +22,9 @@ class Split(NamedTuple):
         return f"{self.name}[{', '.join([':'] * len(self.batch) + ['None'] * count)}]"
 
 
-def split(name: str, record: Record, shape: Dims, lead: Pattern, symbols: Symbols) -> Split:
+def split(name: str, record: Record, shape: Dims, lead: Pattern, symbols: Symbols, is_batch: bool = False) -> Split:
     """`lead` names the batch axes that the argument must have."""
-    if shape in record.whole:
+    if shape in record.whole and not is_batch:
         return Split(name, shape, (), tuple(map(int, shape)))
     for pattern in record.shapes:
         cut = len(shape) - len(pattern)

@@ -5,16 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Hashable
-from typing import TypeVar
+from typing import Any
 
 from .._dispatch.function import Function
-from .._dispatch.public import Public, function_of
-
-_Made = TypeVar("_Made")
+from .._dispatch.public import Public, by_key, call_while_compiling, function_of
 
 
 class Derived(Public):
-    """`transform(origin, **options)` made it, and makes it again when it is unpickled.
+    """`again(origin)` gives it, through a public function, which is how it pickles.
 
     It has the origin's parameters, and by keyword any more that its function has.
     """
@@ -22,14 +20,7 @@ class Derived(Public):
     _dispatcher: Function
 
     def __init__(
-        self,
-        function: Function,
-        origin: Public,
-        title: str,
-        transform: Callable[..., object],
-        *,
-        has_out: bool = False,
-        **options: object,
+        self, function: Function, origin: Public, again: functools.partial[Any], *, has_out: bool = False
     ) -> None:
         own, keyword = origin._signature.parameters, inspect.Parameter.KEYWORD_ONLY
         more = [name for name in function.names if name not in origin._dispatcher.names] + ["out"] * has_out
@@ -38,31 +29,74 @@ class Derived(Public):
         ]
         self._signature = inspect.Signature(parameters)
         self.__signature__ = inspect.Signature([p for p in parameters if p.name in own or p.name == "out"])
-        self._dispatcher, self._title, self._origin = (
-            function,
-            title,
-            (functools.partial(transform, **options), (origin,)),
-        )
+        self._dispatcher, self._origin, self._again = function, origin, again
         self.__name__ = self.__qualname__ = function.name
-        super().__init__(f"{transform.__name__}({origin._key}, {options})")
+        super().__init__(f"{again.func.__name__}({origin._key}, {again.keywords}, {more})")
 
     def __reduce__(self) -> tuple[object, ...]:
-        return self._origin
+        return self._again, (self._origin,)
 
     def __repr__(self) -> str:
-        return f"<{self._title}>"
+        options = "".join(f", {name}={value!r}" for name, value in self._again.keywords.items() if value is not None)
+        return f"<{self._again.func.__name__}({self._origin.__name__}{options})>"
 
 
-def derivation(derive: Callable[..., _Made]) -> Callable[..., _Made]:
+class _WhileCompiling:
+    """Stands for a derived function that was asked for inside `torch.compile`."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+
+    __call__ = call_while_compiling
+
+
+_derivations: dict[str, Callable[..., Derived]] = {}
+
+
+def _key_of_derived(name: str, origin: str, options: tuple[Hashable, ...]) -> str:
+    return _derivations[name](next(iter(by_key[origin])), *options)._key
+
+
+_key_of_derived._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def derivation(derive: Callable[..., Derived]) -> Callable[..., Derived]:
     """Keep the result on the function that it was made from, since people call a transform inside their loops."""
+    name = derive.__name__
 
-    @functools.wraps(derive)
-    def cached(f: object, *options: Hashable) -> _Made:
-        made = vars(f).setdefault("_derived", {}) if isinstance(f, Public) else {}
-        key = derive, *options
-        return made.get(key) or made.setdefault(key, derive(f, *options))  # type: ignore[no-any-return,unused-ignore]
+    def cached(f: object, *options: Hashable) -> Derived:
+        made: dict[Hashable, Derived] = vars(f).setdefault("_derived", {}) if isinstance(f, Public) else {}
+        key = name, *options
+        return made.get(key) or made.setdefault(key, derive(f, *options))
 
+    def while_compiling(f: Public, *options: Hashable) -> _WhileCompiling:
+        return _WhileCompiling(_key_of_derived(name, f._key, options))
+
+    cached._torchdynamo_inline, _derivations[name] = while_compiling, cached  # type: ignore[attr-defined]
     return cached
+
+
+class _WithMore(functools.partial[object]):
+    func: Derived
+
+    def __reduce__(self) -> tuple[object, ...]:
+        options = {name.removeprefix("_"): value for name, value in self.keywords.items()}
+        return functools.partial(self.func._again, **options), (self.func._origin,)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.func)
+
+    def __repr__(self) -> str:
+        return repr(self.func)
+
+
+def with_more(f: Derived, **more: object) -> Callable[..., Any]:
+    """`f` with the arguments that it has beyond its origin's. Each is named as the transform's option, after a `_`."""
+    return _WithMore(f, **more)
+
+
+with_more._torchdynamo_inline = lambda f, **more: functools.partial(f, **more)  # type: ignore[attr-defined]
 
 
 def per_record(transform: str, f: object, accepted: type[Function] = Function) -> Function:

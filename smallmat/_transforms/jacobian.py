@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .._dispatch.dispatcher import Binding, Call
-from .._dispatch.function import Function
+from .._dispatch.function import Function, Variant
 from .._dispatch.public import Public
+from .._dispatch.request import Pack
 from .._graph.arrays import Symbolic
 from .derived import Derived, derivation, names_in, per_record
 from .linearise import linearise
@@ -41,19 +42,16 @@ class Differentiated(Function):
         )
         self._function, self._names = function, None if isinstance(wrt, str) else len(wrt)
 
-    def bind(self, call: Call) -> Binding:
-        outputs = self._function.op(self.line_up(call).variant).outputs
-        nesting = _Nesting(tuple(output.boolean for output in outputs), self._names)
-        return super().bind(call)._replace(pack=None if nesting == _Nesting((False,), None) else nesting)
+    def pack(self, variant: Variant) -> Pack | None:
+        nesting = _Nesting(tuple(output.boolean for output in self._function.op(variant).outputs), self._names)
+        return None if nesting == _Nesting((False,), None) else nesting
 
 
 @derivation
 def _jacobian(f: Public, wrt: str | tuple[str, ...]) -> Derived:
     function = per_record("jacobian", f)
     names_in("jacobian", function, wrt)
-    return Derived(
-        Differentiated(function, wrt), f, f"jacobian of {f.__name__} with respect to {wrt!r}", jacobian, wrt=wrt
-    )
+    return Derived(Differentiated(function, wrt), f, functools.partial(jacobian, wrt=wrt))
 
 
 def jacobian(f: Callable[..., Any], *, wrt: str | Iterable[str]) -> Callable[..., Any]:

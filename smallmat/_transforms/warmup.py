@@ -27,12 +27,14 @@ _LENGTHS = (0, 2, FEW_RECORDS + 1)
 
 def built_in_functions() -> list[Public]:
     package = sys.modules["smallmat"]
-    return [f for name in package.__all__ if isinstance(f := getattr(package, name), BuiltIn)]
+    return [f for name in package.__all__ if isinstance(f := getattr(package, name), BuiltIn) or hasattr(f, "_kernels")]
 
 
 def _kernels_of(f: object) -> list[Public]:
     """A function that takes several kernels lists them."""
     f = f.func if isinstance(f, functools.partial) else f
+    if hasattr(f, "_kernels"):
+        return list(f._kernels)
     if not isinstance(f, Public):
         raise TypeError(f"warmup: got {f!r}, but it takes smallmat's functions, fused ones and their Jacobians")
     return [f]

@@ -137,7 +137,7 @@ def _without_atomics(
     mapped = dataclasses.replace(
         computation, results=tuple(each if x else r for x, r in zip(is_indexed, computation.results))
     )
-    layout = plain.Layout(computation, plain.as_tensors(computation, operands, dtype))
+    layout = plain.Layout(computation, plain.as_tensors(computation, operands, dtype), is_lenient=True)
     for target, result, found in zip(results, computation.results, compute(mapped, operands, dtype, None, None, None)):
         target.copy_(
             found if computation.lookup_of(result.labels) is None else layout.scattered(found.double(), result.labels)

@@ -54,7 +54,9 @@ def _gap(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 class Layout:
     """Moves tensors between their own axes and one axis for each loop, along which they broadcast."""
 
-    def __init__(self, computation: Computation, tensors: Sequence[torch.Tensor]) -> None:
+    def __init__(self, computation: Computation, tensors: Sequence[torch.Tensor], *, is_lenient: bool = False) -> None:
+        """Off the CPU, or if it `is_lenient`, an index that is out of range counts as missing."""
+        self._is_lenient = is_lenient
         self._computation, self._tensors, self._rank = computation, tensors, computation.rank
         self.sizes = computation.sizes([x.shape for x in tensors])
         found = [self._look_up(*pair) for pair in zip(computation.lookups, self.sizes[self._rank :])]
@@ -73,8 +75,9 @@ class Layout:
         index = self._aligned(self._tensors[lookup.operand], self._computation.inputs[lookup.operand]).long()
         missing, is_inside = lookup.missing_index(length), (index >= -length * lookup.wraps) & (index < length)
         present = index != missing if missing is not None else torch.ones_like(is_inside)
-        if not index.is_cpu:
+        if self._is_lenient or not index.is_cpu:
             present = present & is_inside
+        index = torch.where(index < 0, index + length, index)
         return torch.where(present, torch.where(is_inside, index, length + 1), 0), present  # torch refuses a bad one
 
     def _places(self, labels: Labels) -> tuple[torch.Tensor, ...]:
@@ -131,11 +134,13 @@ class Layout:
                 values = values.unsqueeze(axis) if label is None else values
             return values
         shape = [1 if label is None else self.sizes[label] for label in labels]
-        total = values.new_zeros((*shape, *values.shape[self._rank :]))
-        places = torch.broadcast_tensors(
-            *self._places(labels), values.new_empty(()).expand(values.shape[: self._rank])
-        )[:-1]
-        return total if 0 in shape else total.index_put(places, values, accumulate=True)
+        record, rows = values.shape[self._rank :], math.prod(shape)
+        flat: torch.Tensor = sum(
+            place * math.prod(shape[axis + 1 :]) for axis, place in enumerate(self._places(labels))
+        )
+        total, each = values.new_zeros((max(rows, 1), *record)), values.reshape((-1, *record))
+        total = total.index_add(0, flat.expand(values.shape[: self._rank]).reshape(-1), each)
+        return (total if rows else total[:0]).reshape((*shape, *record))
 
 
 def _elements(tensor: torch.Tensor, ndim: int) -> list[torch.Tensor]:

@@ -1,0 +1,128 @@
+"""A function's results, added up inside its kernel."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._batch.computation import Labels, Lookup, Result
+from .._core.arrays import ArrayLike
+from .._core.records import Record
+from .._dispatch.dispatcher import Binding, Call
+from .._dispatch.errors import integer
+from .._dispatch.function import Function, Lined, Variant, labels_of
+from .._dispatch.public import Public
+from .._dispatch.request import Pack
+from .._dispatch.signature import Parameter, require
+from .._graph.arrays import Symbolic, as_numbers
+from .derived import Derived, derivation, per_record, with_more
+from .jacobian import Differentiated
+
+_GROUPS = Parameter("_groups", Record(()), is_index=True, title="groups"), Parameter("_num_groups", None)
+
+
+class Reduction(Function):
+    """A function whose `formula` has those of another's parameters, `more` of them, and its rule's supplied values."""
+
+    def __init__(
+        self, name: str, function: Function, formula: Callable[..., object], more: Sequence[Parameter]
+    ) -> None:
+        super().__init__(name, formula, function.rule, [*function.parameters, *more], [None], function.warm)
+        self.origin = function
+
+    def own_arguments(self, args: Sequence[object]) -> list[object]:
+        return [*args[: len(self.origin.parameters)], *args[len(self.parameters) :]]
+
+    def read(self, args: Sequence[object]) -> Call:
+        call = super().read(args)
+        if any(argument.kind == "traced" for argument in call.arrays.values()):
+            raise TypeError(f"{self.name}: it cannot be used inside a fused function; apply it to the whole of that")
+        return call
+
+
+class _Summed(Reduction):
+    def __init__(self, function: Function, axes: tuple[int, ...] | None, by_group: bool) -> None:
+        def formula(*args: object) -> tuple[Symbolic, ...]:
+            returned = function.formula(*self.own_arguments(args))
+            return tuple(map(as_numbers, returned if isinstance(returned, tuple) else (returned,)))
+
+        super().__init__(f"summed({function.name})", function, formula, _GROUPS * by_group)
+        self._axes, self._by_group = axes, by_group
+
+    def pack(self, variant: Variant) -> Pack | None:
+        return self.origin.pack(variant[: len(self.origin.parameters)])
+
+    def _kept(self, batch: tuple[int, ...]) -> Labels:
+        axes = range(len(batch)) if self._axes is None else self._axes
+        require(
+            all(-len(batch) <= axis < len(batch) for axis in axes), f"batch_axis is {axes}, but the batch is {batch}"
+        )
+        summed = {axis % len(batch) for axis in axes}
+        require(len(summed) == len(axes), f"batch_axis is {axes}, but it takes each axis of {batch} once")
+        return tuple(label for label in range(len(batch)) if label not in summed)
+
+    def _group(self, call: Call, lined: Lined) -> Labels:
+        """Add the lookup through the groups."""
+        at, batch = len(self.origin.parameters), lined.batch
+        groups, count = call.arrays[at], call.objects[at + 1]
+        require(len(batch) == 1, f"the batch is {batch}, but with groups it takes one axis")
+        require(groups.shape == batch, f"groups has shape {groups.shape}, but it takes one id for each record, {batch}")
+        assert isinstance(count, int)
+        lined.lookups.append(Lookup(len(lined.inputs), -1, False, "groups", count))
+        lined.inputs.append(labels_of(batch, 0, batch))
+        lined.sources.append(at)
+        return (len(batch) + len(lined.lookups) - 1,)
+
+    def bind(self, call: Call) -> Binding:
+        lined, count = self.line_up(call), len(self.origin.parameters)
+        labels = self._group(call, lined) if self._by_group else self._kept(lined.batch)
+        results = [
+            Result(labels, "int64" if x.boolean else "working") for x in self.origin.op(lined.variant[:count]).outputs
+        ]
+        if not self._by_group:
+            return self.assemble(call, lined, results)
+        binding = self.assemble(call, lined, results, [len(lined.lookups) - 1])
+        return binding._replace(lengths={count + 1: len(lined.batch) + len(lined.lookups) - 1})
+
+
+@derivation
+def _summed(f: Public, axes: tuple[int, ...] | None, by_group: bool) -> Derived:
+    function = _Summed(per_record("summed", f, Differentiated), axes, by_group)
+    return Derived(function, f, functools.partial(summed, batch_axis=axes), has_out="out" in f._signature.parameters)
+
+
+def summed(
+    f: Callable[..., Any],
+    *,
+    batch_axis: int | Sequence[int] | None = None,
+    groups: ArrayLike[object] | None = None,
+    num_groups: int | None = None,
+) -> Callable[..., Any]:
+    """The function with `f`'s arguments whose results are added up inside the kernel, with no temporary.
+
+    Boolean results are counted, as int64. An empty sum is 0, NaN propagates, and sums of half types are float32.
+
+    Args:
+        f: A fused or built-in per-record function, or its `jacobian`.
+        batch_axis: Which batch axes of `f`'s result to add along, with -1 the last of them. The default is all.
+        groups: In place of `batch_axis`, an integer for each record of a one-axis batch: the row to add it to, or -1.
+        num_groups: How many rows there are.
+
+    Examples:
+        >>> smallmat.summed(smallmat.dot)(np.ones((10, 3)), [1, 2, 3]).item()
+        60.0
+        >>> smallmat.summed(smallmat.norm, groups=[1, 0, 1, -1], num_groups=2)([[3, 4], [1, 0], [0, 2], [7, 7]])
+        array([1., 7.])
+    """
+    if groups is None and num_groups is None:
+        axes = batch_axis if isinstance(batch_axis, tuple | list) else [batch_axis]
+        return _summed(
+            f, None if batch_axis is None else tuple([integer("summed", "batch_axis", axis) for axis in axes]), False
+        )
+    if groups is None or num_groups is None or batch_axis is not None:
+        raise TypeError("summed: it takes either batch_axis, or both groups and num_groups")
+    count = integer("summed", "num_groups", num_groups)
+    if count < 0:
+        raise ValueError(f"summed: num_groups is {count}, but it takes 0 or more")
+    return with_more(_summed(f, None, True), _groups=groups, _num_groups=count)

@@ -1,0 +1,160 @@
+"""Finding the two samples between which each of some times lies, in whichever library holds the times."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._core.take import Take, shape_of
+from .._dispatch.arguments import read
+from .._dispatch.errors import ArgumentError, ArgumentTypeError, named
+from .._dispatch.frontends import is_instance
+
+Stamps = Any  # an array of any library
+_NAME = "interpolate_trajectory"
+
+
+def _is_tensor(x: object) -> bool:
+    return is_instance(x, "torch", "Tensor")
+
+
+def _as_stamps(name: str, value: Any) -> Stamps:
+    if isinstance(value, Take):
+        value = (
+            value._array[(*[slice(None)] * value._options[0], value._indices)]
+            if _is_tensor(value._array)
+            else np.asarray(value)
+        )
+    if _is_tensor(value) or is_instance(value, "dask.array", "Array") or is_instance(value, "jax", "Array"):
+        return value
+    array = np.asarray(np.datetime64(value) if isinstance(value, datetime.datetime) else value)
+    if array.dtype.kind in "Mm":
+        return array
+    try:
+        argument = read(name, value)
+    except (ArgumentError, ArgumentTypeError) as error:
+        raise named(_NAME, error) from None
+    return (
+        array
+        if array.dtype.kind in "iu"
+        else np.asanyarray(argument.value)
+        if argument.shape or not argument.is_weak
+        else argument.value
+    )
+
+
+def _tick(dtype: np.dtype) -> np.timedelta64:
+    return np.timedelta64(np.ones(1, np.int64).view(dtype.str.replace("M8", "m8"))[0])
+
+
+def _is_whole(x: Stamps) -> bool:
+    return "int" in str(getattr(x, "dtype", ""))
+
+
+def _comparable(xp: Any, times: Stamps, query: Stamps) -> tuple[Stamps, Stamps]:
+    """In one dtype, with `times <= query` just as it was."""
+
+    def cast(x: Stamps, dtype: Any) -> Stamps:
+        return x.to(dtype) if _is_tensor(x) else x.astype(dtype, copy=False)
+
+    def whole(x: Stamps, rounded: Any) -> Stamps:
+        return cast(x if _is_whole(x) else rounded(xp.clip(xp.nan_to_num(x), -9e18, 9e18)), xp.asarray(0).dtype)
+
+    if _is_whole(times) or _is_whole(query):
+        return whole(times, xp.ceil), whole(query, xp.floor)
+    wider = xp.promote_types(times.dtype, query.dtype)
+    return cast(times, wider), cast(query, wider)
+
+
+def _segments(xp: Any, times: Stamps, query: Stamps, may_repeat: bool) -> tuple[Stamps, Stamps]:
+    """For each query, the last samples of two successive distinct times."""
+    keys, query = _comparable(xp, times, query)
+    if not may_repeat and len(times) > 1:
+        before = xp.searchsorted(keys[1:-1], query, side="right")
+        return before, before + 1
+    first, last = xp.searchsorted(times, times[:1], side="right")[0] - 1, xp.searchsorted(times, times[-1:])[0] - 1
+    before = xp.maximum(xp.minimum(xp.searchsorted(keys, query, side="right") - 1, last), first)
+    following = times[xp.clip(before + 1, 0, len(times) - 1).reshape(-1)]
+    return before, xp.searchsorted(times, following, side="right").reshape(before.shape) - 1
+
+
+class Timeline:
+    def __init__(self, times: object, query: object, max_gap: Any) -> None:
+        self.times, self.query, self.max_gap = _as_stamps("times", times), _as_stamps("query", query), max_gap
+        if is_instance(self.times, "dask.array", "Array"):
+            raise TypeError(f"{_NAME}: times is a Dask array, but it takes one in memory; only query may be lazy")
+        if len(shape_of(self.times)) != 1 or not len(self.times):
+            raise ValueError(f"{_NAME}: times has shape {shape_of(self.times)}, but it takes (N,) with N >= 1")
+        may_repeat = self._check_order()
+        self._count_dates()
+        self.max_gap = math.inf if self.max_gap is None else self.max_gap
+        self._indices = self._search(may_repeat)
+
+    def _check_order(self) -> bool:
+        """Whether a time may repeat. Values that must be waited for, or do not exist yet, are not looked at."""
+        times = self.times
+        if _is_tensor(times):
+            torch = sys.modules["torch"]
+            if torch.compiler.is_compiling() or not times.is_cpu or torch._C._are_functorch_transforms_active():
+                return True
+        elif is_instance(times, "jax.core", "Tracer"):
+            return True
+        if (times[1:] > times[:-1]).all() and times[0] == times[0]:
+            return False
+        if not ((times[1:] >= times[:-1]).all() and times[0] == times[0]):
+            raise ValueError(f"{_NAME}: times is not ascending, or holds NaN; sort it and T by time")
+        return True
+
+    def _count_dates(self) -> None:
+        """Dates become integers in the finer of their two units."""
+        kinds = [getattr(getattr(x, "dtype", None), "kind", "f") for x in (self.times, self.query)]
+        is_span = isinstance(self.max_gap, np.timedelta64 | datetime.timedelta)
+        if not (is_span or kinds[0] in "Mm" or kinds[1] in "Mm"):
+            return
+        if kinds[0] != kinds[1] or kinds[0] not in "Mm":
+            raise TypeError(f"{_NAME}: times, query and max_gap mix dates with plain numbers; convert them to one kind")
+        common = np.result_type(self.times.dtype, self.query.dtype)
+        if self.max_gap is not None:
+            span = np.timedelta64(self.max_gap) if is_span else _tick(self.times.dtype)
+            self.max_gap = float(span / _tick(common)) * (1 if is_span else self.max_gap)
+        self.times, self.query = (x.astype(common).view(np.int64) for x in (self.times, self.query))
+
+    def _search(self, may_repeat: bool) -> tuple[Stamps, Stamps]:
+        times, query = self.times, self.query
+        if is_instance(query, "dask.array", "Array"):
+            own = np.array(times)
+            before, after = (query.map_blocks(_side, own, may_repeat, k, dtype=np.intp) for k in range(2))
+            return before, after
+        if _is_tensor(times) or _is_tensor(query):
+            torch, like = sys.modules["torch"], times if _is_tensor(times) else query
+            times, query = (
+                x.detach() if _is_tensor(x) else torch.as_tensor(np.array(x), device=like.device)
+                for x in (times, query)
+            )
+            return _segments(torch, times.contiguous(), query.contiguous(), may_repeat)
+        is_traced = any(is_instance(x, "jax.core", "Tracer") for x in (times, query))
+        xp = sys.modules["jax"].numpy if is_traced else np
+        return _segments(xp, xp.asarray(times), xp.asarray(query), may_repeat)
+
+    def around(self, samples: Any) -> list[Take]:
+        """Each query's sample before, and its sample after."""
+        shape = shape_of(samples)
+        if samples is not self.times and (len(shape) != 3 or shape[0] != len(self.times)):
+            raise ValueError(
+                f"{_NAME}: T has shape {shape}, but it takes one pose for each time, ({len(self.times)}, 4, 4)"
+            )
+        if isinstance(samples, Take):
+            indices = samples._indices if hasattr(samples._indices, "shape") else np.asarray(samples._indices)
+            return [Take(samples._array, indices[own], samples._options) for own in self._indices]
+        return [Take(samples, own, (0, None)) for own in self._indices]
+
+    def ends(self) -> list[Stamps]:
+        return [self.times[0, ...], self.times[-1, ...]]
+
+
+def _side(query: np.ndarray, times: np.ndarray, may_repeat: bool, side: int) -> np.ndarray:
+    return np.asarray(_segments(np, times, query, may_repeat)[side])
