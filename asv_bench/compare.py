@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from smallmat._native.loading import entry_address
 from smallmat.cpu import _machine as machine
 
 from .benchmarks.contests import ALL_CORES, CONTESTS, use_threads
@@ -60,7 +61,7 @@ class Stopwatch:
         return self.samples[-1]
 
 
-def measure(contest):
+def measure(contest, seconds=_CONTEST_SECONDS):
     """One row for each rival. A ratio is the median over rounds, in each of which every contender runs once."""
     rows = {
         rival.name: {"contest": contest.name, "rival": rival.name, "items": contest.items, "goal": rival.goal}
@@ -81,7 +82,7 @@ def measure(contest):
         ours = Stopwatch(contest.expression, names, contest.threads)
         theirs = [Stopwatch(rival.expression, names, rival.threads or contest.threads) for rival in present]
         start, order = timeit.default_timer(), random.Random(0)
-        while len(ours.samples) < _FEWEST_ROUNDS or timeit.default_timer() - start < _CONTEST_SECONDS:
+        while len(ours.samples) < _FEWEST_ROUNDS or timeit.default_timer() - start < seconds:
             # In a fixed order, the same contender would always pay for the caches and pages that the slowest left cold.
             for stopwatch in order.sample([ours, *theirs], 1 + len(theirs)):
                 stopwatch.sample()
@@ -118,14 +119,15 @@ def hardware():
     return f"Measured on {' and '.join(parts)}, with Python {platform.python_version()}, {', '.join(versions)}."
 
 
-def run(contests):
-    print(f"{'call':36} {'rival':24} {'ours':>9} {'theirs':>9} {'ratio':>7}  goal")
+def run(contests, seconds=_CONTEST_SECONDS):
+    entry_address(wait=True)
+    print(f"{'call':44} {'rival':24} {'ours':>9} {'theirs':>9} {'ratio':>7}  goal")
     for contest in contests:
-        for row in measure(contest):
+        for row in measure(contest, seconds):
             figures = f"skipped: {row['skipped']}" if "skipped" in row else (
                 f"{duration(row['ours']):>9} {duration(row['theirs']):>9} {row['ratio']:7.3g}  {verdict(row)}"
             )  # fmt: skip
-            print(f"{row['contest']:36} {row['rival']:24} {figures}", flush=True)
+            print(f"{row['contest']:44} {row['rival']:24} {figures}", flush=True)
             yield row
 
 
@@ -133,11 +135,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="run only the calls whose name contains one of these")
     parser.add_argument("--json", type=Path, help="also save the rows here")
+    parser.add_argument("--seconds", type=float, default=_CONTEST_SECONDS, help="how long each contest takes")
     args = parser.parse_args()
     chosen = [c for name, c in CONTESTS.items() if any(text.lower() in name.lower() for text in args.names or [""])]
     if not chosen:
         parser.error(f"no call is named like {args.names}")
-    rows = list(run(chosen))
+    rows = list(run(chosen, args.seconds))
     print(hardware())
     if args.json:
         args.json.parent.mkdir(parents=True, exist_ok=True)

@@ -6,32 +6,40 @@ from pathlib import Path
 import pytest
 
 from asv_bench import compare, regressions
-from asv_bench.benchmarks import contests, suite
-from asv_bench.benchmarks.contests import CONTESTS, Contest, Rival
+from asv_bench.benchmarks import suite
+from asv_bench.benchmarks.contests import CONTESTS, Contest, Rival, _contest
 
 pytestmark = pytest.mark.usefixtures("threads")
 
 
-@pytest.mark.parametrize("name", CONTESTS)
-def test_each_rival_computes_what_we_do(name, monkeypatch):
-    contest, arrays = CONTESTS[name], contests._arrays
-    monkeypatch.setattr(
-        contests, "_arrays", lambda count, *args, **makers: arrays(count and min(count, 100_000), *args, **makers)
-    )
+def rivals_of(name, is_slow):
+    return [rival for rival in CONTESTS[name].rivals if (rival.is_slow or "compile" in rival.name) == is_slow]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_slow"),
+    [
+        pytest.param(name, is_slow, marks=[pytest.mark.slow] * is_slow)
+        for name in CONTESTS
+        for is_slow in (False, True)
+        if rivals_of(name, is_slow)
+    ],
+)
+def test_each_rival_computes_what_we_do(name, is_slow, monkeypatch):
+    monkeypatch.setattr(_contest, "MOST_RECORDS", 100_000)
     try:
-        names = contest.namespace()
-        for rival in contest.rivals:
+        names = CONTESTS[name].namespace()
+        for rival in rivals_of(name, is_slow):
             names.update(rival.setup(names) if rival.setup else {})
-            compare.check(contest, rival, names)
+            compare.check(CONTESTS[name], rival, names)
     except ImportError as error:
         pytest.skip(f"needs {error.name}")
 
 
-def test_a_wrong_rival_is_caught_and_a_missing_one_is_shown(monkeypatch):
-    monkeypatch.setattr(compare, "_CONTEST_SECONDS", 0)
+def test_a_wrong_rival_is_caught_and_a_missing_one_is_shown():
     rivals = [Rival("absent", "0", setup=lambda _: __import__("no_such_peer")), Rival("right", "np.ones(1)", goal=1e9)]
     contest = Contest("ones", dict, "np.ones(1)", rivals)
-    absent, right = compare.run([contest])
+    absent, right = compare.run([contest], 0)
     assert absent["skipped"] == "needs no_such_peer" and compare.verdict(right).startswith("met")
     with pytest.raises(AssertionError, match="another result"):
         compare.measure(contest._replace(expression="np.ones(1) + 1"))

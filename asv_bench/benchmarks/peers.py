@@ -1,6 +1,7 @@
 """Setting up other libraries to do the same work. Each function takes a contest's names and returns more."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 import smallmat as sm
+from smallmat.cpu import _cache as cache
 
 # The Franka Emika Panda's joint origins: x, y, z, and the roll in quarter turns.
 _PANDA = [
@@ -205,6 +207,12 @@ def numba_loops():
     return {"numba_dot_loop": with_dot, "numba_smallmat_loop": with_smallmat}
 
 
+def numba_batch():
+    import numba
+
+    return {"numba_batch": numba.njit(lambda T, points: sm.transform_points(T, points))}
+
+
 def device_copy(moved_bytes):
     def setup(names):
         source = names["torch"].randn(moved_bytes // 8, device="cuda")
@@ -214,6 +222,8 @@ def device_copy(moved_bytes):
 
 
 FIRST_CALL = "import numpy, smallmat; smallmat.compose(numpy.eye(4), numpy.eye(4))"
+# Left alone, each cold run's child would still be compiling the native entry during the runs that follow.
+_STOP_THE_CHILD = "\nif child := smallmat._native.loading._loader._child: child._process.kill()"
 
 
 def processes():
@@ -224,6 +234,10 @@ def processes():
             # Both sides run from bytecode, as an installed package does.
             environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": kept.name}
             environment["SMALLMAT_CACHE_DIR"] = kept.name if warm else empty
-            return subprocess.run([sys.executable, "-c", code], env=environment, check=True, capture_output=True).stdout
+            command = [sys.executable, "-c", code + _STOP_THE_CHILD * (not warm)]
+            return subprocess.run(command, env=environment, check=True, capture_output=True).stdout
 
+    if cache.folder().exists():
+        shutil.copytree(cache.folder(), kept.name, dirs_exist_ok=True)
+    python(FIRST_CALL + "; smallmat.warmup(calls=[(smallmat.compose, [numpy.eye(4)] * 2, {})])")
     return {"python": python, "FIRST_CALL": FIRST_CALL}

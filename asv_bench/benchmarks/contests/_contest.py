@@ -9,6 +9,8 @@ import smallmat as sm
 
 from .. import makers, peers
 
+MOST_RECORDS = 10**9  # the tests lower it
+
 
 class Rival(NamedTuple):
     name: str
@@ -17,6 +19,7 @@ class Rival(NamedTuple):
     setup: Callable[[dict], dict] | None = None  # more names, given the contest's; ImportError skips the rival
     as_ours: str | None = "result"  # its result in our form, or None for a floor that computes something else
     threads: int | None = None  # where it differs from the contest's
+    is_slow: bool = False  # it takes so long to set up that only the slow tests check it
 
 
 class Contest(NamedTuple):
@@ -36,6 +39,7 @@ def arrays(count, dtype, **makers):
     rng = np.random.default_rng(0)
     if count is None:
         return {name: make(rng, 1)[0].astype(dtype) for name, make in makers.items()}
+    count = min(count, MOST_RECORDS)
     blocks = {name: make(rng, min(count, 100_000)).astype(dtype) for name, make in makers.items()}
     return {name: np.resize(block, (count, *block.shape[1:])) for name, block in blocks.items()}
 
@@ -54,7 +58,7 @@ def as_tensors(setup, *trained, device="cpu"):
 
         if device == "cuda" and not torch.cuda.is_available():
             raise ImportError("no CUDA device", name="a CUDA device")
-        names = {k: torch.from_numpy(x).to(device) if isinstance(x, np.ndarray) else x for k, x in setup().items()}
+        names = {k: torch.tensor(x, device=device) if isinstance(x, np.ndarray) else x for k, x in setup().items()}
         for name in trained:
             names[name].requires_grad_()
         return {**names, "torch": torch, "grad": torch.autograd.grad, "on_gpu": device == "cuda"}
@@ -73,12 +77,6 @@ def panda(count, dtype):
 
 
 MATRICES = {n: makers.normal(n, n) for n in (3, 4)}
-
-
 DTYPES = (np.float32, np.float64)
-
-
 MILLIONS = 10_000_000
-
-
 PROJECT = "project(points, K, cam_from_world=T, dist=dist)"

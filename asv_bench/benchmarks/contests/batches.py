@@ -30,7 +30,7 @@ def _looped():
 
 
 def _batches():
-    for function, size, goal in (("matmul", 4, 1.5), ("compose", 4, 1.5), ("matmul", 3, 2.5)):
+    for function, size, goal in (("matmul", 4, 1.15), ("compose", 4, 1.15), ("matmul", 3, 1.3)):
         for dtype in DTYPES:
             rivals = [
                 Rival("np.add (floor)", "np.add(a, b, out)", goal, as_ours=None),
@@ -44,7 +44,7 @@ def _batches():
 
     cloud = functools.partial(camera_scene, 100_000, np.float32)
     rivals = [
-        Rival("cv2.transform", "cv2.transform(points[None], T[:3])", 1.2, peers.opencv, "result[0]"),
+        Rival("cv2.transform", "cv2.transform(points[None], T[:3])", 0.9, peers.opencv, "result[0]"),
         Rival("NumPy", "points @ T[:3, :3].T + T[:3, 3]"),
         Rival("Numba loop", "numba_transform(T, points)", None, peers.numba_transform),
     ]
@@ -65,8 +65,8 @@ def _batches():
     yield Contest("unproject, distorted, 100,000", setup, "unproject(x, 1.0, K, dist=dist)", [rival], 100_000)
 
     inputs = {"so3_exp": makers.rotvecs, "so3_log": makers.rotations, "se3_exp": makers.twists, "se3_log": makers.poses}
-    for name, make in inputs.items():
-        rival = Rival("jitted jaxlie", "jitted(jax_x).block_until_ready()", 1 / 8, peers.jaxlie(name))
+    for (name, make), times in zip(inputs.items(), (8, 15, 20, 25)):
+        rival = Rival("jitted jaxlie", "jitted(jax_x).block_until_ready()", 1 / times, peers.jaxlie(name))
         yield Contest(
             f"{name}, 10,000", functools.partial(arrays, 10_000, np.float32, x=make), f"{name}(x)", [rival], 10_000
         )
@@ -93,8 +93,11 @@ def _ten_million_products():
         Rival("torch.mm", "[torch.mm(x, y) for x, y in zip(torch_a, torch_b)]", None, peers.as_torch),
     ]
     yield Contest("3x3 products, looped inside Numba", _looped, "numba_smallmat_loop(a, b, out)", rivals, 10_000)
+    setup = lambda: {**camera_scene(100_000, np.float32), **peers.numba_batch()}  # noqa: E731
+    rival = Rival("ours from Python", "transform_points(T, points)", 1.1)
+    yield Contest("transform_points inside Numba, 100,000", setup, "numba_batch(T, points)", [rival], 100_000)
     rivals = [
-        Rival("torch.bmm", "torch.bmm(a, b)", 1 / 4),
+        Rival("torch.bmm", "torch.bmm(a, b)", 1 / 8),
         Rival("np.matmul", "np.matmul(a.numpy(), b.numpy())"),
         Rival("torch.compile", "compiled(a, b)", None, peers.compiled(peers.plain_matmul)),
         Rival("jitted JAX", "jitted(jax_a, jax_b).block_until_ready()", None, peers.jax_matmul),

@@ -1,9 +1,19 @@
 """One record at a time, and starting up."""
 
+import math
+
 import numpy as np
+
+import smallmat as sm
 
 from .. import makers, peers
 from ._contest import MATRICES, PROJECT, Contest, Rival, arrays, as_tensors, camera_scene, pair_of, panda
+
+
+def _chain(f, a, b):
+    for _ in range(20):
+        a = f(a, b)
+    return a
 
 
 def _one_call():
@@ -13,18 +23,25 @@ def _one_call():
             f"one {function} {size}x{size}",
             pair_of(make),
             f"{function}(a, b)",
-            [Rival("a.dot(b)", "a.dot(b)", 0.45), glm],
+            [Rival("a.dot(b)", "a.dot(b)", 0.3), glm],
         )
-        rival = Rival("a.dot(b, out)", "a.dot(b, out)", 0.40)
+        rival = Rival("a.dot(b, out)", "a.dot(b, out)", 0.25)
         yield Contest(f"one {function} {size}x{size}, out=", pair_of(make), f"{function}(a, b, out=out)", [rival])
     pair = pair_of(makers.poses)
-    yield Contest("one compose, torch", as_tensors(pair), "compose(a, b)", [Rival("torch.mm", "torch.mm(a, b)", 0.6)])
-    rival = Rival("torch.mm", "grad(torch.mm(a, b), (a, b), g)", 1.5, None, "peers.without_last_rows(result)")
+    yield Contest("one compose, torch", as_tensors(pair), "compose(a, b)", [Rival("torch.mm", "torch.mm(a, b)", 0.45)])
+    rival = Rival("torch.mm", "grad(torch.mm(a, b), (a, b), g)", 0.95, None, "peers.without_last_rows(result)")
     with_g = as_tensors(lambda: {**pair(), "g": np.diag([1.0, 1, 1, 0])}, "a", "b")
     yield Contest("one compose and backward", with_g, "grad(compose(a, b), (a, b), g)", [rival])
-    rival = Rival("Pinocchio", "pin.exp6(x).homogeneous", 0.5, peers.pinocchio)
+    rival = rival._replace(expression="grad(chain(torch.mm, a, b), (a, b), g)", goal=1.2)
+    yield Contest(
+        "20 composes and backward",
+        lambda: {**with_g(), "chain": _chain},
+        "grad(chain(compose, a, b), (a, b), g)",
+        [rival],
+    )
+    rival = Rival("Pinocchio", "pin.exp6(x).homogeneous", 0.38, peers.pinocchio)
     yield Contest("one se3_exp", lambda: arrays(None, float, x=makers.twists), "se3_exp(x)", [rival])
-    rival = Rival("OpenCV", "cv2.projectPoints(points, rvec, tvec, K, dist)", 0.1, peers.opencv, "result[0].ravel()")
+    rival = Rival("OpenCV", "cv2.projectPoints(points, rvec, tvec, K, dist)", 0.06, peers.opencv, "result[0].ravel()")
     yield Contest("one project, distorted", lambda: camera_scene(None, float), PROJECT, [rival])
     expression = "pin.forwardKinematics(model, data, q) or data.oMi[7].homogeneous"
     rival = Rival("Pinocchio", expression, 0.4, peers.pinocchio_panda, "[x.homogeneous for x in data.oMi][1:]")
@@ -35,12 +52,67 @@ def _one_call():
     )
 
 
+def _callback(base, t1, q1, t2, q2, point):
+    first = sm.pose_from_quat(t1, q1, order="xyzw")
+    T = sm.compose(base, first, sm.pose_from_quat(t2, q2, order="xyzw"))
+    t, q = sm.pose_to_quat(T, order="xyzw")
+    return t.tolist(), q.tolist(), sm.matrix_to_rpy(T).item(2), sm.transform_points(T, point).tolist()
+
+
+def _rotated(q, v):
+    x, y, z, w = q
+    a, b, c = v
+    u, s, t = 2 * (y * c - z * b), 2 * (z * a - x * c), 2 * (x * b - y * a)
+    return a + w * u + y * t - z * s, b + w * s + z * u - x * t, c + w * t + x * s - y * u
+
+
+def _joined(t1, q1, t2, q2):
+    (x, y, z, w), (a, b, c, d), moved = q1, q2, _rotated(q1, t2)
+    q = (
+        w * a + x * d + y * c - z * b,
+        w * b - x * c + y * d + z * a,
+        w * c + x * b - y * a + z * d,
+        w * d - x * a - y * b - z * c,
+    )
+    return (t1[0] + moved[0], t1[1] + moved[1], t1[2] + moved[2]), q
+
+
+def _unit(q):
+    x, y, z, w = q
+    scale = 1 / math.sqrt(x * x + y * y + z * z + w * w)
+    return x * scale, y * scale, z * scale, w * scale
+
+
+def _plain_callback(base, t1, q1, t2, q2, point):
+    t, q = _joined(*_joined(*base, t1, _unit(q1)), t2, _unit(q2))
+    x, y, z, w = q = q if q[3] >= 0 else (-q[0], -q[1], -q[2], -q[3])
+    moved, yaw = _rotated(q, point), math.atan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
+    return t, q, yaw, (t[0] + moved[0], t[1] + moved[1], t[2] + moved[2])
+
+
+def _ros_callback():
+    def setup():
+        T = makers.poses(np.random.default_rng(0), 3)
+        base, first, second = (tuple(tuple(x.tolist()) for x in sm.pose_to_quat(pose, order="xyzw")) for pose in T)
+        return {
+            "T": T[0],
+            "base": base,
+            "message": (*first, *second, (1.0, 2.0, 3.0)),
+            "ours": _callback,
+            "plain": _plain_callback,
+        }
+
+    yield Contest(
+        "a callback on tuples", setup, "ours(T, *message)", [Rival("plain Python", "plain(base, *message)", 0.8)]
+    )
+
+
 def _start_up():
-    for state, goal in (("warm", 1.8), ("empty", 30)):
+    for state, goal in (("warm", 1.6), ("empty", 6)):
         rival = Rival("import numpy", "python('import numpy')", goal, as_ours=None)
         yield Contest(
             f"start-up, {state} cache", peers.processes, f"python(FIRST_CALL, warm={state == 'warm'})", [rival]
         )
 
 
-GROUPS = [_one_call, _start_up]
+GROUPS = [_one_call, _ros_callback, _start_up]

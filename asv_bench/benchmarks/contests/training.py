@@ -60,7 +60,7 @@ def _training():
     rival = Rival(
         "kornia",
         "grad(warp(depth, K, T), (depth, T), g)",
-        1 / 10,
+        1 / 22,
         peers.kornia,
         "(result[0], *peers.without_last_rows(result[1:]))",
     )
