@@ -7,6 +7,7 @@ nav:
   - conventions.md
   - rotations.md
   - matrices.md
+  - cameras.md
   - robots.md
   - migrating.md
   - torch.md

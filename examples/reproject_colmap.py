@@ -1,6 +1,7 @@
 """Print the mean reprojection error of a COLMAP text model."""
 
 import argparse
+import math
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,31 @@ MODELS = {
     "RADIAL": (1, 2, "radtan"),
     "OPENCV": (2, 4, "radtan"),
     "FULL_OPENCV": (2, 8, "radtan"),
+    "SIMPLE_FISHEYE": (1, 0, "fisheye"),
+    "FISHEYE": (2, 0, "fisheye"),
     "SIMPLE_RADIAL_FISHEYE": (1, 1, "fisheye"),
     "RADIAL_FISHEYE": (1, 2, "fisheye"),
     "OPENCV_FISHEYE": (2, 4, "fisheye"),
+    "THIN_PRISM_FISHEYE": (2, 8, "thin_prism_fisheye"),
+    "EUCM": (2, 2, "double_sphere"),
+    "EQUIRECTANGULAR": (0, 0, "equirectangular"),
 }
+
+
+def make_camera(name, values):
+    """The function from points in the camera to pixels."""
+    (focals, count, model), stretch = MODELS[name], 1
+    if name == "EQUIRECTANGULAR":
+        width, height = values
+        (fx, fy, cx, cy), dist = (width / math.tau, height / math.pi, width / 2, height / 2), None
+    else:
+        fx, fy, cx, cy, *dist = values[0], *values[focals - 1 :]
+        if name == "EUCM":  # one sphere, stretched sideways into an ellipsoid
+            dist, stretch = [0, dist[0]], math.sqrt(dist[1])
+        else:
+            dist += [0] * (4 - count)
+    K = [[fx / stretch, 0, cx], [0, fy / stretch, cy], [0, 0, 1]]
+    return lambda points: sm.project(points * (stretch, stretch, 1), K, dist=dist, model=model)
 
 
 def read_cameras(path):
@@ -28,11 +50,11 @@ def read_cameras(path):
         identifier, name, *rest = *line.fields, *[""] * (len(line.fields) < 2)
         if name.upper() not in MODELS:
             raise line.error(f"camera model {name!r} is not one of {', '.join(MODELS)}")
-        focals, count, model = MODELS[name.upper()]
+        focals, count, _ = MODELS[name.upper()]
         values = line.numbers(rest, 4 + focals + count)[2:]
-        K = [[values[0], 0, values[focals]], [0, values[focals - 1], values[focals + 1]], [0, 0, 1]]
-        dist = values[focals + 2 :] + [0.0] * (4 - count)
-        cameras[line.numbers([identifier])[0]] = {"K": K, "dist": dist, "model": model}
+        if name.upper() == "EUCM" and values[-1] <= 0:
+            raise line.error(f"beta is {values[-1]}, but it must be positive")
+        cameras[line.numbers([identifier])[0]] = make_camera(name.upper(), values)
     return cameras
 
 
@@ -61,7 +83,7 @@ def reprojection_errors(folder):
         if missing := set(observations[:, 2]) - points.keys():
             raise line.error(f"this image sees point {min(missing):.0f}, which is not in points3D.txt")
         seen = np.reshape([points[identifier] for identifier in observations[:, 2]], (-1, 3))
-        pixels = sm.project(seen, cam_from_world=cam_from_world, **cameras[camera])
+        pixels = cameras[camera](sm.transform_points(cam_from_world, seen))
         errors.append(np.linalg.norm(pixels - observations[:, :2], axis=-1))
     return np.concatenate(errors)
 

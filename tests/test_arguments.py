@@ -180,7 +180,7 @@ ROBOT = np.tile(EYE, (2, 1, 1)), np.ones((2, 3)), np.zeros(2)
         (ValueError, r"T\[:, None\]", sm.transform_points, (poses(2), np.ones((1, 5, 3))), {}),
         (ValueError, r"depth has shape \(3,\).*H, W", sm.depth_to_points, (np.ones(3), K), {}),
         (ValueError, "project: dist has 4 coefficients", sm.project, (EYE[0, :3], K), {"dist": np.zeros(4)}),
-        (ValueError, "'fisheye' takes 4", sm.project, (EYE[0, :3], K), {"dist": np.zeros(5), "model": "fisheye"}),
+        (ValueError, "'fisheye' takes 4", sm.project, (EYE[0, :3], K), {"dist": np.zeros(8), "model": "fisheye"}),
         (ValueError, "project: model is 'kb4'", sm.project, (EYE[0, :3], K), {"model": "kb4"}),
         (ValueError, "order is 'XYZW', but it takes 'xyzw' or 'wxyz'", sm.quat_to_matrix, (EYE[0],), {"order": "XYZW"}),
         (ValueError, "accumulate: axis is -1", sm.accumulate, (poses(2),), {"axis": -1}),

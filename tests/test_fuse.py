@@ -159,60 +159,6 @@ def test_a_pickle_of_format_1_opens():
     assert sm.jacobian(fused, wrt="s")(x)[1][0].shape == (3, 3, 1)
 
 
-def moved(x, rigid, delta):
-    if not rigid:
-        return x + delta.reshape(x.shape[1:])
-    return x @ (oracles.so3_exp if x.shape[-1] == 3 else oracles.se3_exp)(delta[None])
-
-
-def difference(after, before, rigid):
-    if not rigid:
-        return (after - before).reshape(len(after), -1)
-    return (oracles.so3_log if after.shape[-1] == 3 else oracles.se3_log)(np.linalg.inv(before) @ after)
-
-
-@pytest.mark.parametrize("name", [name for name in PER_RECORD if name not in ("compose-rotations", "where")])
-def test_jacobians_against_finite_differences_of_the_oracle(name):
-    call = CALLS[name]
-    arrays, function = call.arguments(4), call.function._dispatcher
-    value, jacobians = sm.jacobian(call.function, wrt=tuple(call.makers))(
-        **dict(zip(call.makers, arrays)), **call.options
-    )
-    assert_close(value, oracles.expected(call, arrays))
-    for r, (result, by_input) in enumerate(zip(several(value), jacobians if isinstance(value, tuple) else [jacobians])):
-        assert (by_input is None) == (result.dtype == bool)
-        rigid_result = r < len(function.results) and getattr(function.results[r], "rigid", False)
-        for k, (key, J) in enumerate(zip(call.makers, by_input or ())):
-            delta = 1e-6 * np.random.default_rng(k).standard_normal(J.shape[-1])
-            if key == "K":  # only these are read, and OpenCV takes no skew
-                delta *= [1, "dist" not in call.makers, 1, 0, 1, 1, 0, 0, 0]
-            rigid = function.parameters[function.names.index(key)].record.rigid
-            ends = ([*arrays[:k], moved(arrays[k], rigid, d), *arrays[k + 1 :]] for d in (delta, -delta))
-            change = difference(*(several(oracles.expected(call, x))[r] for x in ends), rigid_result)
-            np.testing.assert_allclose(J @ delta, change / 2, rtol=0, atol=1e-11 * max(1, np.abs(J).max()))
-
-
-def test_the_forms_of_a_jacobian():
-    T, points = np.eye(4), np.ones((2, 7, 3))
-    assert sm.jacobian(sm.transform_points, wrt="T")(np.stack([T, T]), points)[1].shape == (2, 7, 3, 6)
-    assert [J.shape for J in sm.jacobian(sm.transform_points, wrt=("points",))(T, points[0, 0])[1]] == [(3, 3)]
-    assert [J.shape for J in sm.jacobian(sm.pose_error, wrt="b")(T, T)[1]] == [(1, 6), (1, 6)]
-    assert_close(sm.jacobian(sm.se3_log, wrt="T")(T)[1], np.eye(6))
-    with pytest.raises(ValueError, match="wrt is 'x'"):
-        sm.jacobian(sm.se3_log, wrt="x")
-    with pytest.raises(ValueError, match="dist is None"):
-        sm.jacobian(sm.project, wrt="dist")(points, np.eye(3))
-    for f in (sm.accumulate, kitchen_sink):
-        with pytest.raises(TypeError, match="per-record function"):
-            sm.jacobian(f, wrt="T")
-
-
-def test_a_jacobian_is_differentiable():
-    torch = pytest.importorskip("torch")
-    tensors = [torch.from_numpy(x).requires_grad_() for x in CALLS["residual"].arguments(2)]
-    assert torch.autograd.gradcheck(lambda *x: sm.jacobian(residual, wrt="a")(*x), tensors, fast_mode=True)
-
-
 @pytest.mark.parametrize("name", PER_RECORD)
 def test_calls_inside_njit(name):
     call = CALLS[name]

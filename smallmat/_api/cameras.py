@@ -1,57 +1,87 @@
 """Cameras in OpenCV's convention: x right, y down, z ahead, and the first pixel's centre at (0, 0)."""
 
+import math
+import warnings
+from collections.abc import Mapping
 from math import nan
-from typing import Annotated, Literal
+from typing import Annotated
+
+import numpy as np
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Mat3, Pose, Record, Scalar, Values, Vec2, Vec3
+from .._core.records import Mat3, Pose, PoseOrRotation, Record, Scalar, Values, Vec2, Vec3
 from .._dispatch.public import exposes
 from .._dispatch.rules import Image, LeadingAxes
-from .._formulas import se3
-from .._formulas.lenses import Lens
-from .._formulas.linear import all_finite
-from .._graph.arrays import traced, where
+from .._formulas import lenses, se3
+from .._formulas.lenses import Lens, Model
+from .._graph.arrays import Symbolic, traced, where
+from .._graph.special import LARGEST
 
-__all__ = ["depth_to_points", "pixel_rays", "project", "reproject_depth", "unproject"]
+__all__ = ["decompose_projection", "depth_to_points", "pixel_rays", "project", "reproject_depth", "unproject"]
 
-_Model = Literal["radtan", "fisheye"]
-_Distortion = Annotated[
-    Values, Record((4,), (5,), (8,), whole=tuple(shape for n in (4, 5, 8) for shape in ((1, n), (n, 1))))
+
+def _check_intrinsics(what: str, K: np.ndarray) -> None:
+    """Only a warning, since the elements in doubt are never read."""
+    has_lower, has_upper = ((abs(part) > 1e-6).any((-1, -2)) for part in (np.tril(K, -1), np.triu(K, 1)))
+    faults = {
+        "looks transposed, with cx and cy in its last row": has_lower & ~has_upper,
+        "is not upper triangular": has_lower,
+        "has a last element that is not 1; if it was scaled with the image, scale only its first two rows": (
+            abs(K[..., 2, 2] - 1) > 1e-6
+        ),
+    }
+    for fault, found in faults.items():
+        if found.any():
+            warnings.warn(f"{what}{np.argwhere(found)[0].tolist() or ''} {fault}", stacklevel=2)
+            return
+
+
+_COUNTS = sorted({count for counts in lenses.COUNTS.values() for count in counts})
+_ROWS_AND_COLUMNS = tuple(shape for n in (0, *_COUNTS) for shape in ((1, n), (n, 1)))
+_Distortion = Annotated[Values, Record(*((n,) for n in _COUNTS), whole=((0,), *_ROWS_AND_COLUMNS))]
+_Intrinsics = Annotated[
+    Values, Record((3, 3), hint="for a (3, 4) or (4, 4) matrix use decompose_projection", check=_check_intrinsics)
 ]
+_Projection = Annotated[Values, Record((3, 4), (4, 4))]
 
 
-def _filled(value: Values, valid: Values, fill: Scalar, return_valid: bool) -> Values:
-    return (where(valid, value, fill), valid) if return_valid else where(valid, value, fill)
+def _is_common_lens(variant: Mapping[str, Values]) -> bool:
+    counts = {None: (5, 8), "radtan": (4, 5, 8), "fisheye": (4,)}.get(variant["model"], ())
+    return bool(counts) and (variant["dist"] is None or math.prod(variant["dist"]) in counts)
 
 
-def _lift(lens: Lens, pixel: Values, depth: Scalar, K: Mat3, pose: Pose | None) -> tuple[Values, Values]:
-    point, valid = lens.unproject(pixel, depth, K)
-    point = point if pose is None else se3.apply(pose, point)
-    return point, valid & all_finite(point)
+def _filled(valid: Symbolic, fill: Scalar, *values: Symbolic, return_valid: bool) -> Values:
+    """The results of a record, which is invalid too if any of them is not finite in the dtype that is returned."""
+    valid = valid & (abs(np.hstack(values)) <= LARGEST).all()
+    results = (*(where(valid, value, fill) for value in values), *[valid] * return_valid)
+    return results if len(results) > 1 else results[0]
 
 
 def _project(
     points: Vec3,
-    K: Mat3,
+    K: _Intrinsics,
     cam_from_world: Pose | None,
     dist: _Distortion | None,
-    model: _Model | None,
+    model: Model | None,
     fill: Scalar,
+    return_depth: bool,
     return_valid: bool,
 ) -> Values:
     point = points if cam_from_world is None else se3.apply(cam_from_world, points)
-    return _filled(*Lens(dist, model).project(point, K), fill, return_valid)
+    pixel, valid = Lens(dist, model).project(point, K)
+    return _filled(valid, fill, pixel, *[point[2]] * return_depth, return_valid=return_valid)
 
 
-@exposes(_project, LeadingAxes("points"))
+@exposes(_project, LeadingAxes("points"), warm=lambda variant: _is_common_lens(variant) and not variant["return_depth"])
 def project(
     points: ArrayLike[Array],
     K: ArrayLike[Array],
     *,
     cam_from_world: ArrayLike[Array] | None = None,
     dist: ArrayLike[Array] | None = None,
-    model: _Model | None = None,
+    model: Model | None = None,
     fill: float = nan,
+    return_depth: bool = False,
     return_valid: bool = False,
     out: ArrayLike[Array] | None = None,
 ) -> Array:
@@ -59,18 +89,22 @@ def project(
 
     The camera's arguments line up with the leading axes of the points, as in `transform_points`.
 
-    A point is invalid if it is not finite, has `z <= 0` (a fisheye sees past 90 degrees), or lies beyond the radius
-    at which the distortion stops growing. Falling outside the image does not make it invalid.
+    A point is invalid if it or its pixel is not finite, or it lies beyond the fold at which the lens's image turns
+    back. "radtan" sees only `z > 0`; the other models see past 90 degrees. A pixel outside the image is still valid.
 
     Args:
         points: In the world if `cam_from_world` is given, else in the camera: x right, y down, z ahead.
         K: `(..., 3, 3)`, of which fx, fy, cx, cy and the skew are read.
         cam_from_world: A pose, applied first.
-        dist: In OpenCV's order: 4, 5 or 8 coefficients for "radtan", 4 for "fisheye". None means zeros.
-        model: Required with 4 coefficients, which fit both; otherwise it defaults to "radtan".
+        dist: `(..., k)`, the model's coefficients. None, or an empty array, means zeros.
+        model: "radtan" takes OpenCV's 4, 5, 8, 12 or 14 coefficients, and is the default with all but 4.
+            "fisheye" takes 4, 5 or 6, for odd powers of the angle. "thin_prism_fisheye" takes COLMAP's k1, k2, p1, p2,
+            k3, k4, sx1, sy1. "double_sphere" takes xi, alpha. "unified" takes xi, k1, k2, p1, p2.
+            "equirectangular" takes none: `K` maps longitude and latitude to pixels.
         fill: What an invalid record gets; its gradient is exactly 0. Pass a finite one in training,
             where a NaN survives multiplication by a mask.
-        return_valid: Return `(pixels, valid)`, with `valid` a bool `(...)`.
+        return_depth: Return `(pixels, depth)`, with `depth` `(...)` the z in the camera, or `fill` if invalid.
+        return_valid: Return a bool `valid` `(...)` too, last.
         out: Where to write the pixels.
 
     Examples:
@@ -84,17 +118,19 @@ def project(
 def _unproject(
     pixels: Vec2,
     depth: Scalar,
-    K: Mat3,
+    K: _Intrinsics,
     world_from_cam: Pose | None,
     dist: _Distortion | None,
-    model: _Model | None,
+    model: Model | None,
     fill: Scalar,
     return_valid: bool,
 ) -> Values:
-    return _filled(*_lift(Lens(dist, model), pixels, depth, K, world_from_cam), fill, return_valid)
+    point, valid = Lens(dist, model).unproject(pixels, depth, K)
+    point = point if world_from_cam is None else se3.apply(world_from_cam, point)
+    return _filled(valid, fill, point, return_valid=return_valid)
 
 
-@exposes(_unproject, LeadingAxes("pixels", "depth"))
+@exposes(_unproject, LeadingAxes("pixels", "depth"), warm=_is_common_lens)
 def unproject(
     pixels: ArrayLike[Array],
     depth: ArrayLike[Array],
@@ -102,7 +138,7 @@ def unproject(
     *,
     world_from_cam: ArrayLike[Array] | None = None,
     dist: ArrayLike[Array] | None = None,
-    model: _Model | None = None,
+    model: Model | None = None,
     fill: float = nan,
     return_valid: bool = False,
     out: ArrayLike[Array] | None = None,
@@ -120,26 +156,37 @@ def unproject(
 
 
 def _pixel_rays(
-    pixels: Vec2, K: Mat3, dist: _Distortion | None, model: _Model | None, fill: Scalar, return_valid: bool
+    pixels: Vec2,
+    K: _Intrinsics,
+    world_from_cam: PoseOrRotation | None,
+    dist: _Distortion | None,
+    model: Model | None,
+    fill: Scalar,
+    return_valid: bool,
 ) -> Values:
-    return _filled(*Lens(dist, model).ray(pixels, K), fill, return_valid)
+    ray, valid = Lens(dist, model).ray(pixels, K)
+    ray = ray if world_from_cam is None else world_from_cam[:3, :3] @ ray
+    return _filled(valid, fill, ray, return_valid=return_valid)
 
 
-@exposes(_pixel_rays, LeadingAxes("pixels"))
+@exposes(
+    _pixel_rays, LeadingAxes("pixels"), warm=lambda variant: _is_common_lens(variant) and not variant["world_from_cam"]
+)
 def pixel_rays(
     pixels: ArrayLike[Array],
     K: ArrayLike[Array],
     *,
+    world_from_cam: ArrayLike[Array] | None = None,
     dist: ArrayLike[Array] | None = None,
-    model: _Model | None = None,
+    model: Model | None = None,
     fill: float = nan,
     return_valid: bool = False,
     out: ArrayLike[Array] | None = None,
 ) -> Array:
-    """The unit bearings `(..., 3)` of `pixels` `(..., 2)`, in the camera. A fisheye's may point past 90 degrees.
+    """The unit bearings `(..., 3)` of `pixels` `(..., 2)`. Those of a wide lens may point past 90 degrees.
 
-    A pixel that no ray gives is invalid and gets `fill`; pass a finite one in training. The other arguments are as
-    in `project`.
+    They are in the camera's axes, or in the world's if the pose or rotation `world_from_cam` is given. A pixel that no
+    ray gives is invalid and gets `fill`; pass a finite one in training. The other arguments are as in `project`.
 
     Examples:
         >>> K = [[500, 0, 320], [0, 500, 240], [0, 0, 1]]
@@ -150,24 +197,24 @@ def pixel_rays(
 
 def _depth_to_points(
     depth: Scalar,
-    K: Mat3,
+    K: _Intrinsics,
     world_from_cam: Pose | None,
     dist: _Distortion | None,
-    model: _Model | None,
+    model: Model | None,
     fill: Scalar,
     supplied: tuple[Scalar, ...],
 ) -> Values:
-    return _filled(*_lift(Lens(dist, model), supplied[:2], depth, K, world_from_cam), fill, return_valid=False)
+    return _unproject(supplied[:2], depth, K, world_from_cam, dist, model, fill, return_valid=False)
 
 
-@exposes(_depth_to_points, Image("depth"))
+@exposes(_depth_to_points, Image("depth"), warm=_is_common_lens)
 def depth_to_points(
     depth: ArrayLike[Array],
     K: ArrayLike[Array],
     *,
     world_from_cam: ArrayLike[Array] | None = None,
     dist: ArrayLike[Array] | None = None,
-    model: _Model | None = None,
+    model: Model | None = None,
     fill: float = nan,
     out: ArrayLike[Array] | None = None,
 ) -> Array:
@@ -184,16 +231,31 @@ def depth_to_points(
 
 
 def _reproject_depth(
-    depth: Scalar, K: Mat3, dst_from_src: Pose, K_dst: Mat3 | None, fill: Scalar, supplied: tuple[Scalar, ...]
+    depth: Scalar,
+    K: _Intrinsics,
+    dst_from_src: Pose,
+    K_dst: _Intrinsics | None,
+    fill: Scalar,
+    normalized: bool,
+    align_corners: bool,
+    supplied: tuple[Scalar, ...],
 ) -> Values:
     pinhole = Lens(None, None)
     point, lifted = pinhole.unproject(traced(supplied[:2]), depth, K)
     point = se3.apply(dst_from_src, point)
     pixel, seen = pinhole.project(point, K if K_dst is None else K_dst)
-    return where(lifted & seen, pixel, fill), where(lifted & seen, point[2], fill), lifted & seen
+    if not normalized:
+        return _filled(lifted & seen, fill, pixel, point[2], return_valid=True)
+    size = traced(supplied[2:])
+    step = 2 / (np.maximum(size - 1, 1) if align_corners else size)
+    first = -1 if align_corners else 0.5 * step - 1
+    grid, depth, valid = _filled(lifted & seen, fill, first + step * pixel, point[2], return_valid=True)
+    return where(valid, grid, first + step * fill), depth, valid
 
 
-@exposes(_reproject_depth, Image("depth"))
+@exposes(
+    _reproject_depth, Image("depth"), warm=lambda variant: not variant["normalized"] and not variant["align_corners"]
+)
 def reproject_depth(
     depth: ArrayLike[Array],
     K: ArrayLike[Array],
@@ -201,11 +263,16 @@ def reproject_depth(
     *,
     K_dst: ArrayLike[Array] | None = None,
     fill: float = -1.0,
+    normalized: bool = False,
+    align_corners: bool = False,
 ) -> tuple[Array, Array, Array]:
     """Where each pixel of a depth image `(..., H, W)` lands in a second pinhole camera, which defaults to the first.
 
     Returns `(pixels, depth, valid)` of shapes `(..., H, W, 2)`, `(..., H, W)` and `(..., H, W)`. Where either depth is
     not positive, pixels and depth get `fill`, with a gradient of exactly 0. Keep `fill` finite in training.
+
+    With `normalized`, pixels come as `grid_sample`'s coordinates, for an image of `depth`'s size and the same
+    `align_corners`. `fill` is still a pixel value and is converted likewise, so the default lies outside the image.
 
     Examples:
         >>> dst_from_src = smallmat.make_pose(np.eye(3), [1, 0, 0])
@@ -213,4 +280,22 @@ def reproject_depth(
         >>> pixels[0]
         array([[ 0.5,  0. ],
                [-1. , -1. ]])
+    """
+
+
+def _decompose_projection(P: _Projection) -> tuple[Mat3, Pose]:
+    return lenses.decompose(P)
+
+
+@exposes(_decompose_projection)
+def decompose_projection(P: ArrayLike[Array]) -> tuple[Array, Array]:
+    """`(K, cam_from_world)` of a projection matrix `(..., 3, 4)`, which is `K @ cam_from_world[:3]` times any number.
+
+    `K` `(..., 3, 3)` is upper triangular, with fx and fy positive and a last element of 1. The last row of a
+    `(..., 4, 4)` is not read. Where the first three columns are singular, both results are NaN.
+
+    Examples:
+        >>> K, cam_from_world = smallmat.decompose_projection([[500, 0, 320, -250], [0, 500, 240, 0], [0, 0, 1, 0]])
+        >>> print(K[0], cam_from_world[:3, 3])
+        [500.   0. 320.] [-0.5  0.   0. ]
     """

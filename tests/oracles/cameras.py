@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from .matrices import matvec, normalize, solve
-from .poses import homogeneous, transform_homogeneous, transform_points
+from .poses import homogeneous, make_pose, transform_homogeneous, transform_points
 
 
 def project(points, K, cam_from_world=None, dist=None, model=None, return_valid=False):
@@ -54,3 +54,11 @@ def depth_to_points(depth, K, world_from_cam):
 def reproject_depth(depth, K, dst_from_src, K_dst):
     points = depth_to_points(depth, K, dst_from_src)
     return matvec(K_dst[:, None, None], points)[..., :2] / points[..., 2:], points[..., 2], points[..., 2] > 0
+
+
+def decompose_projection(P):
+    P = P * np.sign(np.linalg.det(P[:, :, :3]))[:, None, None]
+    K = np.array([cv2.decomposeProjectionMatrix(x)[0] for x in P])
+    K = K * np.sign(np.diagonal(K, axis1=1, axis2=2))[:, None]
+    pose = np.linalg.solve(K, P)
+    return K / K[:, 2:, 2:], make_pose(pose[..., :3], pose[..., 3])

@@ -17,6 +17,11 @@ from ..makers import (
 )
 from ._row import row
 
+
+def projections(rng, n):
+    return rng.choice([-2, 0.5], (n, 1, 1)) * tiny_cameras(rng, n) @ poses(rng, n)[:, :3]
+
+
 ROWS = [
     row(sm.project, points=ahead, K=skewed_cameras),
     row(sm.project, "radtan", points=ahead, K=cameras, cam_from_world=small_poses, dist=radtan[5], return_valid=True),
@@ -29,4 +34,5 @@ ROWS = [
     row(sm.pixel_rays, "fisheye", pixels=pixels, K=cameras, dist=fisheye, model="fisheye"),
     row(sm.depth_to_points, depth=images, K=tiny_cameras, world_from_cam=poses),
     row(sm.reproject_depth, depth=images, K=tiny_cameras, dst_from_src=small_poses, K_dst=cameras),
+    row(sm.decompose_projection, P=projections),
 ]

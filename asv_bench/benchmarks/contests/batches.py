@@ -59,7 +59,7 @@ def _batches():
     rival = Rival("OpenCV", "cv2.projectPoints(points, rvec, tvec, K, dist)", 1 / 100, peers.opencv, "result[0][:, 0]")
     yield Contest("project, distorted, 100,000", cloud, PROJECT, [rival], 100_000)
     rival = Rival(
-        "OpenCV", "cv2.undistortPoints(x[:, None], K, dist)", None, peers.opencv, "np.insert(result[:, 0], 2, 1, 1)"
+        "OpenCV", "cv2.undistortPoints(x[:, None], K, dist)", 1 / 12, peers.opencv, "np.insert(result[:, 0], 2, 1, 1)"
     )
     setup = lambda: {**cloud(), **arrays(100_000, np.float32, x=makers.pixels)}  # noqa: E731
     yield Contest("unproject, distorted, 100,000", setup, "unproject(x, 1.0, K, dist=dist)", [rival], 100_000)
