@@ -1,4 +1,8 @@
-"""Optimise a 3D g2o pose graph by Gauss-Newton, holding its first pose, and plot it before and after."""
+"""Optimise a 3D g2o pose graph by Gauss-Newton, holding the poses on its FIX lines or else the first, and plot it.
+
+The cost adds up r' Omega r, where r is the logarithm of an edge's error, as in GTSAM. g2o itself takes the vector part
+of the error's quaternion, which is half the angle, so to it a small turn costs a quarter as much.
+"""
 
 import argparse
 import timeit
@@ -19,7 +23,7 @@ def residual(measured: Pose, a: Pose, b: Pose, weight: Shape(6, 6)) -> Shape(6):
     return weight @ sm.se3_log(sm.between(measured, sm.between(a, b)))
 
 
-linearise = sm.jacobian(residual, wrt=("a", "b"))
+equations = sm.normal_equations(residual, wrt=("a", "b"))
 
 
 class PoseGraph(NamedTuple):
@@ -27,16 +31,17 @@ class PoseGraph(NamedTuple):
     ends: np.ndarray  # (edges, 2)
     measured: np.ndarray
     weights: np.ndarray  # weight.T @ weight is the information matrix
+    is_held: np.ndarray
 
     def evaluate(self, function, poses):
-        return function(self.measured, poses[self.ends[:, 0]], poses[self.ends[:, 1]], self.weights)
+        return function(self.measured, sm.take(poses, self.ends[:, 0]), sm.take(poses, self.ends[:, 1]), self.weights)
 
     def cost(self, poses):
         return np.sum(self.evaluate(residual, poses) ** 2)
 
 
 def read_graph(path):
-    vertices, edges = {}, []
+    vertices, edges, held = {}, [], {}
     for line in data_lines(path):
         tag, *fields = line.fields
         if tag == "VERTEX_SE3:QUAT":
@@ -47,8 +52,12 @@ def read_graph(path):
         elif tag == "EDGE_SE3:QUAT":
             edges.append((line, values := line.numbers(fields, 30)))
             line.quaternion(values[5:9])
-        elif tag != "FIX":
-            raise line.error(f"expected VERTEX_SE3:QUAT or EDGE_SE3:QUAT, found {tag!r}")
+        elif tag == "FIX":
+            held |= dict.fromkeys(line.numbers(fields), line)
+        else:
+            raise line.error(f"expected VERTEX_SE3:QUAT, EDGE_SE3:QUAT or FIX, found {tag!r}")
+    for identifier in held.keys() - vertices.keys():
+        raise held[identifier].error(f"vertex {identifier:.0f} is not defined")
     if not edges:
         raise BadFile(f"{path}: no EDGE_SE3:QUAT lines")
 
@@ -63,23 +72,34 @@ def read_graph(path):
         except np.linalg.LinAlgError:
             raise line.error("the information matrix is not positive definite") from None
     ends = np.array([[index[identifier] for identifier in values[:2]] for _, values in edges])
-    if csgraph.connected_components(sparse.coo_array((np.ones(len(ends)), ends.T), (len(index),) * 2))[0] > 1:
-        raise BadFile(f"{path}: the graph is not connected, so holding one pose does not determine the rest")
+    is_held = np.isin(list(index), list(held) or [min(index)])
+    count, parts = csgraph.connected_components(sparse.coo_array((np.ones(len(ends)), ends.T), (len(index),) * 2))
+    if len(set(parts[is_held])) < count:
+        raise BadFile(f"{path}: part of the graph is not connected to a pose that is held; add a FIX line for it")
     tables = np.array([vertices[identifier] for identifier in index]), np.array([values[2:9] for _, values in edges])
     poses, measured = (sm.pose_from_quat(table[:, :3], table[:, 3:], order="xyzw") for table in tables)
-    return PoseGraph(poses, ends, measured, np.array(weights))
+    return PoseGraph(poses, ends, measured, np.array(weights), is_held)
+
+
+def sparse_matrix(H, ends):
+    """From each pose's blocks, as either end of its edges, and each edge's two cross blocks."""
+    own, (a, b), within = np.arange(len(H[0][0])), ends.T, np.indices((6, 6))
+    blocks = np.concatenate([H[0][0] + H[1][1], H[0][1], H[1][0]])
+    rows, columns = 6 * np.array([np.r_[own, a, b], np.r_[own, b, a]])[..., None, None] + within[:, None]
+    return sparse.csc_array((blocks.ravel(), (rows.ravel(), columns.ravel())))
 
 
 def optimise(graph, most_steps=20):
     """Yields the poses and their cost, at the start and after each step."""
-    poses, cost, edges = graph.poses, graph.cost(graph.poses), len(graph.ends)
+    poses, cost, free = graph.poses, graph.cost(graph.poses), np.flatnonzero(np.repeat(~graph.is_held, 6))
     yield poses, cost
-    for _ in range(most_steps):
-        r, jacobians = graph.evaluate(linearise, poses)
-        blocks = np.stack(jacobians, axis=1).reshape(-1, 6, 6), graph.ends.ravel(), 2 * np.arange(edges + 1)
-        J = sparse.bsr_array(blocks, shape=(6 * edges, 6 * len(poses))).tocsc()[:, 6:]
-        step = linalg.spsolve((J.T @ J).tocsc(), -(J.T @ r.ravel()), permc_spec="MMD_AT_PLUS_A")
-        poses = sm.compose(poses, sm.se3_exp(np.append(np.zeros(6), step).reshape(-1, 6)))
+    for _ in range(most_steps if free.size else 0):
+        H, g, *_ = graph.evaluate(equations, poses)
+        matrix, step = sparse_matrix(H, graph.ends)[free][:, free], np.zeros((len(poses), 6))
+        # The matrix is positive definite. Pivoting would only undo the ordering that keeps its factors sparse.
+        factors = linalg.splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        step.flat[free] = factors.solve(-(g[0] + g[1]).flat[free])
+        poses = sm.compose(poses, sm.se3_exp(step))
         before, cost = cost, graph.cost(poses)
         yield poses, cost
         if abs(before - cost) <= 1e-5 * cost + 1e-15:
@@ -124,7 +144,7 @@ def main():
     for k, (_, cost) in enumerate(steps):
         print(f"step {k}: cost {cost:.12g}")
     print(
-        f"one linearisation: smallmat {seconds(lambda: graph.evaluate(linearise, graph.poses)) * 1e3:.2f} ms", end=", "
+        f"one linearisation: smallmat {seconds(lambda: graph.evaluate(equations, graph.poses)) * 1e3:.2f} ms", end=", "
     )
     try:
         print(f"GTSAM {gtsam_seconds(graph) * 1e3:.2f} ms")
