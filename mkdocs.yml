@@ -13,6 +13,7 @@ nav:
   - torch.md
   - gpu.md
   - fuse.md
+  - batches.md
   - deployment.md
   - performance.md
   - architecture.md
