@@ -27,7 +27,9 @@ def _flat(result):
         return np.concatenate([_flat(part) for part in result])
     if isinstance(result, list):
         return _flat(tuple(result))
-    return np.array(result.detach().cpu().numpy() if hasattr(result, "detach") else result).ravel()
+    if hasattr(result, "detach"):  # NumPy has no bfloat16
+        result = result.detach().cpu().to(result.dtype if result.element_size() > 2 else float).numpy()
+    return np.array(result).ravel()
 
 
 def check(contest, rival, names):

@@ -16,7 +16,7 @@ from . import checking
 from .arguments import plain_option, read, read_indices, result_kind
 from .errors import ArgumentError, ArgumentTypeError, named
 from .frontends import frontend
-from .request import Argument, Pack, Request
+from .request import Argument, Pack, Repeat, Request
 from .signature import Parameter
 
 _MOST_BINDINGS = 512
@@ -137,12 +137,12 @@ class Dispatcher:
             example = Example(
                 table, call.objects, takes, None if out is None else len(self.names), sources, lengths, pack
             )
-        return kind, Request(self.name, computation, arguments, dtype, out, pack, example)
+        return kind, Request(self.name, computation, arguments, dtype, out, pack, example, sources)
 
-    def run(self, call: Call, table: Table | None = None) -> object:
+    def run(self, call: Call, table: Table | None = None, remember: Callable[[Repeat], None] | None = None) -> object:
         kind, request = self.request(call, table)
         if not checking.ENABLED:
-            return frontend(kind).run(request)
+            return frontend(kind).run(request._replace(remember=remember) if remember else request)
         for k, parameter in enumerate(self.parameters):
             if k in call.arrays and parameter.record is not None:
                 checking.check(f"{self.name}: {parameter.name}", parameter.record, call.arrays[k])

@@ -11,6 +11,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
+import numpy as np
+
 from .._batch.describing import Described
 from .._core.dtypes import working
 from .._core.views import contiguous_view
@@ -21,6 +23,7 @@ from . import checking
 from .dispatcher import Dispatcher
 from .frontends import frontend
 from .function import Function, Warm
+from .repeats import Repeats, exact_form
 from .request import Request
 from .rules import Rule
 from .signature import parameters_of
@@ -57,11 +60,14 @@ class Public(NativeCallable):
 
     def __init__(self, key: str) -> None:
         self._key = key
-        self._plans = Table(self._python_path)
+        self._plans, self._repeats = Table(self._python_path), Repeats()
         by_key[key].add(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self(*args, **kwargs) if self._go_native() else self._python_path(*args, **kwargs)
+        if self._go_native():
+            return self(*args, **kwargs)
+        repeat = self._repeats.get(exact_form(args, kwargs))
+        return repeat(self._filled(args, kwargs)) if repeat else self._python_path(*args, **kwargs)
 
     __call__._torchdynamo_inline = call_while_compiling  # type: ignore[attr-defined]
 
@@ -92,20 +98,22 @@ class Public(NativeCallable):
             self._connect(entry, loading.runtime, self._plans.holder, list(zip(keywords, defaults)), positional)
         return bool(entry)
 
+    def _filled(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
+        ordered = [*args, *self._layout.defaults[len(args) :]]
+        for keyword, value in kwargs.items():
+            ordered[self._layout.keywords.index(keyword)] = value
+        return ordered
+
     def _in_order(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
         """One argument for each of the dispatcher's parameters, and then `out`."""
-        keywords, defaults, required, positional = self._layout
-        ordered = [*args, *defaults[len(args) :]]
-        if kwargs or not required <= len(args) <= positional:
+        if kwargs or not self._layout.required <= len(args) <= self._layout.positional:
             try:
                 self._signature.bind(*args, **kwargs)
             except TypeError as error:
                 raise TypeError(f"{self._dispatcher.name}() {error}") from None
-            if len(args) > positional:
-                raise TypeError(f"{self._dispatcher.name}() takes at most {positional} factors")
-            for keyword, value in kwargs.items():
-                ordered[keywords.index(keyword)] = value
-        return ordered
+            if len(args) > self._layout.positional:
+                raise TypeError(f"{self._dispatcher.name}() takes at most {self._layout.positional} factors")
+        return self._filled(args, kwargs)
 
     def _request(self, args: Sequence[object], kwargs: dict[str, object]) -> tuple[str, Request]:
         return self._dispatcher.request(self._dispatcher.read(self._in_order(args, kwargs)))
@@ -125,7 +133,11 @@ class Public(NativeCallable):
     def _python_path(self, /, *args: object, **kwargs: object) -> object:
         call = self._dispatcher.read(self._in_order(args, kwargs))
         if "_native" not in vars(self):
-            return self._dispatcher.run(call)
+            form = None if call.is_converted else exact_form(args, kwargs)
+            is_simple = form is not None and all(type(call.objects[k]) in (np.ndarray, float) for k in call.arrays)
+            return self._dispatcher.run(
+                call, None, functools.partial(self._repeats.remember, form) if is_simple else None
+            )
         if not call.is_converted:
             return self._dispatcher.run(call, self._plans)
         keywords, _, _, positional = self._layout

@@ -11,6 +11,8 @@ from .._core.records import Dims
 from .._native.plans import Example
 
 Pack = Callable[[tuple[object, ...]], object]
+Repeat = Callable[[Sequence[Any]], object]
+"""Does a call again, given arguments of the same types, layouts and options, without checking them."""
 
 
 class Argument(NamedTuple):
@@ -36,6 +38,8 @@ class Request(NamedTuple):
     out: Any
     pack: Pack | None
     example: Example | None  # if the native entry should learn this call
+    sources: Sequence[int]  # the argument that each input is
+    remember: Callable[[Repeat], None] | None = None  # takes the place of a plan where there is no entry
 
     @property
     def sizes(self) -> list[int]:

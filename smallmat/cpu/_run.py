@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -83,6 +83,24 @@ def run(job: Job, *, check_first: bool, owners: object) -> None:
         raise _bad_index(job)
     if not (_run_sums(job, owners) if recipe.sums else pieces.run_frame(recipe, frame, owners)):
         raise _bad_index(job)
+
+
+def rerunner(job: Job) -> Callable[[Sequence[np.ndarray]], None] | None:
+    """The function that runs a plain job on other inputs and results of exactly the same layouts."""
+    recipe, views, sizes = job
+    computation = recipe.outline.computation
+    if recipe.sums or computation.lookups or 0 in sizes:
+        return None
+    filled, words = recipe.wiring.fill(views, sizes), list(recipe.wiring.addresses.values())
+    del words[len(computation.inputs) : -len(computation.results)]
+
+    def rerun(arrays: Sequence[np.ndarray]) -> None:
+        frame = filled.copy()
+        for word, array in zip(words, arrays):
+            frame[word] = array.ctypes.data
+        pieces.run_frame(recipe, frame, arrays)
+
+    return rerun
 
 
 def _run_sums(job: Job, owners: object) -> bool:

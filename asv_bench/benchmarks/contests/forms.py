@@ -27,9 +27,9 @@ def _forms_of(count):
     K, point, mask = names["K"].round(), np.array([1.0, 2, 3]), np.array(names["points"][..., 0] > 0)
     poses = arrays(count, float, poses=makers.poses)
     return names | poses | {
-        "K": K, "whole_K": K.astype(int), "listed_K": K.astype(int).tolist(), "point": point, "named": _Point(1.0, 2.0, 3.0),
-        "mask": mask, "float_mask": mask.astype(float), "x": np.array(names["points"][..., 0]),
-        "subclass": names["points"].view(_Subclass), "empty": np.ones((0, 3)),
+        "K": K, "whole_K": K.astype(int), "listed_K": K.astype(int).tolist(), "point": point,
+        "named": _Point(1.0, 2.0, 3.0), "mask": mask, "float_mask": mask.astype(float),
+        "x": np.array(names["points"][..., 0]), "subclass": names["points"].view(_Subclass), "empty": np.ones((0, 3)),
     }  # fmt: skip
 
 

@@ -42,7 +42,7 @@ class Forwarded(NamedTuple):
 
 
 def forwarding(call: Forwarded, dtypes: Sequence[str]) -> Any:
-    """An intrinsic of a tuple of arguments that returns the tuple of results, which is empty with an `out`."""
+    """An intrinsic from a tuple of arguments, with arrays borrowed, to that of the results, or to () with an `out`."""
     scalars = [types.boolean if dtype == "bool" else getattr(types, dtype) for dtype in dtypes]
     returned = types.Tuple([types.Array(x, ndim, "C") if ndim else x for x, ndim in zip(scalars, call.ndims)])
 
@@ -51,14 +51,11 @@ def forwarding(call: Forwarded, dtypes: Sequence[str]) -> Any:
         gil = python.gil_ensure()
 
         def boxed(kind: types.Type, value: Value) -> Value:
-            """An array is only lent, as counting its references would slow the branch for single records too."""
             if not isinstance(kind, types.Array):
                 context.nrt.incref(builder, kind, value)
                 return python.from_native_value(kind, value, context.get_env_manager(builder))
-            array = context.make_array(kind)(context, builder, value)
-            array.meminfo, array.parent = (cgutils.get_null_value(x.type) for x in (array.meminfo, array.parent))
             dtype = python.unserialize(python.serialize_object(np.dtype(kind.dtype.name)))
-            lent = python.nrt_adapt_ndarray_to_python(kind, array._getvalue(), dtype)
+            lent = python.nrt_adapt_ndarray_to_python(kind, value, dtype)
             python.decref(dtype)
             return lent
 
@@ -69,6 +66,8 @@ def forwarding(call: Forwarded, dtypes: Sequence[str]) -> Any:
             python.decref(owned)
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, results)):
             python.gil_release(gil)
+            # Python's own error is passed on. Unless the block looks like a `raise`, Numba counts references in loops.
+            context.call_conv.set_static_user_exc(builder, RuntimeError)
             context.call_conv.return_exc(builder)
         native = python.to_native_value(returned, results).value
         python.decref(results)

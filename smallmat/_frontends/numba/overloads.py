@@ -21,7 +21,7 @@ from ..._dispatch.public import Public, function_of
 from ..._dispatch.request import Request, packed
 from ..._dispatch.signature import Parameter
 from .batches import Forwarded, forwarding
-from .records import inlined
+from .records import borrowed, inlined, keep
 
 Kinds = Mapping[str, Any]  # Numba's type of each argument, or the default of one that was left out
 _NUMBERS = (types.Float, types.Integer, types.Boolean, float, int)
@@ -66,7 +66,7 @@ class _Typing:
         self.public, self.function, self.name = public, function, function.name
         self.kinds = {key: _known(kind) for key, kind in kinds.items()}
         self.has_out = self.kinds.get("out") is not None
-        self.namespace: dict[str, object] = {"np": np}
+        self.namespace: dict[str, object] = {"np": np, "_borrowed": borrowed, "_keep": keep}
 
     def _admits(self, variant: Mapping[str, Any]) -> bool:
         return all(_fits(self.name, p, self.kinds[p.name], variant[p.name]) for p in self.function.parameters)
@@ -95,7 +95,7 @@ class _Typing:
             self.namespace[type(value).__name__] = type(value)
             return f"({items})" if type(value) is tuple else f"{type(value).__name__}({items})"
 
-        return "out" if self.has_out else code(packed(request.pack, results))
+        return "None" if self.has_out else code(packed(request.pack, results))
 
     def _branch(self, k: int, variant: Variant, request: Request) -> list[str]:
         op, single = self.function.op(variant), request.dtype == "float32"
@@ -116,8 +116,8 @@ class _Typing:
             lines += [] if made else ["out[()] = _scalars[0]"]
         tests = [f"{name}.shape[{axis}] == {size}" for name, shape in arrays for axis, size in enumerate(shape)]
         return [
-            f"if {' and '.join(tests) or True}:",
-            *(f"    {x}" for x in [*lines, f"return {self._nested(request, results)}"]),
+            f"{'el' * bool(k)}if {' and '.join(tests) or True}:",
+            *(f"    {x}" for x in [*lines, f"_returned = {self._nested(request, results)}"]),
         ]
 
     def _forward(self, request: Request) -> list[str]:
@@ -130,7 +130,7 @@ class _Typing:
         results = [f"_results[{k}]" for k in range(len(shapes))]
         return [
             f"_results = _forward(({''.join(f'{name}, ' for _, name in passed)}))",
-            f"return {self._nested(request, results)}",
+            f"_returned = {self._nested(request, results)}",
         ]
 
     def _check_out(self, request: Request) -> None:
@@ -139,6 +139,13 @@ class _Typing:
         is_like = isinstance(out, types.Array) and out.ndim == len(request.computation.result_shapes(request.sizes)[0])
         if others or not (is_like and out.mutable and isinstance(out.dtype, wanted)):
             raise errors.TypingError(f"{self.name}: out is {out}, but it takes a writeable array like the one result")
+
+    def _on_borrowed_arrays(self, lines: list[str]) -> list[str]:
+        """Counting references in each branch would cost a small call three times its arithmetic."""
+        arrays = [name for name, kind in self.kinds.items() if isinstance(kind, types.Array)]
+        start = [line for name in arrays for line in (f"_own_{name} = {name}", f"{name} = _borrowed({name})")]
+        end = [f"_keep(_own_{name})" for name in arrays]
+        return [*start, *lines, *end, "return _own_out" if self.has_out else "return _returned"]
 
     def body(self) -> list[str]:
         function = self.function
@@ -150,7 +157,7 @@ class _Typing:
         if self.has_out:
             self._check_out(request)
         if request.computation.rank or any(result.dtype == "int64" for result in request.computation.results):
-            return self._forward(request)
+            return self._on_borrowed_arrays(self._forward(request))
         has_others = len(variants) > _MOST_BRANCHES or function.has_symbols
         if has_others:
             variants = list(function.variants(lambda x: self._admits(x) and function.warm(x)))
@@ -158,7 +165,8 @@ class _Typing:
             line for k, variant in enumerate(variants) for line in self._branch(k, variant, self._request(variant))
         ]
         complaint = f"{self.name}: an array has the wrong shape; it takes {takes}, and an out like the result"
-        return lines + (self._forward(request) if has_others else [f"raise ValueError({complaint!r})"])
+        otherwise = self._forward(request) if has_others else [f"raise ValueError({complaint!r})"]
+        return self._on_borrowed_arrays([*lines, "else:", *(f"    {x}" for x in otherwise)] if lines else otherwise)
 
 
 def _register(public: Public, function: Function) -> types.Function:

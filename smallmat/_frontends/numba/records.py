@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,23 @@ from ..._graph.lowering import for_kernel, with_gaps
 from ..._graph.ops import Op
 from ...cpu._arithmetic import Arithmetic, Value, convert
 from ...cpu._conversions import exact_parts, gap_between
+
+
+@intrinsic
+def borrowed(_: object, kind: types.Array) -> tuple[object, Callable[..., Value]]:
+    """The same array with no owner, which must `keep` it alive."""
+
+    def codegen(context: Any, builder: ir.IRBuilder, _: object, args: Sequence[Value]) -> Value:
+        array = context.make_array(kind)(context, builder, args[0])
+        array.meminfo, array.parent = (cgutils.get_null_value(x.type) for x in (array.meminfo, array.parent))
+        return array._getvalue()
+
+    return kind(kind), codegen
+
+
+@intrinsic
+def keep(_: object, kind: types.Array) -> tuple[object, Callable[..., Value]]:
+    return types.none(kind), lambda context, *_: context.get_dummy_value()
 
 
 def inlined(op: Op, single: bool) -> Any:
