@@ -23,17 +23,29 @@ differentiable_calls = pytest.mark.parametrize(
 both_dtypes = pytest.mark.parametrize("dtype", DTYPES)
 
 
+def sampled_calls(*quick, among=CALLS):
+    """Every row of the table, of which only those named are in the quick suite."""
+    assert set(quick) <= set(among)
+    rows = [pytest.param(CALLS[name], id=name, marks=[] if name in quick else pytest.mark.slow) for name in among]
+    return pytest.mark.parametrize("call", rows)
+
+
 def several(result):
     return result if isinstance(result, tuple) else (result,)
 
 
 def assert_close(actual, expected, dtype=np.float64, epsilons=200):
-    """Within a multiple of `dtype`'s rounding, relative to the largest value."""
+    """Each entry within a multiple of `dtype`'s rounding, relative to 1, to itself or to its usual size in the batch.
+
+    The last of these is for entries that happen to cancel. No large entry widens the tolerance of another.
+    """
     for a, e in zip(several(actual), several(expected), strict=True):
-        a, e = np.asarray(a), np.asarray(e)
+        a, e = np.asarray(a).astype(float), np.asarray(e).astype(float)
         assert a.shape == e.shape
-        scale = np.abs(e[np.isfinite(e)].astype(float)).max(initial=1)
-        np.testing.assert_allclose(a.astype(float), e, rtol=0, atol=epsilons * float(np.finfo(dtype).eps) * scale)
+        size = np.where(np.isfinite(e), abs(e), 0)
+        usual = np.quantile(size, 0.5, axis=0, method="lower") if size.ndim and size.size else 0
+        scale = np.maximum(np.maximum(size, usual), 1)
+        np.testing.assert_allclose(a / scale, e / scale, rtol=0, atol=epsilons * float(np.finfo(dtype).eps))
 
 
 def assert_same(actual, expected):

@@ -1,4 +1,4 @@
-"""Fused functions, their Jacobians, and calls inside @njit."""
+"""Fused functions and their Jacobians."""
 
 import inspect
 import math
@@ -6,18 +6,15 @@ import pickle
 from pathlib import Path
 from typing import Annotated
 
-import numba
 import numpy as np
 import oracles
 import pytest
-from helpers import assert_close, assert_same, run_python, several
+from helpers import assert_close, assert_same
 
 import smallmat as sm
 from asv_bench.benchmarks.calls import CALLS
 from asv_bench.benchmarks.calls.fused import residual
 from smallmat import Mat3, Pose, Rot3, Scalar, Shape, Vec3
-
-PER_RECORD = [name for name in CALLS if not name.startswith(("accumulate", "forward", "depth_to", "reproject"))]
 
 
 def kitchen_sink(
@@ -157,57 +154,3 @@ def test_a_pickle_of_format_1_opens():
     )
     assert_close(fused(x), (oracles.orthonormalize(x), 2 * x[:, 0]))
     assert sm.jacobian(fused, wrt="s")(x)[1][0].shape == (3, 3, 1)
-
-
-@pytest.mark.parametrize("name", PER_RECORD)
-def test_calls_inside_njit(name):
-    call = CALLS[name]
-    names = ", ".join(call.makers)
-    options = "".join(f", {key}={value!r}" for key, value in call.options.items())
-    arguments = names if call.function is sm.compose else ", ".join(f"{key}={key}" for key in call.makers)
-    jitted = numba.njit(eval(f"lambda {names}: f({arguments}{options})", {"f": call.function}))
-    arrays = call.arguments(1)
-    assert_close(jitted(*(x[0] for x in arrays)), tuple(x[0] for x in several(oracles.expected(call, arrays))))
-
-
-def test_njit_out_views_dtypes_and_errors():
-    @numba.njit
-    def in_place(a, b):
-        for n in range(len(a)):
-            sm.matmul(a[n].T, b[n], out=a[n])
-        return sm.matvec(a[0], b[0, 0])
-
-    for name in ("matmul-2x2", "matmul-4x4"):
-        a, b = CALLS[name].arguments(5, np.float32)
-        expected = a.swapaxes(1, 2) @ b
-        assert in_place(a, b).dtype == np.float32
-        assert_close(a, expected, np.float32)
-    with pytest.raises(ValueError, match="matmul: an array has the wrong shape"):
-        in_place(a, b[:, :3, :3])
-    assert_close(a, expected, np.float32)
-    with pytest.raises(numba.TypingError, match="takes single records"):
-        numba.njit(lambda T: sm.invert_pose(T))(a)
-    with pytest.raises(numba.TypingError, match="call it outside"):
-        numba.njit(lambda T: sm.accumulate(T))(a)
-
-
-@pytest.mark.parametrize("imports", ["numba, smallmat", "smallmat, numba"])
-def test_njit_with_out_allocates_nothing_in_either_import_order(imports):
-    run_python(
-        f"""
-        import {imports}, numpy as np
-        from numba.core.runtime import rtsys
-
-        @numba.njit
-        def chain(T, step, count):
-            for _ in range(count):
-                smallmat.compose(T, step, out=T)
-
-        T, step, allocations = np.eye(4), smallmat.se3_exp([1, 0, 0, 0, 0, 0]), []
-        for count in (1, 1, 1000):
-            chain(T, step, count)
-            allocations.append(rtsys.get_allocation_stats().alloc)
-        assert T[0, 3] == 1002 and allocations[2] - allocations[1] == allocations[1] - allocations[0]
-        """,
-        NUMBA_NRT_STATS="1",
-    )

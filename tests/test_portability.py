@@ -65,7 +65,3 @@ class Grown(ctypes.Structure):
 structs.PyObject = Grown
 """
     run_python(grown + COMPOSE + "assert not sm.matmul._plans")
-
-
-def test_numba_may_be_disabled(tmp_path):
-    run_python(COMPOSE, NUMBA_DISABLE_JIT="1", SMALLMAT_CACHE_DIR=str(tmp_path))

@@ -15,7 +15,7 @@ _SIMPLE = (float, str, bool, type(None))
 
 def exact_form(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable | None:
     """All that matters about a call of NumPy arrays, floats and simple options, or None for any other."""
-    form: list[Hashable] = [*kwargs]
+    form: list[object] = [*kwargs]
     for value in (*args, *kwargs.values()):
         kind = type(value)
         if kind is np.ndarray:

@@ -16,12 +16,20 @@ from ..._graph.kinds import Kind
 from ..._graph.lowering import for_precision
 from ..._graph.ops import Op
 
-_RULES: dict[str, Callable[..., Any]] = {
+
+def _atan2(y: Any, x: Any) -> Any:
+    """With derivative 0 at the origin, as in the kernels."""
+    away = (x != 0) | (y != 0)
+    return torch.where(away, torch.atan2(y, torch.where(away, x, 1)), torch.atan2(y.detach(), x.detach()))
+
+
+RULES: dict[str, Callable[..., Any]] = {
     **{kind: getattr(operator, kind) for kind in ("add", "sub", "mul", "neg", "lt", "le", "eq")},
     **{
         kind: getattr(torch, kind)
         for kind in ("abs", "sqrt", "sin", "cos", "exp", "log", "div", "floor", "fmod", "copysign")
     },
+    "atan2": _atan2,
     "and": torch.logical_and,
     "or": torch.logical_or,
     "not": torch.logical_not,
@@ -31,12 +39,6 @@ _RULES: dict[str, Callable[..., Any]] = {
     "exponent": lambda x: (torch.frexp(x.detach())[1] - 1).to(x.dtype),
     "gate": lambda live, x: torch.where(live, x, 1),
 }
-
-
-def _atan2(y: Any, x: Any) -> Any:
-    """With derivative 0 at the origin, as in the kernels."""
-    away = (x != 0) | (y != 0)
-    return torch.where(away, torch.atan2(y, torch.where(away, x, 1)), torch.atan2(y.detach(), x.detach()))
 
 
 @functools.lru_cache(512)
@@ -53,7 +55,7 @@ def evaluate(graph: Graph, inputs: Sequence[Sequence[Any]], real: Any, device: A
         if kind is Kind.ITEM:
             return args[0][detail]
         if kind != "loop":
-            return _atan2(*args) if kind is Kind.ATAN2 else _RULES[kind](*args)
+            return RULES[kind](*args)
         # A traced loop cannot end early, so it runs to its limit.
         args, size = [arg.detach() for arg in args], len(detail.body.outputs[0])
         state, done = args[:size], torch.full((), False, device=device)

@@ -116,7 +116,7 @@ def with_real_memory(what: str, tensor: torch.Tensor) -> torch.Tensor:
     if tensor._is_zerotensor():
         return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
     last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
-    if tensor.numel() and tensor.untyped_storage().nbytes() <= last * tensor.element_size():
+    if tensor.numel() and tensor.untyped_storage().nbytes() < (last + 1) * tensor.element_size():
         raise ValueError(
             f"{what} is a tensor whose storage has been freed or shrunk, but it takes one that holds values"
         )
