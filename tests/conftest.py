@@ -14,6 +14,18 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 pytest.register_assert_rewrite("backends", "helpers")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Every row's values and gradients are checked on the CPU. The quick suite samples the further products."""
+    from helpers import SAMPLE
+
+    for item in items:
+        chosen = getattr(getattr(item, "callspec", None), "params", {})
+        is_costly = chosen.get("backend") == "interpreter" or chosen.get("shared") is True
+        if is_costly and getattr(chosen.get("call"), "name", SAMPLE[0]) not in SAMPLE:
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a CUDA device")

@@ -17,9 +17,12 @@ from smallmat._native.table import Table
 ROOT = Path(__file__).parent.parent
 DTYPES = (np.float32, np.float64)
 every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-differentiable_calls = pytest.mark.parametrize(
-    "call", [pytest.param(call, id=name) for name, call in CALLS.items() if name != "is_pose"]
-)
+DIFFERENTIABLE = [name for name in CALLS if name != "is_pose"]
+# Between them, these have every kind of loop, operand, result and operation.
+SAMPLE = (
+    "compose", "matmul-3x3", "transform_points", "project-radtan", "pixel_rays-fisheye", "reproject_depth", "se3_log",
+    "pose_to_quat", "orthonormalize", "accumulate", "forward_kinematics-tree", "deskew", "where", "elementary",
+)  # fmt: skip
 both_dtypes = pytest.mark.parametrize("dtype", DTYPES)
 
 
@@ -28,6 +31,10 @@ def sampled_calls(*quick, among=CALLS):
     assert set(quick) <= set(among)
     rows = [pytest.param(CALLS[name], id=name, marks=[] if name in quick else pytest.mark.slow) for name in among]
     return pytest.mark.parametrize("call", rows)
+
+
+some_calls = sampled_calls(*SAMPLE, "is_pose")
+some_differentiable_calls = sampled_calls(*SAMPLE, among=DIFFERENTIABLE)
 
 
 def several(result):

@@ -7,7 +7,7 @@ import numpy as np
 import oracles
 import pytest
 from backends import on
-from helpers import assert_close, assert_same, every_call, native_entry_only, run_python
+from helpers import assert_close, assert_same, native_entry_only, run_python, some_calls
 
 import smallmat as sm
 from asv_bench.benchmarks import makers
@@ -110,7 +110,7 @@ def test_subclasses_come_back_plain():
     assert type(sm.compose(np.matrix(EYE), poses(2))) is np.ndarray
 
 
-@every_call
+@some_calls
 def test_the_last_row_of_a_pose_is_never_read(call):
     records = {p.name: p.record for p in call.function._dispatcher.parameters}
     arrays = call.arguments(33)

@@ -13,7 +13,11 @@ pytestmark = pytest.mark.usefixtures("threads")
 
 
 def rivals_of(name, is_slow):
-    return [rival for rival in CONTESTS[name].rivals if (rival.is_slow or "compile" in rival.name) == is_slow]
+    return [
+        rival
+        for rival in CONTESTS[name].rivals
+        if (rival.is_slow or "compile" in rival.name or name.startswith("first call")) == is_slow
+    ]
 
 
 @pytest.mark.parametrize(

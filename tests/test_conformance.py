@@ -4,7 +4,7 @@ import numpy as np
 import oracles
 import pytest
 from backends import on
-from helpers import assert_close, assert_same, both_dtypes, differentiable_calls, every_call, several
+from helpers import DIFFERENTIABLE, assert_close, assert_same, both_dtypes, every_call, several, some_calls
 
 import smallmat as sm
 from asv_bench.benchmarks import makers
@@ -28,7 +28,7 @@ def test_values(call, dtype, backend):
 
 
 @on("numpy", "cpu", "cuda")
-@every_call
+@some_calls
 def test_single_records_and_empty_batches(call, backend):
     arrays = call.arguments(1)
     expected = tuple(x[0] for x in several(oracles.expected(call, arrays)))
@@ -47,7 +47,7 @@ def strided(array):
 
 
 @on("numpy", "interpreter", "cuda")
-@every_call
+@some_calls
 def test_strided_and_shared_arguments_and_out(call, backend):
     first, *others = call.arguments(35, np.float32)
     others = [np.broadcast_to(x[0], x.shape) for x in others]
@@ -89,7 +89,7 @@ def gradients(call, arrays, backend):
 
 @on("cpu", "interpreter", "cuda")
 @pytest.mark.parametrize("shared", [False, True], ids=["each", "shared"])
-@differentiable_calls
+@pytest.mark.parametrize("call", [CALLS[name] for name in DIFFERENTIABLE], ids=DIFFERENTIABLE)
 def test_gradients_against_finite_differences(call, shared, backend):
     arrays = call.arguments(37, np.float32)
     if shared:

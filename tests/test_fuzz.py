@@ -11,7 +11,7 @@ import numpy as np
 import oracles
 import pytest
 from guarded import against_a_guard_page, guarded_copy, strides_for
-from helpers import assert_close, assert_same, every_call, native_entry_only, python_path_only, several
+from helpers import assert_close, assert_same, native_entry_only, python_path_only, several, some_calls
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -42,7 +42,7 @@ def random_layout(rng, shape, dtype, may_be_odd):
     return against_a_guard_page(shape, strides_for(shape, order, steps, pads), dtype, rng.random() < 0.7)
 
 
-@every_call
+@some_calls
 @settings(
     max_examples=EXAMPLES, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -3,7 +3,7 @@
 import numpy as np
 import oracles
 import pytest
-from helpers import assert_close, both_dtypes, differentiable_calls, every_call, several
+from helpers import assert_close, both_dtypes, every_call, several, some_differentiable_calls
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
@@ -142,7 +142,7 @@ def test_slices_read_only_input_and_empty_batches():
     assert sm.accumulate(np.zeros((0, 4, 4))).shape == (0, 4, 4)
 
 
-@differentiable_calls
+@some_differentiable_calls
 def test_an_empty_batch_gives_a_shared_argument_zero_gradient(call):
     first, *others = (torch.from_numpy(x).requires_grad_() for x in call.arguments(1))
     gradients = torch.autograd.grad(several(call(first[:0], *others))[0].sum(), [first, *others])

@@ -265,7 +265,9 @@ def calibration(seed):
 
 
 @both_dtypes
-@pytest.mark.parametrize("seeds", [range(16), pytest.param(range(16, 130), marks=pytest.mark.slow)], ids=["few", "many"])
+@pytest.mark.parametrize(
+    "seeds", [range(16), pytest.param(range(16, 130), marks=pytest.mark.slow)], ids=["few", "many"]
+)
 def test_calibrations_that_opencv_fits(seeds, dtype):
     points = directions(*np.random.default_rng(0).uniform(0, [0.7, 7], (5000, 2)).T).astype(dtype)
     with_poles = 0

@@ -3,7 +3,7 @@
 import numpy as np
 import oracles
 import pytest
-from helpers import assert_close, every_call, run_python, several
+from helpers import assert_close, run_python, several, some_calls
 
 import smallmat as sm
 from asv_bench.benchmarks.calls import CALLS
@@ -40,7 +40,7 @@ def test_a_jax_array_beside_a_tensor_is_a_constant(jax):
     assert torch.autograd.grad(sm.dot(v, jax.numpy.arange(3.0)), v)[0].tolist() == [0, 1, 2]
 
 
-@every_call
+@some_calls
 def test_dask_arrays_stay_lazy(call):
     da = pytest.importorskip("dask.array")
     arrays = call.arguments(7)

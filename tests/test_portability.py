@@ -15,19 +15,22 @@ from smallmat.cpu import _machine as machine
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86-64 code")
 @pytest.mark.parametrize(("cpu", "features"), [("x86-64", ""), ("haswell", "+avx,+avx2,+fma")])
-def test_kernels_for_older_processors(cpu, features):
+@pytest.mark.parametrize("rows", ["some", pytest.param("all", marks=pytest.mark.slow)])
+def test_kernels_for_older_processors(cpu, features, rows):
     if features and "+avx2" not in machine.host().features:
         pytest.skip("this processor cannot run AVX2")
     run_python(
         """
-        import numpy as np, oracles
+        import sys, numpy as np, oracles
         from asv_bench.benchmarks.calls import CALLS
-        from helpers import assert_close
-        for call in CALLS.values():
+        from helpers import SAMPLE, assert_close
+        for call in CALLS.values() if sys.argv[1] == 'all' else map(CALLS.get, SAMPLE):
             for dtype in (np.float32, np.float64):
                 arrays = call.arguments(43, dtype)
                 assert_close(call(*arrays), oracles.expected(call, arrays), dtype)
         """,
+        rows,
+        timeout=900,
         NUMBA_CPU_NAME=cpu,
         NUMBA_CPU_FEATURES=features,
         SMALLMAT_NATIVE="0",

@@ -6,7 +6,15 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import differentiable_calls, every_call, native_entry_only, python_path_only, run_python, several
+from helpers import (
+    DIFFERENTIABLE,
+    native_entry_only,
+    python_path_only,
+    run_python,
+    sampled_calls,
+    several,
+    some_calls,
+)
 from test_arguments import peak_bytes
 
 import smallmat as sm
@@ -42,7 +50,7 @@ def pair():
     return a, b
 
 
-@differentiable_calls
+@sampled_calls("compose", "project-radtan", "se3_exp", "orthonormalize", "accumulate", among=DIFFERENTIABLE)
 def test_gradcheck(call):
     args = tensors(call, 2, trained=True)
     args[0].requires_grad_(call.function is not sm.where)
@@ -62,7 +70,7 @@ def test_every_mode_of_gradcheck_with_shared_arguments(name):
     assert torch.autograd.gradgradcheck(floats(CALLS[name]), args, check_fwd_over_rev=True, **modes)
 
 
-@every_call
+@some_calls
 def test_vmap_meta_and_fake_tensors(call):
     args = tensors(call)
     expected = several(call(*args))
@@ -339,7 +347,7 @@ def test_compile_with_dynamic_shapes_and_no_graph_break(backend_name):
         assert_same_values_and_gradients(compiled, model_inputs(11, 8))
 
 
-@every_call
+@some_calls
 def test_every_function_compiles(call):
     torch._dynamo.reset()
     args = tensors(call)

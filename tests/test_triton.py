@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from backends import on
-from helpers import ROOT, every_call, python_environment, run_python, several
+from helpers import ROOT, python_environment, run_python, sampled_calls, several
 from test_conformance import gradients
 
 import smallmat as sm
@@ -49,7 +49,7 @@ def spilled_bytes(kernel, folder):
 
 
 @on("recorder")
-@every_call
+@sampled_calls("compose", "project-radtan", "se3_log", "forward_kinematics-tree", "eigh")
 def test_compiles_without_spills(call, backend, tmp_path):
     """Forward and backward, in float32 for sm_80 and in float64, which needs twice the registers, for sm_90."""
     for dtype, capability in ((np.float32, 80), (np.float64, 90)):
