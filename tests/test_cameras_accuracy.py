@@ -32,6 +32,46 @@ def undistort(pixel, d):
     return np.append(list(mp.findroot(lambda x, y: list(radtan(np.array([x, y, 1]), d) - pixel), list(pixel))), 1)
 
 
+def unified(p, xi):
+    return p[:2] / (p[2] + xi * length(p))
+
+
+def double_sphere(p, d):
+    moved = p + np.array([0, 0, d[0] * length(p)])
+    return p[:2] / (d[1] * length(moved) + (1 - d[1]) * moved[2])
+
+
+def equirectangular(p):
+    return np.array([mp.atan2(p[0], p[2]), mp.asin(p[1] / length(p))])
+
+
+def ray_of(forward):
+    """The inverse of a projection, for rays that are ahead."""
+
+    def inverse(pixel, *dist):
+        x, y = mp.findroot(lambda x, y: list(forward(np.array([x, y, 1]), *dist) - pixel), list(pixel))
+        return np.array([x, y, 1]) / length([x, y, 1])
+
+    return inverse
+
+
+def wide_lenses(rays):
+    eye, pixels, cases = np.eye(3, dtype=int), rays[::4, :2] / 3, {}
+    models = {
+        "double_sphere": (double_sphere, [[-0.2, 0.6]]),
+        "unified": (
+            lambda p, d: radtan(np.append(unified(p, d[0]), 1), [*d[1:], 0, 0, 0, 0]),
+            [[0.9, *makers.RADTAN[:4]]],
+        ),
+        "equirectangular": (equirectangular, []),
+    }
+    for model, (forward, dist) in models.items():
+        for f, reference, x in ((sm.project, forward, rays), (sm.pixel_rays, ray_of(forward), pixels)):
+            ours = lambda x, d=None, f=f, model=model: f(x, eye, dist=d, model=model)  # noqa: E731
+            cases[f"{f.__name__}-{model}"] = (ours, reference, x, *(np.tile(d, (len(x), 1)) for d in dist))
+    return cases
+
+
 def inputs():
     rng, count = np.random.default_rng(0), len(ANGLES)
     w = oracles.normalize(rng.standard_normal((count, 3))) * ANGLES[:, None]
@@ -47,6 +87,7 @@ def inputs():
             makers.fisheye(rng, count) / 5,
         ),
         "undistort": (lambda p, d: sm.unproject(p, 1, eye, dist=d), undistort, ahead[::4, :2], dist[::4]),
+        **wide_lenses(rays),
     }
 
 
@@ -55,7 +96,7 @@ CASES = inputs()
 
 @on("cpu", "cuda")
 @both_dtypes
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * ("-" in name)) for name in CASES])
 def test_values_and_derivatives(name, dtype, backend):
     assert_accurate(CASES[name], dtype, backend)
 

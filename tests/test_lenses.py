@@ -93,7 +93,10 @@ def test_gradients(name):
         options = {"K": np.eye(3), "dist": dist, "model": model}
         return sm.project(point, **options), sm.pixel_rays(pixel, **options)
 
-    assert torch.autograd.gradcheck(both, [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in inputs])
+    tensors = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in inputs]
+    assert torch.autograd.gradcheck(both, tensors)
+    invalid = [(x.detach() * np.nan).requires_grad_() for x in tensors[:2]] + tensors[2:]
+    assert not any(gradient.any() for gradient in torch.autograd.grad(torch.cat(both(*invalid)).sum(), invalid))
 
 
 @pytest.mark.parametrize("name", NEW_CODE)

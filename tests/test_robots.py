@@ -167,6 +167,17 @@ def test_inside_fuse_the_derivative_of_a_pose_is_the_local_jacobian():
     assert_close((J, same), (derivative, T))
 
 
+def test_torch_compile_takes_a_robot_that_has_never_been_called():
+    torch = pytest.importorskip("torch")
+
+    def everything(robot, q):
+        return robot.link_poses(q), robot.pose(q, "g"), robot.jacobian(q, link="g", frame="local")
+
+    compiled, q = torch.compile(everything, fullgraph=True, backend="aot_eager"), torch.tensor(positions(ROBOT, 2))
+    for text in (BRANCHED, BRANCHED.replace('"0 1 0"', '"0 2 0"')):
+        assert_close(compiled(read(text), q), everything(read(text), q))
+
+
 def test_pickles():
     (q,) = positions(ROBOT, 1)
     expected = ROBOT.link_poses(q)

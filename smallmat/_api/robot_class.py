@@ -1,9 +1,11 @@
 """A robot that is read from URDF. Each of its methods runs one kernel, with the robot's dimensions as constants."""
 
 import functools
+import itertools
 import os
 import typing
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from typing import IO, NoReturn, TypeAlias, TypedDict
 
@@ -14,10 +16,14 @@ from .._core.records import Dims, Record, Values
 from .._formulas import kinematics
 from .._formulas.kinematics import Frame, Joint
 from .._graph.arrays import Symbolic
+from .._transforms.derived import _WhileCompiling
 from .._transforms.fuse import fuse
 
 _PICKLE_FORMAT = 1
 _Kernel: TypeAlias = Callable[..., Values]
+
+_robots: "weakref.WeakValueDictionary[str, Robot]" = weakref.WeakValueDictionary()
+_serials = itertools.count()
 
 
 class _Stored(TypedDict):
@@ -129,6 +135,8 @@ class Robot:
         self._stored, self._joints = stored, [Joint(*fields) for fields in stored["joints"]]
         self.link_names, self.joint_names = tuple(stored["link_names"]), tuple(stored["joint_names"])
         self.lower, self.upper = _read_only(stored["lower"]), _read_only(stored["upper"])
+        self._serial = str(next(_serials))
+        _robots[self._serial] = self
         self._link_poses: _Kernel | None = None
         self._poses: dict[str, _Kernel] = {}
         self._jacobians: dict[tuple[str, Frame], _Kernel] = {}
@@ -173,7 +181,8 @@ class Robot:
 
     def _make_link_poses(self) -> _Kernel:
         shape = (len(self.link_names), 4, 4)
-        self._link_poses = self._fused("link_poses", lambda q: kinematics.link_poses(self._joints, q), shape)
+        kernel = self._fused("link_poses", lambda q: kinematics.link_poses(self._joints, q), shape)
+        self._link_poses = self._link_poses or kernel
         return self._link_poses
 
     def _make_pose(self, link: str) -> _Kernel:
@@ -189,4 +198,23 @@ class Robot:
         return self._jacobians.setdefault((link, frame), kernel)
 
 
+def _key_of_kernel(serial: str, method: str, *options: str) -> str:
+    kernel = getattr(_robots[serial], f"_make_{method}")(*options)
+    return str(kernel._key if _robots[serial].joint_names else kernel.args[0]._key)
+
+
+def _call_while_compiling(robot: Robot, method: str, q: Values, out: Values, *options: str) -> Values:
+    """Dynamo cannot trace the making of a kernel. It runs that for real, and guards on the robot's serial number."""
+    kernel = _WhileCompiling(_key_of_kernel(robot._serial, method, *options))
+    return kernel(q, out=out) if robot.joint_names else _call_without_joints(kernel, method, q, out)
+
+
+_key_of_kernel._dynamo_marked_constant = True  # type: ignore[attr-defined]
+# Dynamo guards on the method's own closure and defaults, so each stand-in must have the same.
+for _method, _stand_in in {
+    "link_poses": lambda self, q, *, out=None: _call_while_compiling(self, "link_poses", q, out),
+    "pose": lambda self, q, link, *, out=None: _call_while_compiling(self, "pose", q, out, link),
+    "jacobian": lambda self, q, link, *, frame, out=None: _call_while_compiling(self, "jacobian", q, out, link, frame),
+}.items():
+    getattr(Robot, _method)._torchdynamo_inline = _stand_in
 Robot.__module__ = "smallmat"  # pickles must not name a private module

@@ -30,7 +30,6 @@ ROWS = [
     row(sm.unproject, pixels=pixels, depth=depths, K=skewed_cameras, world_from_cam=poses),
     row(sm.unproject, "radtan", pixels=pixels, depth=depths, K=cameras, dist=radtan[4], model="radtan"),
     row(sm.pixel_rays, pixels=pixels, K=skewed_cameras, return_valid=True),
-    row(sm.pixel_rays, "rational", pixels=pixels, K=cameras, dist=radtan[8]),
     row(sm.pixel_rays, "fisheye", pixels=pixels, K=cameras, dist=fisheye, model="fisheye"),
     row(sm.depth_to_points, depth=images, K=tiny_cameras, world_from_cam=poses),
     row(sm.reproject_depth, depth=images, K=tiny_cameras, dst_from_src=small_poses, K_dst=cameras),
