@@ -65,8 +65,7 @@ class Distortion:
     def _stretch(self, xy: Symbolic) -> Symbolic:
         """The Jacobian's element from the radial direction to itself."""
         s = xy @ xy
-        ratio, slope = self._radial(s)
-        return ratio + slope * s + (4 * self.tangential + self._shift_slope(s)) @ xy
+        return (self._scale(xy) + self._radial(s)[1] * s) + ((2 * self.tangential) @ xy + self._shift_slope(s) @ xy)
 
     def _skew(self) -> Symbolic:
         """A polynomial in s that, times the radius, bounds what the tangential and prism terms add to the stretch."""
@@ -105,8 +104,8 @@ class Distortion:
 
     def _area(self, xy: Symbolic) -> Symbolic:
         """The Jacobian's determinant, in radial axes, where it takes fewer products."""
-        shear, twist = (v[0] * xy[1] - v[1] * xy[0] for v in (2 * self.tangential, self._shift_slope(xy @ xy)))
-        return self._scale(xy) * self._stretch(xy) - shear * twist
+        u, v = 2 * self.tangential, self._shift_slope(xy @ xy)
+        return self._scale(xy) * self._stretch(xy) + ((u @ xy) * (v @ xy) + -(u @ v) * (xy @ xy))
 
     def _is_upright(self, xy: Symbolic) -> Symbolic:
         """Whether the neighbourhood of `xy` is neither mirrored nor turned half round."""
