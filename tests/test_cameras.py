@@ -98,7 +98,7 @@ def test_the_calibrations_of_euroc_and_tum_vi(camera, point, pixel):
     assert sm.unproject(pixel, point[2], **lens) == pytest.approx(point, abs=1e-9)
     image = np.stack(np.meshgrid(np.linspace(0, 2 * cx, 60), np.linspace(0, 2 * cy, 60)), axis=-1)
     rays = sm.pixel_rays(image, **lens)
-    assert_close(sm.project(rays, **lens), image)
+    assert_allclose(sm.project(rays, **lens), image, rtol=0, atol=16 * np.finfo(float).eps * image.max())
     assert (rays[0, 0, 2] < 0) == (model == "fisheye") == np.isnan(sm.unproject(image[0, 0], 1, **lens)).all()
 
 

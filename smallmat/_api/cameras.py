@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping
 from math import nan
-from typing import Annotated
+from typing import Annotated, Literal, overload
 
 import numpy as np
 
@@ -72,6 +72,63 @@ def _project(
     return _filled(valid, fill, pixel, *[point[2]] * return_depth, return_valid=return_valid)
 
 
+@overload
+def project(
+    points: ArrayLike[Array],
+    K: ArrayLike[Array],
+    *,
+    cam_from_world: ArrayLike[Array] | None = None,
+    dist: ArrayLike[Array] | None = None,
+    model: Model | None = None,
+    fill: float = nan,
+    return_depth: Literal[False] = False,
+    return_valid: Literal[False] = False,
+    out: ArrayLike[Array] | None = None,
+) -> Array: ...
+
+
+@overload
+def project(
+    points: ArrayLike[Array],
+    K: ArrayLike[Array],
+    *,
+    cam_from_world: ArrayLike[Array] | None = None,
+    dist: ArrayLike[Array] | None = None,
+    model: Model | None = None,
+    fill: float = nan,
+    return_depth: Literal[False] = False,
+    return_valid: Literal[True],
+) -> tuple[Array, Array]: ...
+
+
+@overload
+def project(
+    points: ArrayLike[Array],
+    K: ArrayLike[Array],
+    *,
+    cam_from_world: ArrayLike[Array] | None = None,
+    dist: ArrayLike[Array] | None = None,
+    model: Model | None = None,
+    fill: float = nan,
+    return_depth: Literal[True],
+    return_valid: Literal[False] = False,
+) -> tuple[Array, Array]: ...
+
+
+@overload
+def project(
+    points: ArrayLike[Array],
+    K: ArrayLike[Array],
+    *,
+    cam_from_world: ArrayLike[Array] | None = None,
+    dist: ArrayLike[Array] | None = None,
+    model: Model | None = None,
+    fill: float = nan,
+    return_depth: Literal[True],
+    return_valid: Literal[True],
+) -> tuple[Array, Array, Array]: ...
+
+
 @exposes(_project, LeadingAxes("points"), warm=lambda variant: _is_common_lens(variant) and not variant["return_depth"])
 def project(
     points: ArrayLike[Array],
@@ -84,7 +141,7 @@ def project(
     return_depth: bool = False,
     return_valid: bool = False,
     out: ArrayLike[Array] | None = None,
-) -> Array:
+) -> Array | tuple[Array, ...]:
     """The pixels `(..., 2)`, as (column, row), at which a camera sees `points` `(..., 3)`.
 
     The camera's arguments line up with the leading axes of the points, as in `transform_points`.
@@ -130,6 +187,35 @@ def _unproject(
     return _filled(valid, fill, point, return_valid=return_valid)
 
 
+@overload
+def unproject(
+    pixels: ArrayLike[Array],
+    depth: ArrayLike[Array],
+    K: ArrayLike[Array],
+    *,
+    world_from_cam: ArrayLike[Array] | None = None,
+    dist: ArrayLike[Array] | None = None,
+    model: Model | None = None,
+    fill: float = nan,
+    return_valid: Literal[False] = False,
+    out: ArrayLike[Array] | None = None,
+) -> Array: ...
+
+
+@overload
+def unproject(
+    pixels: ArrayLike[Array],
+    depth: ArrayLike[Array],
+    K: ArrayLike[Array],
+    *,
+    world_from_cam: ArrayLike[Array] | None = None,
+    dist: ArrayLike[Array] | None = None,
+    model: Model | None = None,
+    fill: float = nan,
+    return_valid: Literal[True],
+) -> tuple[Array, Array]: ...
+
+
 @exposes(_unproject, LeadingAxes("pixels", "depth"), warm=_is_common_lens)
 def unproject(
     pixels: ArrayLike[Array],
@@ -142,7 +228,7 @@ def unproject(
     fill: float = nan,
     return_valid: bool = False,
     out: ArrayLike[Array] | None = None,
-) -> Array:
+) -> Array | tuple[Array, Array]:
     """The points `(..., 3)` seen at `pixels` `(..., 2)` with z equal to `depth` `(...)`: the inverse of `project`.
 
     A record is invalid, and gets `fill`, if it is not finite, its depth is not positive, or no ray ahead of the
@@ -169,6 +255,33 @@ def _pixel_rays(
     return _filled(valid, fill, ray, return_valid=return_valid)
 
 
+@overload
+def pixel_rays(
+    pixels: ArrayLike[Array],
+    K: ArrayLike[Array],
+    *,
+    world_from_cam: ArrayLike[Array] | None = None,
+    dist: ArrayLike[Array] | None = None,
+    model: Model | None = None,
+    fill: float = nan,
+    return_valid: Literal[False] = False,
+    out: ArrayLike[Array] | None = None,
+) -> Array: ...
+
+
+@overload
+def pixel_rays(
+    pixels: ArrayLike[Array],
+    K: ArrayLike[Array],
+    *,
+    world_from_cam: ArrayLike[Array] | None = None,
+    dist: ArrayLike[Array] | None = None,
+    model: Model | None = None,
+    fill: float = nan,
+    return_valid: Literal[True],
+) -> tuple[Array, Array]: ...
+
+
 @exposes(
     _pixel_rays, LeadingAxes("pixels"), warm=lambda variant: _is_common_lens(variant) and not variant["world_from_cam"]
 )
@@ -182,7 +295,7 @@ def pixel_rays(
     fill: float = nan,
     return_valid: bool = False,
     out: ArrayLike[Array] | None = None,
-) -> Array:
+) -> Array | tuple[Array, Array]:
     """The unit bearings `(..., 3)` of `pixels` `(..., 2)`. Those of a wide lens may point past 90 degrees.
 
     They are in the camera's axes, or in the world's if the pose or rotation `world_from_cam` is given. A pixel that no
