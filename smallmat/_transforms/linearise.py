@@ -12,7 +12,8 @@ from .._dispatch.signature import require
 from .._graph.arrays import Symbolic, as_numbers, plain, traced
 from .._graph.derivatives import pull_back
 from .._graph.graph import Graph, record
-from .._graph.nodes import Node, Real
+from .._graph.kinds import Kind
+from .._graph.nodes import Node, Real, select
 from .tangents import Direction, cotangents, tangents
 
 # For each result that is not boolean, its coordinates; and for each operand to differentiate by, likewise.
@@ -27,6 +28,29 @@ class Linearisation(NamedTuple):
     jacobians: list[list[Symbolic] | None]
 
 
+def _is_masked(x: Node, mask: Node) -> bool:
+    return x.kind is Kind.SELECT and x.args[0] is mask and x.args[2].equals(0)
+
+
+def _dot(weights: Sequence[Node], terms: Sequence[Node]) -> Real:
+    """A mask or a factor that all the terms have is applied once, to their sum."""
+    first = terms[0]
+    if all(weight.kind is Kind.NEG for weight in weights):
+        return -_dot([weight.args[0] for weight in weights], terms)
+    if len(terms) > 1 and first.kind is Kind.SELECT and all(_is_masked(x, first.args[0]) for x in terms):
+        return select(first.args[0], _dot(weights, [x.args[1] for x in terms]), 0)
+    for factor in first.args if len(terms) > 1 and all(x.kind is Kind.MUL for x in terms) else ():
+        if all(x.args[0] is factor or x.args[1] is factor for x in terms):
+            return _dot(weights, [x.args[x.args[0] is factor] for x in terms]) * factor
+    return sum(x * weight for weight, x in zip(weights, terms))
+
+
+def _along(direction: Direction, gradient: Sequence[Node]) -> Real:
+    """By columns of three. Where a pose moves a point, its gradient is g p', so all its directions share R' g."""
+    weights = list(direction.values())
+    return sum(_dot(weights[k : k + 3], gradient[k : k + 3]) for k in range(0, len(weights), 3))
+
+
 def _by_rows(graph: Graph, values: list[Node], rows: _Coordinates, columns: _Coordinates) -> _Entries:
     """Reverse mode: one sweep for each coordinate of the results."""
     entries: _Entries = {(r, k): [] for r in rows for k in columns}
@@ -34,7 +58,7 @@ def _by_rows(graph: Graph, values: list[Node], rows: _Coordinates, columns: _Coo
         for reader in readers:
             gradient = pull_back(graph, values, [(graph.outputs[r][e], x) for e, x in reader.items()], columns)
             for k, directions in columns.items():
-                entries[r, k].append([sum(gradient[k, e] * x for e, x in d.items()) for d in directions])
+                entries[r, k].append([_along(d, [gradient[k, e] for e in d]) for d in directions])
     return entries
 
 
