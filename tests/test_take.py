@@ -181,6 +181,21 @@ def test_fuzz_against_guard_pages(name):
         assert_same(several(call(*(sm.take(x, ids, missing=length) for x in arrays))), several(call(*copies)))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_sums_through_indices_stay_inside_guard_pages(dtype):
+    """The sum over neighbours has its rows inside, and the equations prefetch and scatter."""
+    rng, equations = np.random.default_rng(0), sm.normal_equations(sm.transform_points, wrt="T")
+    for count in range(32, 49):
+        arrays = *CALLS["transform_points"].arguments(5, dtype), rng.integers(-5, 5, count, "i4")
+        T, points, ids, neighbours = (guarded_copy(x, count % 2) for x in (*arrays, rng.integers(0, 5, (count, 3))))
+        neighbours[count // 2, 1] = 5
+        taken = sm.take(points, neighbours, missing=5)
+        assert_close(sm.summed(sm.norm, batch_axis=1)(taken), np.linalg.norm(taken, axis=2).sum(1), dtype)
+        expected = np.zeros((5, 6, 6))
+        np.add.at(expected, ids, equations(T[ids], points[ids]).H)
+        assert_close(equations(sm.take(T, ids), sm.take(points, ids)).H, expected, dtype)
+
+
 def test_indices_that_another_thread_changes_never_reach_outside(threads):
     threads(2)
     points, ids, done = guarded_copy(np.ones((64, 3)), True), np.zeros(200_000, np.int64), threading.Event()

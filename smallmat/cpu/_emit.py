@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 
@@ -22,6 +23,7 @@ from ._tiles import LaneSums, Tile
 _SUM_RUN = 32  # additions in the working precision before a sum moves to float64
 _LONG_FORMULA = 100  # from this cost, the processor cannot look ahead to the next records by itself
 _HUGE_FORMULA = 1500  # from this cost, a second copy for the last few records takes too long to compile
+_LOOKAHEAD = 16  # how many records ahead a long formula asks for what its lookups will read
 _LONG_ROWS = range(5, 33)  # a matrix with such rows is packed one row to a vector
 Inputs = dict[int, dict[int, Value]]  # by operand and element
 
@@ -94,7 +96,8 @@ class _Kernel:
 
         self.lane_sums = [k for k in self.outputs if layouts[k].adds and k not in moves]
         self.row_sums = self._instructions_of(k for k in self.outputs if layouts[k].over_rows)
-        self.totals = Tile(self.builder, DOUBLE, len(self.row_sums), spec.tile)
+        self.rows_inside = bool(spec.per_row) and not self.gaps
+        self.totals = Tile(self.builder, DOUBLE, len(self.row_sums), self.lanes if self.rows_inside else spec.tile)
         if spec.scan:
             self.carry = Tile(self.builder, self.real, math.prod(spec.op.inputs[-1]), spec.tile, frame.word(SLOTS))
 
@@ -111,6 +114,10 @@ class _Kernel:
             self._row(frame.operands(), Row(0), 0, 1)
             return
         count, tile = frame.length(RECORDS), frame.word(TILE)
+        if self.rows_inside:
+            with frame.planes() as operands:
+                _in_vectors(builder, WORD(0), count, self.lanes, functools.partial(self._through_rows, operands))
+            return
         with frame.planes() as operands, for_range(builder, WORD(0), count, tile) as start:
             stop = smaller(builder, builder.add(start, tile), count)
             if self.row_sums or self.spec.scan == "backward":
@@ -118,7 +125,24 @@ class _Kernel:
             with frame.rows() as row:
                 self._row(frame.at_row(operands, row), row, start, stop)
             if self.row_sums:
-                self._add_totals(operands, start, stop)
+                _in_vectors(builder, start, stop, self.lanes, functools.partial(self._add_totals, operands, start))
+
+    def _through_rows(self, operands: list[Records], index: Value, lanes: int) -> None:
+        """One vector of records' whole sums. What does not depend on the row is done before them."""
+        frame, spec, here = self.frame, self.spec, [operand.moved(index) for operand in operands]
+        varying = self.graph.depending_on(set(spec.per_row))
+        shared = self._load({*range(spec.inputs)} - {*spec.per_row}, here, {}, lanes)
+        hoisted = self._evaluate(
+            (i for i in range(len(self.graph.instructions)) if i not in varying), {}, shared, lanes
+        )
+        self.totals.store([constant(DOUBLE, 0.0, lanes)] * len(self.row_sums), WORD(0))
+        with frame.rows() as row:
+            here = frame.at_row(here, row)
+            found = {j: frame.look_up(j, here[k], lanes) for j, k in enumerate(spec.indices)}
+            inputs = self._load(spec.per_row, frame.through(found, here), found, lanes)
+            values = self._evaluate(sorted(varying), hoisted, inputs, lanes)
+            self.totals.add([values[i] for i in self.row_sums], WORD(0))
+        self._add_totals(operands, index, index, lanes)
 
     def _check_indices(self) -> None:
         frame = self.frame
@@ -131,14 +155,11 @@ class _Kernel:
 
             _in_vectors(self.builder, WORD(0), frame.length(RECORDS), self.lanes, check)
 
-    def _add_totals(self, operands: list[Records], start: Value, stop: Value) -> None:
-        def add(index: Value, lanes: int) -> None:
-            totals = dict(zip(self.row_sums, self.totals.load(self.builder.sub(index, start), lanes)))
-            for k, output in self.outputs.items():
-                if self.spec.layouts[k].over_rows:
-                    operands[k].moved(index).store([totals[i] for i in output])
-
-        _in_vectors(self.builder, start, stop, self.lanes, add)
+    def _add_totals(self, operands: list[Records], start: Value, index: Value, lanes: int) -> None:
+        totals = dict(zip(self.row_sums, self.totals.load(self.builder.sub(index, start), lanes)))
+        for k, output in self.outputs.items():
+            if self.spec.layouts[k].over_rows:
+                operands[k].moved(index).store([totals[i] for i in output])
 
     def _row(self, operands: list[Records], row: Row, start: Value, stop: Value) -> None:
         builder, spec = self.builder, self.spec
@@ -169,6 +190,8 @@ class _Kernel:
             here = [operand.moved(index) for operand in operands]
             for operand in here if lanes > 1 and self.graph.cost >= _LONG_FORMULA else ():
                 operand.prefetch(lanes)
+            if lanes > 1 and self.graph.cost >= _LONG_FORMULA:
+                self._prefetch_lookups(operands, index, stop)
             if repeats_last:
                 left = builder.sub(stop, index)
                 back = [smaller(builder, WORD(0), builder.sub(left, WORD(1 + lane))) for lane in range(lanes)]
@@ -201,6 +224,18 @@ class _Kernel:
                 self._vector_loop(compute, operands, hoisted, start, tail)
         with for_range(builder, tail, stop) as index:
             compute(index, hoisted, None, 1)
+
+    def _prefetch_lookups(self, operands: list[Records], index: Value, stop: Value) -> None:
+        builder, lanes = self.builder, self.lanes
+        ahead = smaller(builder, builder.add(index, WORD(_LOOKAHEAD)), builder.sub(stop, WORD(lanes)))
+        for lane in range(lanes if self.moving_lookups else 0):
+            at = builder.add(ahead, WORD(lane))
+            guesses = {
+                j: self.frame.guess(operands[self.spec.indices[j]].moved(at)) for j in sorted(self.moving_lookups)
+            }
+            for k, operand in enumerate(self.frame.through(guesses, operands)[: self.spec.inputs]):
+                if operand.layout.lookup in guesses:
+                    operand.moved(at).prefetch_record(self.graph.reads(k))
 
     def _pass_on(self, values: list[Value], within: Value, row: Row, lanes: int) -> None:
         if self.spec.scan == "forward":

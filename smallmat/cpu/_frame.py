@@ -112,24 +112,30 @@ class Frame:
     def look_up(self, lookup: int, indices: Records, lanes: int) -> Found:
         """Each index is read once, so another thread that changes it cannot get it past the check."""
         builder, at = self.builder, self._offsets[-1] + lookup * words.LOOKUP_WORDS
-        length, missing, has_missing, wrap = (
-            splat(builder, self.word(at + word), lanes)
-            for word in (words.LENGTH, words.MISSING, words.HAS_MISSING, words.WRAP)
+        length, missing, wrap = (
+            splat(builder, self.word(at + word), lanes) for word in (words.LENGTH, words.MISSING, words.WRAP)
         )
         index, zero, is_signed = indices.raw(0, lanes), constant(WORD, 0, lanes), indices.dtype[0] != "u"
         if indices.itemsize < 8:
             index = (builder.sext if is_signed else builder.zext)(index, zero.type)
-        is_absent = builder.and_(
-            builder.icmp_signed("==", index, missing), builder.icmp_signed("!=", has_missing, zero)
-        )
+        may_miss = lookup in self.spec.may_miss
+        is_absent = builder.icmp_signed("==", index, missing) if may_miss else constant(ir.IntType(1), 0, lanes)
         if is_signed:
             index = builder.add(index, builder.select(builder.icmp_signed("<", index, zero), wrap, zero))
         is_inside = builder.icmp_unsigned("<", index, length)
-        with builder.if_then(any_lane(builder, builder.not_(builder.or_(is_inside, is_absent))), likely=False):
+        is_bad = builder.not_(builder.or_(is_inside, is_absent))
+        with builder.if_then(any_lane(builder, is_bad), likely=False):
             builder.store(WORD(1), self.status)
         present = builder.and_(is_inside, builder.not_(is_absent))
         index = builder.select(present, index, zero)
-        return Found([builder.extract_element(index, INT(k)) for k in range(lanes)] if lanes > 1 else [index], present)
+        positions = [builder.extract_element(index, INT(k)) for k in range(lanes)] if lanes > 1 else [index]
+        # After a bad index the call raises, so its record needs no masking.
+        return Found(positions, present if may_miss else constant(ir.IntType(1), 1, lanes))
+
+    def guess(self, indices: Records) -> Found:
+        """One index, unchecked, and so only fit for a prefetch."""
+        index = indices.raw(0, 1)
+        return Found([self.builder.zext(index, WORD) if indices.itemsize < 8 else index], None)
 
     def through(self, found: dict[int, Found], operands: Sequence[Records]) -> list[Records]:
         """The operands, with those that these lookups reach moved to where they point."""

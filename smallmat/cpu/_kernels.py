@@ -40,7 +40,7 @@ def generic(spec: Spec) -> Spec:
         is_number = layout.dtype != POSITION and k not in spec.indices and (k < spec.inputs or layout.dtype in FLOATS)
         return Layout(None if is_number and not layout.adds else layout.dtype, lookup=layout.lookup, adds=layout.adds)
 
-    return spec._replace(layouts=tuple(loosened(*item) for item in enumerate(spec.layouts)), loop="scalar")
+    return spec._replace(layouts=tuple(loosened(*item) for item in enumerate(spec.layouts)), loop="scalar", per_row=())
 
 
 def settle(spec: Spec) -> None:

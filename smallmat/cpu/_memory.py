@@ -133,14 +133,25 @@ class Records:
         total = self.builder.fadd(self.builder.load(pointer, align=1), raw) if self.layout.adds else raw
         self.builder.store(total, pointer, align=1)
 
-    def prefetch(self, lanes: int) -> None:
-        """Ask for records that the loop will soon reach. A prefetch never faults, so it may pass the array's end."""
+    def _ask_for(self, address: Value) -> None:
+        """A prefetch never faults, so it may pass the array's end."""
         module, name = self.builder.module, "llvm.prefetch.p0"
         kind = ir.FunctionType(ir.VoidType(), [POINTER, INT, INT, INT])
-        function = module.globals.get(name) or ir.Function(module, kind, name)
+        self.builder.call(
+            module.globals.get(name) or ir.Function(module, kind, name), [address, INT(0), INT(3), INT(1)]
+        )
+
+    def prefetch(self, lanes: int) -> None:
+        """Ask for records that the loop will soon reach."""
         is_stream = isinstance(self.step, int) and self.dtype != POSITION
         for offset in range(0, self.step * lanes if is_stream else 0, _CACHE_LINE):
-            self.builder.call(function, [self._plus(self.address, _PREFETCH_BYTES + offset), INT(0), INT(3), INT(1)])
+            self._ask_for(self._plus(self.address, _PREFETCH_BYTES + offset))
+
+    def prefetch_record(self, elements: Sequence[int]) -> None:
+        """Ask for these elements of this record."""
+        ordered = sorted(elements)
+        for element in sorted({*ordered[:: _CACHE_LINE // (self.itemsize or 8)], *ordered[-1:]}):
+            self._ask_for(self._element(element))
 
     def raw(self, element: int, lanes: int) -> Value:
         """One element of each lane's record, as it is stored."""
@@ -197,8 +208,10 @@ class Records:
         if not self.dtype:
             self._store_any(values)
             return
+        has_pieces = lanes > 1 and self.layout.strides is not None
+        stored = self._scatter_pieces(values) if has_pieces and self.offsets and self.layout.adds else set()
         values = [to_carrier(builder, value, self.dtype) for value in values] if self.dtype != "bool" else values
-        stored = self._store_pieces(values) if lanes > 1 and self.layout.strides is not None else set()
+        stored = self._store_pieces(values, stored) if has_pieces else stored
         for element, value in enumerate(values):
             raw = None if element in stored else encode(builder, value, self.dtype)
             for lane in range(0 if raw is None else lanes):
@@ -261,10 +274,26 @@ class Records:
                 columns = dict(enumerate(_transpose(builder, rows), start)) | columns
         return {element: columns[offset] for element, offset in offsets.items() if offset in columns}
 
-    def _store_pieces(self, values: Sequence[Value]) -> set[int]:
-        """Store what can be stored in whole pieces, and say which elements that was."""
-        builder, step, lanes = self.builder, None if self.offsets else self.layout.step, lanes_of(values[0])
+    def _scatter_pieces(self, values: Sequence[Value]) -> set[int]:
+        """Add runs of four elements at once, widened only after they are transposed, and say which they were."""
+        builder, lanes, added = self.builder, lanes_of(values[0]), set[int]()
         element_at = {self.offset(element): element for element in range(len(values))}
+        for start in sorted(element_at) if lanes >= 4 else ():
+            run = [element_at.get(start + k, -1) for k in range(4)]
+            if -1 not in run and run[0] not in added:
+                rows = _transpose(builder, [values[element] for element in run])
+                for lane in range(lanes):
+                    group, row = lane // 4 * 4, rows[lane % 4]
+                    self.write(
+                        convert(builder, shuffle(builder, row, row, range(group, group + 4)), DOUBLE), start, lane
+                    )
+                added.update(run)
+        return added
+
+    def _store_pieces(self, values: Sequence[Value], done: set[int]) -> set[int]:
+        """Store what can be stored in whole pieces, and say which elements are then done."""
+        builder, step, lanes = self.builder, None if self.offsets else self.layout.step, lanes_of(values[0])
+        element_at = {self.offset(element): element for element in range(len(values)) if element not in done}
         size = self._piece_size(lanes)
         groups = range(0, lanes, size)
 
@@ -285,7 +314,7 @@ class Records:
                 write(pick(builder, [(values[element_at[o]], g + r) for g in groups for r, o in places]), k * size, 0)
             return set(element_at.values())
 
-        stored: set[int] = set()
+        stored = set(done)
         for start in sorted(element_at):
             run = [element_at.get(start + k, -1) for k in range(size)]
             if -1 not in run and run[0] not in stored:

@@ -78,6 +78,17 @@ class Recipe:
         loops.sort(key=lambda loop: not self._is_denser(loop, records))
         return [records, *(scanned + loops or [()])]
 
+    def _along_dense_rows(self, layouts: list[Layout]) -> tuple[int, ...]:
+        """The inputs that change from row to row, if all results are sums over rows that lie close together."""
+        rows, count = self.loops[ROWS], len(layouts) - len(self._computation.results)
+        if not (self._is_denser(rows, self.loops[RECORDS]) and all(x.over_rows for x in layouts[count:])):
+            return ()
+        along = [k for k in range(count) if self._walks[k].axis(rows) is not None]
+        if any(layouts[k].step == 0 for k in along):  # its work is better done once for each row
+            return ()
+        indexed = [k for k in range(count) if layouts[k].lookup is not None]
+        return tuple(sorted({*along, *indexed, *(lookup.operand for lookup in self._computation.lookups)}))
+
     def _specify(self) -> Spec:
         computation, records, rows = self._computation, self.loops[RECORDS], self.loops[ROWS]
         layouts = []
@@ -97,6 +108,8 @@ class Recipe:
             tuple(lookup.operand for lookup in computation.lookups),
             None if self._scan is None else "backward" if is_backward else "forward",
             len(computation.inputs) - 2 if is_backward else None,
+            self._along_dense_rows(layouts),
+            tuple(j for j, lookup in enumerate(computation.lookups) if lookup.missing is not None),
         )
         is_plain_record = max(self.outline.lengths[: computation.rank], default=1) == 1 and all(
             form.is_contiguous for form in self.outline.forms

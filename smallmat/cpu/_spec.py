@@ -41,6 +41,8 @@ class Spec(NamedTuple):
     indices: tuple[int, ...] = ()  # the operand of each lookup
     scan: Literal["forward", "backward"] | None = None  # along the rows
     at_parent: int | None = None  # the input that a backward scan reads at the parent's row
+    per_row: tuple[int, ...] = ()  # if any, the rows are the inner loop, and only these inputs are read in it
+    may_miss: tuple[int, ...] = ()  # the lookups that have a missing index
 
     @property
     def inputs(self) -> int:
