@@ -23,7 +23,7 @@ def point_to_plane(T: Pose, src: Vec3, dst: Vec3, normal: Vec3) -> Scalar:
 def plane_to_plane(T: Pose, src: Vec3, dst: Vec3, src_disc: Mat3, dst_disc: Mat3) -> Vec3:
     """GICP's residual. Its weight is held still within a step."""
     C = dst_disc + sm.transform_covariance(sm.stop_gradient(T[:3, :3]), src_disc)
-    return sm.solve(sm.cholesky(C), sm.transform_points(T, src) - dst)
+    return (sm.transform_points(T, src) - dst) @ sm.cholesky(sm.solve_matrix(C, np.eye(3), assume="spd"))
 
 
 @sm.fuse

@@ -44,7 +44,7 @@ def _disc(C: Mat3) -> Mat3:
 @sm.fuse
 def _plane_to_plane(T: Pose, src: Vec3, dst: Vec3, src_disc: Mat3, dst_disc: Mat3) -> Vec3:
     C = dst_disc + sm.transform_covariance(sm.stop_gradient(T[:3, :3]), src_disc)
-    return sm.solve(sm.cholesky(C), sm.transform_points(T, src) - dst)
+    return (sm.transform_points(T, src) - dst) @ sm.cholesky(sm.solve_matrix(C, np.eye(3), assume="spd"))
 
 
 def _gicp(src, dst, neighbours, match):

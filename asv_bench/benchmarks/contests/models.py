@@ -3,7 +3,7 @@
 import numpy as np
 
 import smallmat as sm
-from smallmat import Mat3, Pose, Quat, Scalar, Vec2, Vec3
+from smallmat import Mat3, Pose, Quat, Scalar, Vec2, Vec3, Vec4
 
 from .. import makers
 from ._contest import Contest, Rival, arrays, as_tensors
@@ -68,14 +68,14 @@ def _gaussians():
 
 
 @sm.fuse
-def _pull(T: Pose, vertex: Vec3, weight: Scalar) -> Vec3:
-    return weight * sm.transform_points(T, vertex)
+def _blend(a: Pose, b: Pose, c: Pose, d: Pose, vertex: Vec3, w: Vec4) -> Vec3:
+    return sm.transform_points(w[0] * a + w[1] * b + w[2] * c + w[3] * d, vertex)
 
 
 def _skin(rotvecs, vertices, joints, offsets, ids, weights):
     posed = sm.accumulate(sm.make_pose(sm.so3_exp(rotvecs), offsets), parents=_SMPL_PARENTS)
     from_rest = sm.compose(posed, sm.make_pose(np.eye(3, dtype=np.float32), -joints))
-    return sm.summed(_pull, batch_axis=-1)(sm.take(from_rest, ids, axis=1), vertices[:, :, None], weights[None])
+    return _blend(*(sm.take(from_rest, column, axis=1) for column in ids), vertices, weights[None])
 
 
 def _torch_skin(torch):
@@ -105,11 +105,11 @@ def _torch_skin(torch):
 def _bodies():
     rng, count = np.random.default_rng(0), 6890
     joints, dense = rng.standard_normal((24, 3)).astype(np.float32), np.zeros((count, 24), np.float32)
-    ids, weights = rng.random((count, 24)).argsort()[:, :4].copy(), rng.dirichlet(np.ones(4), count).astype(np.float32)
+    ids, weights = rng.random((count, 24)).argsort()[:, :4], rng.dirichlet(np.ones(4), count).astype(np.float32)
     np.put_along_axis(dense, ids, weights, 1)
     offsets = joints - np.vstack([joints, np.zeros(3, np.float32)])[list(_SMPL_PARENTS)]
     own = {"rotvecs": makers.normal(24, 3), "vertices": makers.normal(count, 3), "g": makers.normal(count, 3)}
-    model = {"joints": joints, "offsets": offsets, "ids": ids, "weights": weights, "dense_weights": dense}
+    model = {"joints": joints, "offsets": offsets, "ids": ids.T.copy(), "weights": weights, "dense_weights": dense}
     return {**arrays(32, np.float32, **own), **model, "skin": _skin}
 
 
