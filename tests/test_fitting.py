@@ -232,6 +232,19 @@ def test_dates_lists_and_takes():
     assert (found.dtype, found[0, 3]) == (np.float32, 6.75)
 
 
+def test_lists_of_datetimes():
+    start, middle, end = (datetime.datetime(2026, 1, 1, microsecond=k) for k in (0, 1, 4))
+    assert sm.interpolate_trajectory([start, end], line(0, 8), middle)[0, 3] == 2
+
+
+def test_a_bad_gap_or_rotations_in_place_of_poses():
+    for max_gap in (-1, np.nan):
+        with pytest.raises(ValueError, match="max_gap is"):
+            sm.interpolate_trajectory([0, 1], line(0, 1), 0.5, max_gap=max_gap)
+    with pytest.raises(ValueError, match=r"T has shape \(2, 3, 3\)"):
+        sm.interpolate_trajectory([0, 1], line(0, 1)[:, :3, :3], 0.5)
+
+
 def test_the_derivatives_of_a_trajectory():
     torch = pytest.importorskip("torch")
     values = np.array([0.0, 1, 3]), makers.poses(np.random.default_rng(0), 3), np.array([0.2, 2.5, 0.7])

@@ -128,6 +128,11 @@ def test_derivatives_flow_through_the_weights(loss, backend):
     assert backend.torch.autograd.gradgradcheck(f, arguments, nondet_tol=1e-12, atol=1e-4)
 
 
+def test_a_bad_scale_in_an_array_gives_nan():
+    equations = sm.normal_equations(sm.norm, wrt="v", loss="huber", loss_scale=np.array(-1.0))
+    assert np.isnan(equations([3, 4]).cost)
+
+
 def test_a_new_scale_is_only_another_argument():
     poses, points, _, ids, pixels = scene()
     sm.normal_equations(reprojection, wrt="world_from_cam", loss="huber", loss_scale=1.0)(poses[0], points[ids], pixels)
@@ -145,6 +150,7 @@ def test_a_new_scale_is_only_another_argument():
         (ValueError, "loss is 'l1'", lambda: sm.normal_equations(reprojection, wrt="point", loss="l1")),
         (ValueError, "loss_scale is 0", lambda: sm.normal_equations(reprojection, wrt="point", loss_scale=0)),
         (ValueError, "wrt is 'T'", lambda: sm.normal_equations(reprojection, wrt="T")),
+        (TypeError, "wrt is 0", lambda: sm.normal_equations(reprojection, wrt=0)),
         (TypeError, "2 results", lambda: sm.normal_equations(sm.pose_error, wrt="a")),
         (TypeError, "a scalar or a vector", lambda: sm.normal_equations(sm.invert_pose, wrt="T")(np.eye(4))),
         (TypeError, "per-record", lambda: sm.normal_equations(sm.jacobian(sm.norm, wrt="v"), wrt="v")),

@@ -43,7 +43,8 @@ def _blocks(r: Symbolic, jacobians: Sequence[Symbolic], loss: str | None, scale:
     """Each H[i][i], each H[i][j] above those, each g[i], the cost, and whether the record is used."""
     is_used = np.isfinite(r.sum() + sum(J.sum() for J in jacobians))
     r, jacobians = where(is_used, r, 0), [where(is_used, J, 0) for J in jacobians]
-    cost, weight = (r @ r * 0.5, 1) if loss is None else LOSSES[loss](r @ r, scale)
+    # A scale that came in an array has not been checked.
+    cost, weight = (r @ r * 0.5, 1) if loss is None else LOSSES[loss](r @ r, where(scale > 0, scale, math.nan))
     weighted = [(J * weight).T for J in jacobians]
     own = [mirrored(a @ b) for a, b in zip(weighted, jacobians)]
     cross = [weighted[i] @ jacobians[j] for i, j in itertools.combinations(range(len(jacobians)), 2)]
@@ -141,5 +142,7 @@ def normal_equations(
         raise ValueError(f"normal_equations: loss is {loss!r}, but it takes {', '.join(map(repr, LOSSES))} or None")
     if isinstance(loss_scale, int | float | np.generic) and not 0 < loss_scale < math.inf:
         raise ValueError(f"normal_equations: loss_scale is {loss_scale}, but it takes a positive finite number")
+    if not isinstance(wrt, Iterable):
+        raise TypeError(f"normal_equations: wrt is {wrt!r}, but it takes a parameter's name, or a tuple of them")
     equations = _equations(f, wrt if isinstance(wrt, str) else tuple(wrt), loss)
     return equations if loss is None else with_more(equations, _loss_scale=loss_scale)

@@ -31,7 +31,9 @@ def _as_stamps(name: str, value: Any) -> Stamps:
         )
     if _is_tensor(value) or is_instance(value, "dask.array", "Array") or is_instance(value, "jax", "Array"):
         return value
-    array = np.asarray(np.datetime64(value) if isinstance(value, datetime.datetime) else value)
+    array = np.asarray(value)
+    if array.dtype == object and all(isinstance(x, datetime.datetime) for x in array.flat):
+        array = array.astype("M8[us]")
     if array.dtype.kind in "Mm":
         return array
     try:
@@ -92,6 +94,8 @@ class Timeline:
         may_repeat = self._check_order()
         self._count_dates()
         self.max_gap = math.inf if self.max_gap is None else self.max_gap
+        if isinstance(self.max_gap, int | float | np.number) and not self.max_gap >= 0:
+            raise ValueError(f"{_NAME}: max_gap is {max_gap!r}, but it takes 0 or more")
         self._indices = self._search(may_repeat)
 
     def _check_order(self) -> bool:
@@ -143,7 +147,7 @@ class Timeline:
     def around(self, samples: Any) -> list[Take]:
         """Each query's sample before, and its sample after."""
         shape = shape_of(samples)
-        if samples is not self.times and (len(shape) != 3 or shape[0] != len(self.times)):
+        if samples is not self.times and shape not in ((len(self.times), 4, 4), (len(self.times), 3, 4)):
             raise ValueError(
                 f"{_NAME}: T has shape {shape}, but it takes one pose for each time, ({len(self.times)}, 4, 4)"
             )
