@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from textfiles import BadFile, run
 
 import smallmat as sm
-from smallmat import Mat3, Pose, Scalar, Vec3
+from smallmat import Pose, Scalar, Vec3
 
 NEIGHBOURS = 20
 
@@ -20,17 +20,11 @@ def point_to_plane(T: Pose, src: Vec3, dst: Vec3, normal: Vec3) -> Scalar:
 
 
 @sm.fuse
-def plane_to_plane(T: Pose, src: Vec3, dst: Vec3, src_disc: Mat3, dst_disc: Mat3) -> Vec3:
-    """GICP's residual. Its weight is held still within a step."""
-    C = dst_disc + sm.transform_covariance(sm.stop_gradient(T[:3, :3]), src_disc)
+def plane_to_plane(T: Pose, src: Vec3, dst: Vec3, src_normal: Vec3, dst_normal: Vec3) -> Vec3:
+    """GICP's residual. Each point's covariance is a thin disc across its normal, and is held still within a step."""
+    turned = sm.stop_gradient(T[:3, :3]) @ src_normal
+    C = 2 * np.eye(3) - 0.999 * (np.outer(turned, turned) + np.outer(dst_normal, dst_normal))
     return (sm.transform_points(T, src) - dst) @ sm.cholesky(sm.solve_matrix(C, np.eye(3), assume="spd"))
-
-
-@sm.fuse
-def surface(C: Mat3) -> tuple[Vec3, Mat3]:
-    """A neighbourhood's normal, and the covariance of a thin disc across it."""
-    normal = sm.eigh(C)[1][:, 0]
-    return normal, np.eye(3) - 0.999 * np.outer(normal, normal)
 
 
 def read_points(path):
@@ -43,7 +37,7 @@ def read_points(path):
 
 
 class Scan:
-    """The mean point of each voxel, and the surface there."""
+    """The mean point of each voxel, and the normal there."""
 
     def __init__(self, path, voxel):
         points = read_points(path)
@@ -54,7 +48,8 @@ class Scan:
         self.points = np.column_stack([np.bincount(ids, x) for x in points.T]) / np.bincount(ids)[:, None]
         self.tree = KDTree(self.points)
         _, neighbours = self.tree.query(self.points, NEIGHBOURS)
-        self.normals, self.discs = surface(sm.covariance(sm.take(self.points, neighbours))[1])
+        _, covariances = sm.covariance(sm.take(self.points, neighbours))
+        self.normals = sm.eigh(covariances)[1][..., 0]
 
 
 def register(source, target, method, reach, most_steps=30):
@@ -62,9 +57,9 @@ def register(source, target, method, reach, most_steps=30):
     T, none = np.eye(4), len(target.points)
     for _ in range(most_steps):
         _, nearest = target.tree.query(sm.transform_points(T, source.points), distance_upper_bound=reach)
-        dst, normals, discs = (sm.take(x, nearest, missing=none) for x in (target.points, target.normals, target.discs))
+        dst, normals = (sm.take(x, nearest, missing=none) for x in (target.points, target.normals))
         if method == "GICP":
-            H, g, _, used = sm.normal_equations(plane_to_plane, wrt="T")(T, source.points, dst, source.discs, discs)
+            H, g, _, used = sm.normal_equations(plane_to_plane, wrt="T")(T, source.points, dst, source.normals, normals)
         else:
             equations = sm.normal_equations(point_to_plane, wrt="T", loss="huber", loss_scale=0.1)
             H, g, _, used = equations(T, source.points, dst, normals)

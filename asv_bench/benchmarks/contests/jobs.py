@@ -36,25 +36,25 @@ def _matched_scans():
 
 
 @sm.fuse
-def _disc(C: Mat3) -> Mat3:
-    normal = sm.eigh(C)[1][:, 0]
-    return np.eye(3) - 0.999 * np.outer(normal, normal)
+def _normal(C: Mat3) -> Vec3:
+    return sm.eigh(C)[1][:, 0]
 
 
 @sm.fuse
-def _plane_to_plane(T: Pose, src: Vec3, dst: Vec3, src_disc: Mat3, dst_disc: Mat3) -> Vec3:
-    C = dst_disc + sm.transform_covariance(sm.stop_gradient(T[:3, :3]), src_disc)
+def _plane_to_plane(T: Pose, src: Vec3, dst: Vec3, src_normal: Vec3, dst_normal: Vec3) -> Vec3:
+    turned = sm.stop_gradient(T[:3, :3]) @ src_normal
+    C = 2 * np.eye(3) - 0.999 * (np.outer(turned, turned) + np.outer(dst_normal, dst_normal))
     return (sm.transform_points(T, src) - dst) @ sm.cholesky(sm.solve_matrix(C, np.eye(3), assume="spd"))
 
 
 def _gicp(src, dst, neighbours, match):
     """`match(step, T)` gives each source point's nearest target, or `len(dst)`."""
-    src_discs, dst_discs = (_disc(sm.covariance(sm.take(*pair))[1]) for pair in zip((src, dst), neighbours))
+    src_normals, dst_normals = (_normal(sm.covariance(sm.take(*pair))[1]) for pair in zip((src, dst), neighbours))
     T, equations = np.eye(4), sm.normal_equations(_plane_to_plane, wrt="T")
     for step in range(_ITERATIONS):
         nearest = match(step, T)
-        points, discs = (sm.take(x, nearest, missing=len(dst)) for x in (dst, dst_discs))
-        H, g, *_ = equations(T, src, points, src_discs, discs)
+        points, normals = (sm.take(x, nearest, missing=len(dst)) for x in (dst, dst_normals))
+        H, g, *_ = equations(T, src, points, src_normals, normals)
         T = sm.compose(T, sm.se3_exp(sm.solve(H, -g, assume="spd")))
     return T
 
@@ -65,26 +65,27 @@ def _numpy_hat(w):
     return m
 
 
-def _numpy_discs(points, neighbours):
+def _numpy_normals(points, neighbours):
     patches = points.take(neighbours, 0)
     patches -= np.einsum("nki->ni", patches)[:, None] / neighbours.shape[1]
-    normals = np.linalg.eigh(patches.swapaxes(1, 2) @ patches)[1][..., 0]
-    return np.eye(3) - 0.999 * normals[:, :, None] * normals[:, None]
+    return np.linalg.eigh(patches.swapaxes(1, 2) @ patches)[1][..., 0].copy()
 
 
 def _numpy_gicp(src, dst, neighbours, match):
     """It works in the source's axes, where the Jacobians never change."""
     from scipy.linalg import expm
 
-    src_discs, dst_discs = map(_numpy_discs, (src, dst), neighbours)
+    src_normals, dst_normals = map(_numpy_normals, (src, dst), neighbours)
+    own = 2 * np.eye(3) - 0.999 * np.einsum("ni,nj->nij", src_normals, src_normals)
     T, jacobians = np.eye(4), np.concatenate([np.broadcast_to(np.eye(3), (len(src), 3, 3)), -_numpy_hat(src)], 2)
     for step in range(_ITERATIONS):
         nearest = match(step, T)
         kept = np.flatnonzero(nearest < len(dst))
         R, J, nearest = T[:3, :3], jacobians.take(kept, 0), nearest[kept]
         r = src.take(kept, 0) - (dst.take(nearest, 0) - T[:3, 3]) @ R
-        turned = (dst_discs.take(nearest, 0).reshape(-1, 9) @ np.kron(R, R)).reshape(-1, 3, 3)
-        weighted = (np.linalg.inv(src_discs.take(kept, 0) + turned) @ J).reshape(-1, 6).T
+        turned = dst_normals.take(nearest, 0) @ R
+        C = own.take(kept, 0) - np.einsum("ni,nj->nij", 0.999 * turned, turned)
+        weighted = (np.linalg.inv(C) @ J).reshape(-1, 6).T
         twist, generator = np.linalg.solve(weighted @ J.reshape(-1, 6), -weighted @ r.ravel()), np.zeros((4, 4))
         generator[:3, :3], generator[:3, 3] = _numpy_hat(twist[3:]), twist[:3]
         T = T @ expm(generator)
