@@ -48,7 +48,9 @@ def by_gtsam(poses, points, cameras, ids, pixels, loss, scale):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_bundle_adjustment_blocks_against_gtsam(loss, backend):
     poses, points, cameras, ids, pixels = arrays = scene()
-    expected = by_gtsam(*arrays, loss, 2.5)
+    their_H, *expected = by_gtsam(*arrays, loss, 2.5)
+    lengths = np.sqrt(np.maximum(their_H.diagonal(), 1))
+    terms = np.outer(lengths, lengths)  # a bound on what was added up in each entry, some of which cancel
     equations = sm.normal_equations(reprojection, wrt=("world_from_cam", "point"), loss=loss, loss_scale=2.5)
     taken = sm.take(backend.put(poses), backend.put(cameras)), sm.take(backend.put(points), backend.put(ids))
     for _ in range(2):
@@ -60,7 +62,7 @@ def test_bundle_adjustment_blocks_against_gtsam(loss, backend):
             dense[18 + 3 * k : 21 + 3 * k, 18 + 3 * k : 21 + 3 * k] = block
         for camera, point, upper, lower in zip(6 * cameras, 18 + 3 * ids, H[0][1], H[1][0]):
             dense[camera : camera + 6, point : point + 3], dense[point : point + 3, camera : camera + 6] = upper, lower
-        assert_close((dense, np.append(*g), cost), expected, epsilons=5000)
+        assert_close((dense / terms, np.append(*g), cost), (their_H / terms, *expected), epsilons=5000)
         assert (used.dtype, used.shape, used) == (np.int64, (), 60)
 
 
