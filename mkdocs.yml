@@ -11,6 +11,7 @@ nav:
   - robots.md
   - migrating.md
   - torch.md
+  - jax.md
   - gpu.md
   - fuse.md
   - batches.md

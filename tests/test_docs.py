@@ -24,7 +24,7 @@ def test_docstring_example(name):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-    for module in {"torch", "dask"} & set(re.findall(r"import (\w+)", code)):
+    for module in {"torch", "dask", "jax"} & set(re.findall(r"import (\w+)", code)):
         pytest.importorskip(module)
     assert "assert" in code
     exec(compile(code, page, "exec"), {"__name__": "manual"})

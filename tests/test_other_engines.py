@@ -1,43 +1,11 @@
-"""JAX arrays, Dask on a cluster of processes, and DistributedDataParallel."""
+"""Dask on a cluster of processes, and DistributedDataParallel."""
 
-import numpy as np
 import oracles
 import pytest
 from helpers import assert_close, run_python, several, some_calls
 
 import smallmat as sm
 from asv_bench.benchmarks.calls import CALLS
-
-
-@pytest.fixture
-def jax():
-    return pytest.importorskip("jax")
-
-
-@pytest.mark.parametrize("name", ["compose", "pose_error", "project-radtan"])
-def test_jax_arrays_come_back_as_jax_arrays(name, jax):
-    first, *others = arrays = CALLS[name].arguments(5, np.float32)
-    result = CALLS[name](jax.numpy.asarray(first), *others)
-    assert all(isinstance(x, jax.Array) for x in several(result))
-    assert_close(result, oracles.expected(CALLS[name], arrays), np.float32)
-
-
-def test_jax_dtypes_and_errors(jax):
-    x = jax.numpy.ones(3)
-    assert sm.normalize(x.astype("bfloat16")).dtype == "bfloat16"
-    for transform in (jax.jit, jax.jacrev):
-        with pytest.raises(TypeError, match="normalize: v is a JAX tracer"):
-            transform(sm.normalize)(x)
-    with pytest.raises(TypeError, match="immutable"):
-        sm.normalize(x, out=x)
-    with pytest.raises(TypeError, match="float64, which jax would narrow"):
-        sm.dot(x, np.ones(3))
-
-
-def test_a_jax_array_beside_a_tensor_is_a_constant(jax):
-    torch = pytest.importorskip("torch")
-    v = torch.ones(3, requires_grad=True)
-    assert torch.autograd.grad(sm.dot(v, jax.numpy.arange(3.0)), v)[0].tolist() == [0, 1, 2]
 
 
 @some_calls

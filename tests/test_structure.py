@@ -87,6 +87,7 @@ def test_every_back_end_has_a_rule_for_every_operation():
     from smallmat.cuda._arithmetic import Writer
 
     torch_rules = pytest.importorskip("smallmat._frontends.torch.arithmetic").RULES
+    jax_rules = pytest.importorskip("smallmat._frontends.jax.plain").RULES
     structural = {Kind.INPUT, Kind.CONST, Kind.FLAG, Kind.LOOP, Kind.ITEM}
     function = ir.Function(ir.Module(), ir.FunctionType(FLOAT, [FLOAT, BIT]), "f")
     cpu, (number, test) = Arithmetic(ir.IRBuilder(function.append_basic_block()), True), function.args
@@ -97,7 +98,7 @@ def test_every_back_end_has_a_rule_for_every_operation():
         ]
         assert kind in ELEMENTARY or cpu(Instruction(kind, (), "sin"), args) is not None
         assert kind in ("atan2", "exp", "log", "libm") or Writer(True)(Instruction(kind, (), None), ["x"] * kind.arity)
-        assert kind in ("fma", "libm") or kind in torch_rules
+        assert kind in ("fma", "libm") or (kind in torch_rules and kind in jax_rules)
 
 
 TYPED = """

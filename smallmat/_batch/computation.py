@@ -97,6 +97,9 @@ class Computation:
         fields = [getattr(self, field.name) for field in dataclasses.fields(self)]
         return repr([self.op.name, *(x.key if isinstance(x, Op) else x for x in fields)])
 
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
     def __hash__(self) -> int:
         return hash(self.key)
 
@@ -192,6 +195,25 @@ class Computation:
             inputs=(*self.inputs, *(self.inputs[k] for k in wrt)),
             results=tuple(self.results[k] for k in kept),
         )
+
+    def batched(self, mapped: Sequence[bool]) -> Computation:
+        """With one more loop, as the first axis of every result and of the inputs that are `mapped`."""
+
+        def shifted(labels: Labels) -> Labels:
+            return tuple(None if label is None else label + 1 for label in labels)
+
+        return dataclasses.replace(
+            self,
+            rank=self.rank + 1,
+            inputs=tuple((0,) * own + shifted(labels) for own, labels in zip(mapped, self.inputs)),
+            results=tuple(Result((0, *shifted(labels)), dtype) for labels, dtype in self.results),
+            supplied=tuple(Supplied(shifted((label,))[0], source) for label, source in self.supplied),
+        )
+
+    @property
+    def floats(self) -> tuple[int, ...]:
+        """The results that have derivatives."""
+        return tuple(k for k, result in enumerate(self.results) if result.dtype not in ("bool", "int64"))
 
     def only(self, kept: tuple[int, ...]) -> Computation:
         """The computation of just these results."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -31,6 +32,23 @@ def _backward(local: Op, combine: Op, wrt: tuple[int, ...], count: int) -> Op:
         return tuple(pull_back.inline(*records[:count], *supplied, is_root, parent, cotangent + carried))
 
     return trace(pull_back.name, step, [*local.inputs[:count], link, link, *local.inputs[count:], (), link])
+
+
+@derived
+def _with_tangent(op: Op, wrt: tuple[int, ...], at: int) -> Op:
+    """Its one result, stacked on that result's tangent."""
+    tangent = op.jvp(wrt, (0,), at)
+
+    def both(*records: Symbolic) -> Symbolic:
+        return np.stack([*op.inline(*records[:at], *records[at + len(wrt) :]), *tangent.inline(*records)])
+
+    return trace(tangent.name, both, tangent.inputs)
+
+
+@derived
+def _on_stacks(combine: Op) -> Op:
+    both = _with_tangent(combine, (0, 1), 2)
+    return trace(combine.name, lambda a, b: both.inline(a[0], b[0], a[1], b[1])[0], [both.outputs[0].shape] * 2)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,9 +88,24 @@ class Scan(Computation):
         """Each position's parent, or -1."""
         return np.arange(-1, length - 1) if self.parents is None else np.array(self.parents, np.int64)
 
+    def rounds(self, length: int) -> Iterator[np.ndarray]:
+        """For a scan by doubling: the ancestor, or -1, whose link each position takes in at each round."""
+        ancestors = self.parent_of(length)
+        while (ancestors >= 0).any():
+            yield ancestors
+            ancestors = np.where(ancestors >= 0, ancestors[ancestors], -1)
+
     def vjp(self, wrt: tuple[int, ...], given: tuple[int, ...]) -> Scan:
         inputs = (*self.inputs, self.results[0].labels, self.results[0].labels)
         return dataclasses.replace(self, inputs=inputs, results=tuple(Result(inputs[k], k) for k in wrt), wrt=wrt)
+
+    def dual(self, wrt: tuple[int, ...]) -> Scan:
+        """From the inputs and the tangents of those `wrt` to each link, stacked on its tangent."""
+        op, inputs = _with_tangent(self.op, wrt, len(self.inputs)), (*self.inputs, *(self.inputs[k] for k in wrt))
+        return dataclasses.replace(self, op=op, inputs=inputs, combine=_on_stacks(self.combine))
+
+    def batched(self, mapped: Sequence[bool]) -> Computation:
+        return Computation.batched(dataclasses.replace(self, label=self.label + 1), mapped)
 
     def only(self, kept: tuple[int, ...]) -> Scan:
         results, wrt = (tuple(items[k] for k in kept) for items in (self.results, self.wrt))

@@ -111,10 +111,8 @@ def read(name: str, value: Any) -> Argument:
         return _read_traced(name, value)
     if is_instance(value, "numpy.ma", "MaskedArray") or is_instance(value, "astropy.utils.masked", "Masked"):
         raise ArgumentTypeError(f"{name} is a masked array, but it takes a plain one; pass `.filled(np.nan)`")
-    if is_instance(value, "jax.core", "Tracer"):
-        raise ArgumentTypeError(
-            f"{name} is a JAX tracer, but it takes a concrete array; call it outside jit, grad and vmap"
-        )
+    if is_instance(value, "torch.fx", "Proxy"):
+        raise ArgumentTypeError(f"{name} is a torch.fx Proxy, which has no shape; trace with make_fx or torch.export")
     _refuse_units(name, value)
     if isinstance(value, np.ndarray):  # the entry cannot see a unit, so it must not learn a type that has one
         return _read_array(name, np.asarray(value), hasattr(value, "unit"))
@@ -164,7 +162,7 @@ def _with_tolist(items: Iterable[object]) -> Iterator[bool]:
 
 def result_kind(arguments: Iterable[Argument]) -> str:
     kinds = {argument.kind for argument in arguments} - {"numpy"}
-    if kinds == {"torch", "dlpack"}:
+    if "torch" in kinds and kinds <= {"torch", "dlpack", "jax"}:
         return "torch"
     if len(kinds) > 1:
         raise ArgumentTypeError(f"the arguments mix {' and '.join(sorted(kinds))} arrays; convert them to one kind")

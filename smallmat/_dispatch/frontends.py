@@ -21,10 +21,16 @@ MODULES = {
     "traced": "smallmat._frontends.traced",
     "torch": "smallmat._frontends.torch.calls",
     "dask": "smallmat._frontends.dask",
+    "jax": "smallmat._frontends.jax.calls",
     "dlpack": "smallmat._frontends.dlpack",
     "numba": "smallmat._frontends.numba.overloads",
 }
-_TYPES = {("torch", "Tensor"): "torch", ("dask.array", "Array"): "dask"}
+_TYPES = {
+    ("torch", "Tensor"): "torch",
+    ("dask.array", "Array"): "dask",
+    ("jax", "Array"): "jax",
+    ("jax.core", "Tracer"): "jax",
+}
 
 
 class Frontend(Protocol):

@@ -15,12 +15,12 @@ from .._core.locking import importing
 from .._dispatch import arguments
 from .._dispatch.frontends import frontend
 from .._dispatch.request import Argument, Request
-from .._native.structs import DL_CPU, DL_PINNED
+from .._native.structs import DL_CPU, DL_MANAGED, DL_PINNED
 from . import host
 
 
 def _library(value: Any) -> str:
-    return type(value).__module__.partition(".")[0].replace("jaxlib", "jax")
+    return type(value).__module__.partition(".")[0]
 
 
 def _maker(value: Any) -> ModuleType | None:
@@ -49,6 +49,10 @@ def _suits_torch(value: Any) -> bool:
 
 
 def to_torch(value: Any) -> Any:
+    if value.__dlpack_device__()[0] == DL_MANAGED:  # which torch refuses under that name
+        return _torch().as_tensor(
+            value if _suits_torch(value) else value.copy(), device=f"cuda:{value.__dlpack_device__()[1]}"
+        )
     # Passing the object, not a capsule, makes torch do the stream handshake.
     return _torch().from_dlpack(value if _suits_torch(value) else value.copy())
 
@@ -73,7 +77,7 @@ def peek(value: Any) -> np.ndarray:
 def _like(example: Any, array: Any, name: str) -> Any:
     module, dtype = _maker(example), str(array.dtype).removeprefix("torch.")
     assert module is not None
-    if isinstance(array, np.ndarray) and (_library(example) == "jax" or dtype == "bfloat16"):
+    if isinstance(array, np.ndarray) and dtype == "bfloat16":
         result = module.asarray(array, device=example.device)
     else:
         result = module.from_dlpack(array)
@@ -85,8 +89,8 @@ def _like(example: Any, array: Any, name: str) -> Any:
 def run(request: Request) -> object:
     foreign = [(x.name, x.value) for x in request.arguments if x.kind == "dlpack"]
     (first, example), out = foreign[0], request.out
-    if out is not None and (_library(example) == "jax" or _library(out) != _library(example)):
-        raise request.wrong_out("none, as JAX arrays are immutable" if _library(example) == "jax" else "their own kind")
+    if out is not None and _library(out) != _library(example):
+        raise request.wrong_out("their own kind")
     for name, value in [*foreign, ("out", example if out is None else out)]:
         if _library(value) != _library(example):
             raise TypeError(f"{request.name}: {name} is a {_library(value)} array, but it takes {first}'s kind")

@@ -43,6 +43,9 @@ class Graph:
         self.instructions = tuple(instructions)
         self.outputs = tuple(map(tuple, outputs))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Graph, (self.instructions, self.outputs)
+
     def __repr__(self) -> str:
         return f"Graph({self.digest})"
 

@@ -174,6 +174,6 @@ UNUSED_WORD = MOST_FRAME_WORDS - 1
 PLANS, FALLBACK = range(2)  # in a signature's holder
 
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400  # NdArray.flags
-DL_CPU, DL_PINNED = 1, 3
+DL_CPU, DL_PINNED, DL_MANAGED = 1, 3, 13
 # A tensor's code is its dtype's, plus these times its device type, device id and need of a gradient.
 PER_DEVICE_TYPE, PER_DEVICE_ID, NEEDS_GRADIENT = 2**16, 2**24, 2**48

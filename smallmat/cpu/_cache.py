@@ -7,22 +7,23 @@ import hashlib
 import os
 import sys
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 MOST_BYTES = 128 * 2**20
 _SUFFIX, _UNFINISHED = ".smallmat", ".smallmat-part"
 _DAY = 86400
 # What these folders contribute to a kernel is all in its graph. Listing them, not the others, makes a rename harmless.
-_NOT_HASHED = ("__pycache__", "_api", "_dispatch", "_formulas", "_frontends", "_transforms", "compat", "cuda")
+_NOT_HASHED = ("_api", "_dispatch", "_formulas", "_frontends", "_spellings", "_transforms", "compat", "cuda")
 
 
-def source_digest() -> bytes | None:
+def source_digest(leaving_out: Collection[str] = _NOT_HASHED) -> bytes | None:
     """A hash of the source that generates code. None in a zip file or a frozen program, which then use no cache."""
     if not os.path.isfile(__file__):
         return None
     package, digest = os.path.dirname(os.path.dirname(__file__)), hashlib.sha256()
     for parent, folders, files in os.walk(package, followlinks=True):
-        folders[:] = sorted(name for name in folders if name not in _NOT_HASHED)
+        folders[:] = sorted(name for name in folders if name != "__pycache__" and name not in leaving_out)
         for name in sorted(name for name in files if name.endswith((".py", ".pyc"))):
             try:
                 with open(os.path.join(parent, name), "rb") as file:

@@ -57,6 +57,12 @@ class Recipe:
             if k in self._summed
         ]
 
+    @property
+    def argument_words(self) -> list[int]:
+        """Where the address of each input goes, and then that of each result."""
+        words = list(self.wiring.addresses.values())
+        return words[: len(self._computation.inputs)] + words[-len(self._computation.results) :]
+
     def _lookup(self, labels: tuple[int | None, ...]) -> bool:
         return self._computation.lookup_of(labels) is not None
 

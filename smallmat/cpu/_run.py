@@ -78,11 +78,19 @@ def run(job: Job, *, check_first: bool, owners: object) -> None:
         for view in views[-len(computation.results) :]:
             view.as_array()[...] = 0  # a sum over nothing
         return
-    frame = recipe.wiring.fill(views, sizes)
-    if computation.lookups and (check_first or 0 in sizes) and not pieces.check_indices(recipe, frame):
+    if (
+        computation.lookups
+        and (check_first or 0 in sizes)
+        and not pieces.check_indices(recipe, recipe.wiring.fill(views, sizes))
+    ):
         raise _bad_index(job)
-    if not (_run_sums(job, owners) if recipe.sums else pieces.run_frame(recipe, frame, owners)):
+    if not fill_results(job, owners):
         raise _bad_index(job)
+
+
+def fill_results(job: Job, owners: object = None) -> bool:
+    """For a batch that is not empty. Returns whether every index was in range; any other counts as missing."""
+    return _run_sums(job, owners) if job.recipe.sums else _run_block(job, owners)
 
 
 def rerunner(job: Job) -> Callable[[Sequence[np.ndarray]], None] | None:
@@ -91,8 +99,7 @@ def rerunner(job: Job) -> Callable[[Sequence[np.ndarray]], None] | None:
     computation = recipe.outline.computation
     if recipe.sums or computation.lookups or 0 in sizes:
         return None
-    filled, words = recipe.wiring.fill(views, sizes), list(recipe.wiring.addresses.values())
-    del words[len(computation.inputs) : -len(computation.results)]
+    filled, words = recipe.wiring.fill(views, sizes), recipe.argument_words
 
     def rerun(arrays: Sequence[np.ndarray]) -> None:
         frame = filled.copy()

@@ -16,29 +16,17 @@ from ..._core.views import copied
 from ..._dispatch.arguments import read
 from ..._dispatch.computing import call_for
 from ..._dispatch.request import Pack
-from . import plain
-from .state import Operand
+from . import derivatives
+from .state import Operand, hide_from_dynamo
 
 Context = Any  # torch's, to which a function adds attributes of its own
 Gradient: TypeAlias = torch.Tensor | None
 
 
-@functools.lru_cache(4096)
-def _backward_of(
-    computation: Computation, dtype: str, wrt: tuple[int, ...], given: tuple[int, ...]
-) -> Callable[..., Any]:
-    backward = computation.vjp(wrt, given)
-    call = call_for(backward, dtype)
-    if not isinstance(backward, Scan):
-        return call
-    # A scan's backward kernel has no derivative of its own.
-    return lambda *operands: plain.run(backward, operands, dtype) if torch.is_grad_enabled() else call(*operands)
-
-
 def save(ctx: Context, computation: Computation, operands: Sequence[Operand], results: Sequence[torch.Tensor]) -> None:
-    kept = (*operands, *results) if isinstance(computation, Scan) else operands
-    ctx.constants = {k: x for k, x in enumerate(kept) if not isinstance(x, torch.Tensor)}
-    ctx.save_for_backward(*[None if k in ctx.constants else x for k, x in enumerate(kept)])
+    saved = (*operands, *results) if derivatives.needs_results(computation) else operands
+    ctx.constants = {k: x for k, x in enumerate(saved) if not isinstance(x, torch.Tensor)}
+    ctx.save_for_backward(*[None if k in ctx.constants else x for k, x in enumerate(saved)])
     ctx.set_materialize_grads(False)
 
 
@@ -46,20 +34,20 @@ def gradients(
     ctx: Context, computation: Computation, dtype: str, needed: Sequence[bool], cotangents: Sequence[Gradient]
 ) -> list[Gradient]:
     wrt = tuple(itertools.compress(itertools.count(), needed))
-    given = tuple([k for k, g in enumerate(cotangents) if g is not None and g.is_floating_point()])
-    result: list[Gradient] = [None] * len(needed)
-    if wrt and given:
-        operands = [*ctx.saved_tensors, *[cotangents[k] for k in given]]
-        for k, constant in ctx.constants.items():
-            operands[k] = constant
-        found = _backward_of(computation, dtype, wrt, given)(*operands)
-        for k, gradient in zip(wrt, found if type(found) in (tuple, list) else (found,)):
-            result[k] = gradient
-    return result
+    given = {k: g for k, g in enumerate(cotangents) if g is not None and g.is_floating_point()}
+    if not (wrt and given):
+        return [None] * len(needed)
+    operands = list(ctx.saved_tensors)
+    for k, constant in ctx.constants.items():
+        operands[k] = constant
+    found = derivatives.pull_back(computation, dtype, operands, wrt, given)
+    return [found.get(k) for k in range(len(needed))]
 
 
 def _applying(name: str, forward: Callable[..., object], backward: Callable[..., object]) -> Callable[..., object]:
     """`Function.apply` only adds the handling of torch.func, which never comes this way, to its base class's."""
+    for method in (forward, backward):
+        hide_from_dynamo(method)
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward), "__module__": "smallmat"}
     function: Any = type(torch.autograd.Function)(name, (torch.autograd.Function,), methods)
     return super(torch.autograd.Function, function).apply  # type: ignore[no-any-return,unused-ignore]
@@ -84,7 +72,7 @@ def _for_anything(computation: Computation, dtype: str) -> Callable[..., object]
 def _for_tensors(computation: Computation, dtype: str, wrt: tuple[int, ...]) -> Callable[..., object]:
     """The commonest case, of one result, with nothing left to decide when it runs."""
     call, count = call_for(computation, dtype), len(computation.inputs)
-    pull_back = functools.cache(lambda: _backward_of(computation, dtype, wrt, (0,)))
+    pull_back = functools.cache(lambda: derivatives.backward_of(computation, dtype, wrt, (0,)))
     places = [wrt.index(k) if k in wrt else None for k in range(count)]
 
     def forward(ctx: Context, *tensors: torch.Tensor) -> object:
@@ -101,7 +89,7 @@ def _for_tensors(computation: Computation, dtype: str, wrt: tuple[int, ...]) -> 
     return _applying(computation.name, forward, backward_to_all if len(wrt) == count else backward)
 
 
-def _kept(value: Operand) -> Operand:
+def kept(value: Operand) -> Operand:
     """The caller may change a list or a NumPy array before the backward pass."""
     if type(value) is float or isinstance(value, torch.Tensor):
         return value
@@ -120,7 +108,7 @@ def recorder(
     apply = _for_anything(computation, dtype)
 
     def record(*operands: Operand) -> object:
-        result = apply(*map(_kept, operands))
+        result = apply(*map(kept, operands))
         return result if pack is None else pack(result if isinstance(result, tuple) else (result,))
 
     return record

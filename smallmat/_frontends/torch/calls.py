@@ -14,13 +14,20 @@ from ..._core.locking import importing
 from ..._core.views import overlaps_itself
 from ..._dispatch.arguments import checked_dtype
 from ..._dispatch.errors import ArgumentTypeError
+from ..._dispatch.frontends import is_instance
+from ..._dispatch.public import BuiltIn, Public
 from ..._dispatch.request import Argument, Request
 from ..._native import plans
 from .. import dlpack
-from . import autograd, direct, plain, state
+from . import autograd, direct, plain, state, transforms
 from .native import tensor_code
 from .state import Operand, Route, dtype_name
 from .state import view_of as view  # noqa: F401 (part of a front end)
+
+_FOREIGN = ("dlpack", "jax")
+
+for _entrance in (Public.__call__, Public._python_path, BuiltIn._python_path):
+    state.hide_from_dynamo(_entrance)
 
 
 def read(name: str, tensor: torch.Tensor) -> Argument:
@@ -55,8 +62,8 @@ def run(request: Request) -> object:
         _check_out(request, tensors)
         dtype = working(dtype)  # so that the only rounding is the cast to out's
     route = state.route_for(tensors if out is None else [*tensors, out])
-    operands = [_foreign(x.value, tensors[0].device) if x.kind == "dlpack" else x.value for x in request.arguments]
-    if request.dtype is None or any(x.kind == "dlpack" for x in request.arguments):
+    operands = [_foreign(x.value, tensors[0].device) if x.kind in _FOREIGN else x.value for x in request.arguments]
+    if request.dtype is None or any(x.kind in _FOREIGN for x in request.arguments):
         request = request._replace(example=None)  # the default dtype may change
 
     if route is Route.AUTOGRAD:
@@ -70,6 +77,8 @@ def run(request: Request) -> object:
         return _direct(request, operands, dtype)
     if route is Route.PLAIN:
         results = plain.run(computation, operands, dtype)
+    elif route is Route.TRANSFORM:
+        results = transforms.run(computation, operands, dtype)
     else:
         with importing():
             from . import library
@@ -88,6 +97,8 @@ def _tensors_on_one_device(request: Request) -> list[torch.Tensor]:
 
 def _foreign(value: object, device: torch.device) -> Operand:
     """Another library's array beside a tensor is a constant."""
+    if is_instance(value, "jax.core", "Tracer"):
+        raise TypeError("a JAX tracer cannot be used beside a tensor; convert the tensor to NumPy")
     return dlpack.to_numpy(value) if dlpack.is_on_host(value) else dlpack.to_torch(value).to(device, copy=True)
 
 

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 
 import numpy as np
@@ -39,8 +40,9 @@ def launcher() -> ModuleType:
 @functools.cache
 def _constant(device: torch.device, values: tuple[float, ...], dtype: str) -> torch.Tensor:
     """Uploaded once and kept, since plans and captured graphs point to it."""
-    with torch.inference_mode(False):
-        return torch.tensor(values, dtype=getattr(torch, dtype)).to(device)
+    # A new thread is outside inference mode, and outside the memory pool of any CUDA graph that is being warmed up.
+    with ThreadPoolExecutor(1) as outside:
+        return outside.submit(torch.tensor, values, dtype=getattr(torch, dtype), device=device).result()
 
 
 class _Memory:

@@ -7,12 +7,15 @@ import torch
 
 from ..._core.take import Take
 from ..._dispatch.public import by_key
-from . import library  # noqa: F401 (the operator must exist before tracing starts)
+from ...cpu._cache import source_digest
+from . import calls, library  # noqa: F401 (the operator must exist before tracing starts)
+
+_SOURCE = (source_digest(leaving_out=()) or b"").hex()[:16]  # so that torch's caches notice another smallmat
 
 
 @torch.compiler.allow_in_graph
 def _in_graph(
-    key: str, keywords: tuple[str, ...], takes: tuple[Any, ...], from_numpy: tuple[int, ...], *args: Any
+    source: str, key: str, keywords: tuple[str, ...], takes: tuple[Any, ...], from_numpy: tuple[int, ...], *args: Any
 ) -> Any:
     """`args` are the call's, with the keywords' last, and then the indices of each take (position, axis, missing)."""
     values, out = list(args), len(args) - len(takes) - len(keywords) + (*keywords, "out").index("out")
@@ -48,10 +51,10 @@ def call(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     from_numpy = tuple([k for k, x in enumerate(flat) if isinstance(x, np.ndarray)])
     values = [torch.as_tensor(x) if isinstance(x, np.ndarray) else x for x in flat]
     if any(isinstance(x, torch.Tensor) for x in flat):
-        return _in_graph(key, tuple(kwargs), takes, from_numpy, *values)
+        return _in_graph(_SOURCE, key, tuple(kwargs), takes, from_numpy, *values)
     # With no tensor among them the result is NumPy's, but the graph needs a tensor to hold it.
     if not from_numpy:
         values[0] = torch.tensor(values[0], dtype=torch.float64)
     elif not any(values[k].is_floating_point() for k in from_numpy):
         values[from_numpy[0]] = values[from_numpy[0]].double()
-    return _as_numpy(_in_graph(key, tuple(kwargs), takes, (), *values))
+    return _as_numpy(_in_graph(_SOURCE, key, tuple(kwargs), takes, (), *values))

@@ -159,16 +159,14 @@ def _map(op: Op, tensors: Sequence[torch.Tensor], rank: int) -> list[torch.Tenso
 
 
 def _scan(scan: Scan, links: torch.Tensor) -> torch.Tensor:
-    """By doubling: each round, every link takes in as many ancestors as it already holds."""
     axis = scan.label - links.ndim
-    ancestors = scan.parent_of(int(links.shape[axis]))
+    length = int(links.shape[axis])
     shape = (-1, *[1] * (-1 - axis))
-    links = links.unflatten(axis, (1, len(ancestors))).squeeze(axis - 1)  # a replay at another length must fail
-    while (ancestors >= 0).any():
+    links = links.unflatten(axis, (1, length)).squeeze(axis - 1)  # a replay at another length must fail
+    for ancestors in scan.rounds(length):
         index = torch.tensor(ancestors, device=links.device)
         (joined,) = _map(scan.combine, [links.index_select(axis, index.clamp(min=0)), links], scan.rank)
         links = torch.where(index.reshape(shape) >= 0, joined, links)
-        ancestors = np.where(ancestors >= 0, ancestors[ancestors], -1)
     return links
 
 
@@ -191,7 +189,11 @@ def _scan_backward(scan: Scan, tensors: Sequence[torch.Tensor], dtype: str) -> l
     *inputs, _, cotangent = tensors
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
-        inputs = [x.view_as(x) for x in inputs]  # the same tensor may be two inputs
+        # The same tensor may be two inputs, and one may have been saved without its history.
+        inputs = [
+            x.view_as(x) if x.requires_grad or k not in scan.wrt else x.detach().requires_grad_()
+            for k, x in enumerate(inputs)
+        ]
         (result,) = run(scan.forward, inputs, dtype)
         wanted = [inputs[k] for k in scan.wrt]
         return list(torch.autograd.grad(result, wanted, cotangent, create_graph=create_graph, allow_unused=True))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import operator
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -30,6 +31,14 @@ PRIVATE_NAMES = (
     "autograd.forward_ad._current_level",
     "utils._device.DeviceContext",
 )
+TRANSFORM_NAMES = (
+    *(f"_C._functorch.{name}" for name in ("peek_interpreter_stack", "unwrap_if_dead")),
+    *(f"_C._functorch.{name}" for name in ("_unwrap_batched", "_add_batch_dim", "_unwrap_for_grad", "_wrap_for_grad")),
+    "_functorch.pyfunctorch.coerce_cinterpreter",
+    "_functorch.utils.enable_single_level_autograd_function",
+    "autograd.function._SingleLevelFunction",
+    "autograd.forward_ad._set_fwd_grad_enabled",
+)
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _C, _forward_ad = torch._C, torch.autograd.forward_ad
 Operand: TypeAlias = torch.Tensor | np.ndarray | float
@@ -38,20 +47,30 @@ _Result = TypeVar("_Result")
 
 class Route(enum.Enum):
     PLAIN = enum.auto()  # ordinary torch operations, which are right under everything
+    TRANSFORM = enum.auto()  # torch.func or forward mode, one level of which is taken off at a time
     LIBRARY = enum.auto()  # our registered operator
     AUTOGRAD = enum.auto()
     DIRECT = enum.auto()
 
 
-def _has_private_names() -> bool:
+def _has_private_names(names: Sequence[str]) -> bool:
     try:
-        operator.attrgetter(*PRIVATE_NAMES)(torch)
+        operator.attrgetter(*names)(torch)
     except AttributeError:
         return False
     return True
 
 
-CAN_INSPECT = _has_private_names()
+CAN_INSPECT = _has_private_names(PRIVATE_NAMES)
+_CAN_TRANSFORM = _has_private_names(TRANSFORM_NAMES)
+
+
+def hide_from_dynamo(function: Any) -> None:
+    """Dynamo would compile any Python that runs inside a compiled step, such as the backward pass of an eager call."""
+    with contextlib.suppress(AttributeError):
+        frames = _C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
 def dtype_name(dtype: object) -> str:
@@ -77,15 +96,24 @@ def in_forward_mode() -> bool:
     return CAN_INSPECT and _forward_ad._current_level >= 0
 
 
+def _is_transformed(tensors: Sequence[torch.Tensor]) -> bool:
+    is_wrapped = any(map(_C._functorch.is_functorch_wrapped_tensor, tensors))
+    return is_wrapped or _C._are_functorch_transforms_active() or has_tangents(tensors)
+
+
+def has_tangents(tensors: Sequence[torch.Tensor]) -> bool:
+    return in_forward_mode() and any(_forward_ad.unpack_dual(x).tangent is not None for x in tensors)
+
+
 def route_for(tensors: Sequence[torch.Tensor]) -> Route:
-    # Transforms come first: forward mode through a registered operator silently gives zeros.
-    if not CAN_INSPECT or _C._are_functorch_transforms_active() or in_forward_mode():
-        return Route.PLAIN
     # A saved program should load where smallmat is not installed.
-    if _C._is_tracing() or torch.compiler.is_exporting():
+    if not CAN_INSPECT or _C._is_tracing() or torch.compiler.is_exporting():
         return Route.PLAIN
-    if any(_C._functorch.is_legacy_batchedtensor(t) or _C._functorch.is_functorch_wrapped_tensor(t) for t in tensors):
+    if any(map(_C._functorch.is_legacy_batchedtensor, tensors)):
         return Route.PLAIN
+    # Transforms come before modes: forward mode through a registered operator silently gives zeros.
+    if _is_transformed(tensors):
+        return Route.TRANSFORM if _CAN_TRANSFORM else Route.PLAIN
     device = tensors[0].device.type
     if device not in ("cpu", "meta") and not (device == "cuda" and has_triton()):
         return Route.PLAIN

@@ -1,0 +1,1 @@
+"""JAX arrays and tracers. Imported when the first of them arrives."""
