@@ -16,7 +16,7 @@ from .._core.records import Dims, Record, Values
 from .._formulas import kinematics
 from .._formulas.kinematics import Frame, Joint
 from .._graph.arrays import Symbolic
-from .._transforms.derived import _WhileCompiling
+from .._transforms.derived import WhileCompiling
 from .._transforms.fuse import fuse
 
 _PICKLE_FORMAT = 1
@@ -205,7 +205,7 @@ def _key_of_kernel(serial: str, method: str, *options: str) -> str:
 
 def _call_while_compiling(robot: Robot, method: str, q: Values, out: Values, *options: str) -> Values:
     """Dynamo cannot trace the making of a kernel. It runs that for real, and guards on the robot's serial number."""
-    kernel = _WhileCompiling(_key_of_kernel(robot._serial, method, *options))
+    kernel = WhileCompiling(_key_of_kernel(robot._serial, method, *options))
     return kernel(q, out=out) if robot.joint_names else _call_without_joints(kernel, method, q, out)
 
 

@@ -41,7 +41,7 @@ class Derived(Public):
         return f"<{self._again.func.__name__}({self._origin.__name__}{options})>"
 
 
-class _WhileCompiling:
+class WhileCompiling:
     """Stands for a derived function that was asked for inside `torch.compile`."""
 
     def __init__(self, key: str) -> None:
@@ -69,8 +69,8 @@ def derivation(derive: Callable[..., Derived]) -> Callable[..., Derived]:
         key = name, *options
         return made.get(key) or made.setdefault(key, derive(f, *options))
 
-    def while_compiling(f: Public, *options: Hashable) -> _WhileCompiling:
-        return _WhileCompiling(_key_of_derived(name, f._key, options))
+    def while_compiling(f: Public, *options: Hashable) -> WhileCompiling:
+        return WhileCompiling(_key_of_derived(name, f._key, options))
 
     cached._torchdynamo_inline, _derivations[name] = while_compiling, cached  # type: ignore[attr-defined]
     return cached
