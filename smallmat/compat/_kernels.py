@@ -1,0 +1,33 @@
+"""The kernels and annotations that more than one peer needs."""
+
+import itertools
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
+
+import torch
+
+from .._core.records import Record, Values, Vec3
+from .._dispatch.public import kernel
+from .._formulas import so3
+from ._formulas import wxyz
+
+Device: TypeAlias = str | torch.device | None
+Vector = Annotated[Values, Record(("n",))]
+Square = Annotated[Values, Record(("n", "n"))]
+
+_SEQUENCES = [a + b + c for a, b, c in itertools.product("XYZ", repeat=3) if a != b != c]
+if TYPE_CHECKING:
+    Intrinsic = str
+    EulerSequence = str
+else:
+    Intrinsic = Literal[tuple(_SEQUENCES)]
+    EulerSequence = Literal[(*_SEQUENCES, *map(str.lower, _SEQUENCES))]
+
+
+@kernel()
+def exp_matrix(rotvec: Vec3) -> Values:
+    return so3.exp(rotvec)
+
+
+@kernel()
+def exp_wxyz(axis_angle: Vec3) -> Values:
+    return wxyz(so3.exp_quaternion(axis_angle))

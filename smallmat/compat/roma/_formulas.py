@@ -1,0 +1,31 @@
+"""RoMa's choices of sign, and its nearest rotation in the plane and in space."""
+
+import numpy as np
+
+from ..._formulas import procrustes, so3
+from ..._formulas.linear import is_zero
+from ..._formulas.scaling import balance
+from ..._formulas.spectral import direction
+from ..._graph.arrays import Symbolic, norm, traced, where
+from .._formulas import largest_row, quaternion_rows, signed_log
+
+
+def quaternion(R: Symbolic) -> Symbolic:
+    """Its largest element is positive."""
+    row, _ = largest_row(quaternion_rows(R), (0, 1, 2, 3))
+    return row * (1 / np.sqrt(row @ row))
+
+
+def rotation_vector(q: Symbolic, shortest: bool = True) -> Symbolic:
+    """It grows with the quaternion's norm. The shortest for an exact half turn points against the quaternion."""
+    if not shortest:
+        return signed_log(q) * norm(q)
+    return where(is_zero(q), 0, so3.log_quaternion(where(q[3] > 0, q, -q))[0] * norm(q))
+
+
+def nearest_rotation(m: Symbolic) -> Symbolic:
+    if len(m) == 3:
+        return procrustes.nearest(m)
+    (a, b), (c, d) = m * balance(m)[0]
+    cosine, sine = direction(traced([a + d, c - b]), traced([1, 0]))
+    return traced([[cosine, -sine], [sine, cosine]])
