@@ -1,4 +1,4 @@
-"""The rows of docs/migrating.md for kornia and RoMa, which `make compare` installs."""
+"""The rows of docs/migrating.md for kornia and RoMa."""
 
 import pytest
 
@@ -36,6 +36,9 @@ def test_kornia():
         (kornia.depth_to_3d_v2(depth, K), sm.depth_to_points(depth, K)),
         (kornia.axis_angle_to_rotation_matrix(w), sm.so3_exp(w)),
         (kornia.quaternion_to_rotation_matrix(q), sm.quat_to_matrix(q, order="wxyz")),
+        (kornia.axis_angle_to_quaternion(w), sm.rotvec_to_quat(w, order="wxyz")),
+        (kornia.quaternion_to_axis_angle(q), sm.quat_to_rotvec(q, order="wxyz")),
+        (kornia.vector_to_skew_symmetric_matrix(w), sm.hat(w)),
     )
 
 
@@ -55,4 +58,9 @@ def test_roma():
         (roma.special_procrustes(M), sm.orthonormalize(M)),
         (roma.special_gramschmidt(M[..., :2]), sm.rot6d_to_matrix(M[..., :2].flatten(-2), layout="interleaved")),
         (roma.unitquat_slerp(p, q, steps), sm.slerp(p, q, steps[:, None])),
+        (roma.rotvec_to_unitquat(w), sm.rotvec_to_quat(w, **xyzw)),
+        (roma.euler_to_rotmat("ZYX", w), sm.euler_to_matrix(w, seq="ZYX")),
+        (roma.rotmat_geodesic_distance(R, R.roll(1, 0)), sm.rotation_angle(R, R.roll(1, 0))),
+        (roma.rigid_vectors_registration(w, M[:, 0]), sm.fit_rotation(w, M[:, 0])),
+        (roma.rigid_points_registration(w, M[:, 0])[1], sm.align_points(w, M[:, 0])[:3, 3]),
     )
