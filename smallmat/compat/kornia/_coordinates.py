@@ -10,9 +10,8 @@ from ..._core.records import Record, Scalar, Values
 from ..._dispatch.errors import ArgumentError
 from ..._dispatch.public import kernel
 from ..._dispatch.signature import require
-from ..._graph.arrays import stop_gradient, where
+from ..._graph.arrays import stop_gradient, traced, where
 from .._errors import drop_in, require_shape
-from .._kernels import Vector
 from ._formulas import from_homogeneous, to_grid
 
 __all__ = [
@@ -28,6 +27,7 @@ __all__ = [
     "pol2cart",
 ]
 
+_Pixel = Annotated[Values, Record((2,), (3,))]
 _Homogeneous = Annotated[Values, Record(("n",), sizes=range(2, 17))]
 
 
@@ -79,20 +79,16 @@ def _require_sizes(sizes: list[int]) -> None:
         raise ArgumentError(f"the image's sizes are {sizes}, but they must be positive")
 
 
-def _checked(coordinates: Tensor, sizes: list[int]) -> tuple[Tensor, list[int]]:
-    require_shape(coordinates.shape[-1:] == (len(sizes),), "pixel_coordinates", coordinates, f"(..., {len(sizes)})")
-    _require_sizes(sizes)
-    return coordinates, sizes
-
-
 @kernel()
-def _to_grid(pixel_coordinates: Vector, sizes: Vector, align_corners: bool) -> Values:
+def _regrid(
+    pixel_coordinates: _Pixel, first: Scalar, second: Scalar, third: Scalar | None, align_corners: bool, back: bool
+) -> Values:
+    """Each size is an argument of its own, because autograd would first convert a list."""
+    sizes = traced([first, second] if third is None else [first, second, third])
+    require(len(pixel_coordinates) == len(sizes), f"pixel_coordinates must have shape (..., {len(sizes)})")
+    if back:
+        return where(sizes == 1, pixel_coordinates, (pixel_coordinates + 1) * ((sizes - 1) / 2))
     return to_grid(pixel_coordinates, sizes, align_corners)
-
-
-@kernel()
-def _from_grid(pixel_coordinates: Vector, sizes: Vector) -> Values:
-    return where(sizes == 1, pixel_coordinates, (pixel_coordinates + 1) * ((sizes - 1) / 2))
 
 
 @drop_in
@@ -100,13 +96,15 @@ def normalize_pixel_coordinates(
     pixel_coordinates: Tensor, height: int, width: int, eps: float = 1e-8, align_corners: bool = True
 ) -> Tensor:
     """Takes pixels `(..., 2)`, as (x, y), to the range from -1 to 1."""
-    return _to_grid(*_checked(pixel_coordinates, [width, height]), bool(align_corners))
+    _require_sizes([height, width])
+    return _regrid(pixel_coordinates, width, height, None, bool(align_corners), False)
 
 
 @drop_in
 def denormalize_pixel_coordinates(pixel_coordinates: Tensor, height: int, width: int, eps: float = 1e-8) -> Tensor:
     """The inverse of `normalize_pixel_coordinates` with `align_corners`."""
-    return _from_grid(*_checked(pixel_coordinates, [width, height]))
+    _require_sizes([height, width])
+    return _regrid(pixel_coordinates, width, height, None, True, True)
 
 
 @drop_in
@@ -114,7 +112,8 @@ def normalize_pixel_coordinates3d(
     pixel_coordinates: Tensor, depth: int, height: int, width: int, eps: float = 1e-8
 ) -> Tensor:
     """Takes voxels `(..., 3)`, as (depth, x, y), to the range from -1 to 1."""
-    return _to_grid(*_checked(pixel_coordinates, [depth, width, height]), True)
+    _require_sizes([depth, height, width])
+    return _regrid(pixel_coordinates, depth, width, height, True, False)
 
 
 @drop_in
@@ -122,7 +121,8 @@ def denormalize_pixel_coordinates3d(
     pixel_coordinates: Tensor, depth: int, height: int, width: int, eps: float = 1e-8
 ) -> Tensor:
     """The inverse of `normalize_pixel_coordinates3d`."""
-    return _from_grid(*_checked(pixel_coordinates, [depth, width, height]))
+    _require_sizes([depth, height, width])
+    return _regrid(pixel_coordinates, depth, width, height, True, True)
 
 
 def _grid_matrix(

@@ -1,6 +1,5 @@
 """Angles and rotations. Nothing here is singular at the identity, so `eps` is used only to normalise."""
 
-import math
 import warnings
 
 import numpy as np
@@ -43,16 +42,14 @@ __all__ = [
 ]
 
 
-@drop_in
 def rad2deg(tensor: Tensor) -> Tensor:
     """Degrees from radians."""
-    return torch.rad2deg(tensor) if tensor.is_floating_point() else tensor * math.degrees(1)
+    return torch.rad2deg(tensor)
 
 
-@drop_in
 def deg2rad(tensor: Tensor) -> Tensor:
     """Radians from degrees."""
-    return torch.deg2rad(tensor) if tensor.is_floating_point() else tensor * math.radians(1)
+    return torch.deg2rad(tensor)
 
 
 @kernel()
