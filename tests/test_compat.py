@@ -191,7 +191,8 @@ def test_zero_whole_turns_half_turns_and_gimbal_lock(peer, call):
             "rigid_points_registration(cloud, cloud2[:, :4])",
         )),
         *(("kornia", call) for call in (
-            "pol2cart(1.0, s)", "quaternion_to_rotation_matrix([1, 0, 0, 0])", "quaternion_to_axis_angle(quaternion=None)",
+            "pol2cart(1.0, s)", "quaternion_to_rotation_matrix([1, 0, 0, 0])",
+            "quaternion_to_axis_angle(quaternion=None)",
             "axis_angle_to_rotation_matrix(q)", "convert_points_from_homogeneous(s)", "Rt_to_matrix4x4(R, t[:1])",
             "Rt_to_matrix4x4(R[0], t[0])", "compose_transformations(T, T[0])", "compose_transformations(T, T[:3])",
             "inverse_transformation(A3)", "inverse_transformation(T.numpy())", "transform_points(T, cloud[:1])",
