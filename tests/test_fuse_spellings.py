@@ -138,6 +138,7 @@ TORCH = [
     torch.tensor([a, b]) ; torch.as_tensor(v) ; torch.zeros(2, dtype=v.dtype, device=v.device) + a ; torch.ones((2, 2), dtype=v.dtype) * a ; torch.eye(3, dtype=M.dtype) + M
     torch.full((2,), 3.0, dtype=v.dtype) ; torch.empty(2, dtype=v.dtype).numel() ; torch.full_like(v, 2) ; torch.zeros_like(a) ; torch.ones_like(v) ; torch.empty_like(v).numel()
     v.new_zeros(2, 2) ; v.new_ones((2,)) ; v.new_empty(2).numel() ; v.new_tensor([1, 2])
+    M.sum(-1, True) ; M.mean(0, True) ; M.argmax(1, True) ; (M > 0).all(0, True) ; M.max(1, True)[0] ; v.var(False)
     """),
 ]
 TORCH_LINEAR_ALGEBRA = table("""
@@ -331,3 +332,22 @@ def test_what_would_differ_is_refused_with_a_remedy(row, message):
     with pytest.raises((TypeError, ValueError, IndexError), match=rf"line 1\): .*{message}"):
         sm.fuse(f)
     assert type(np) is type(np.linalg) is type(sys)
+
+
+@pytest.mark.parametrize("doubtful", ["M.std()", "M.var(0)[0]", "M.max(-1)[0].sum()", "M[:1].repeat(2, 1)[0, 1]"])
+@pytest.mark.parametrize("order", ["{0} + {1}", "{1} + {0}"])
+@pytest.mark.parametrize("torchs", ["torch.sqrt(M[0, 0])", "M.clamp(0)[0, 0]", "M.sum(dim=0)[0]"])
+def test_a_torch_helper_never_gets_numpys_meaning_of_a_method(doubtful, torchs, order):
+    def fused(row):
+        f = eval(f"lambda M: {row}", {"np": np, "torch": pytest.importorskip("torch")})
+        f.__annotations__ = {"M": sm.Mat3, "return": sm.Scalar}
+        return sm.fuse(f)
+
+    with pytest.raises(TypeError, match="NumPy and torch read differently"):
+        fused(order.format(doubtful, torchs))
+    fused(order.format(doubtful, "np.sqrt(np.asarray(M, object).view(np.ndarray))[0, 0]"))
+
+
+def test_powers_of_a_matrix_of_any_sign():
+    rows = [f"np.linalg.matrix_power(M + 9 * np.eye(3), n={n})" for n in (-2, -1, 0, 3)]
+    compare(expressions(rows), rows, numpy_copy, awkward=False)

@@ -318,6 +318,12 @@ def checked_call(name: str, rule: Callable[..., object], args: Sequence[object],
         raise unsupported(f"{name} with {extra}", f"it takes only {', '.join(known)}") from None
 
 
+def _matrix_power(a: Values, n: int) -> Symbolic:
+    """NumPy's own code cannot invert a traced matrix."""
+    base = linear_algebra.FUNCTIONS["inv"](a) if n < 0 else a
+    return _structural("linalg.matrix_power", np.linalg.matrix_power, (base, abs(n)), {})
+
+
 def name_of(function: Callable[..., object]) -> str:
     """As it is spelt after `np.`."""
     return f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}".removeprefix("numpy.")
@@ -329,4 +335,6 @@ def apply_function(function: Callable[..., Values], args: Sequence[Values], kwar
         return checked_call(f"np.{name}", FUNCTIONS[name], args, kwargs)
     if name not in STRUCTURAL:
         raise unsupported(f"np.{name}")
+    if name == "linalg.matrix_power":
+        return _matrix_power(*args, **kwargs)
     return _structural(name, function, args, kwargs)

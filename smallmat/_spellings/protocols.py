@@ -12,15 +12,14 @@ from .._core.records import Values
 from .._graph.arrays import Symbolic, Traced, plain, traced
 from .._graph.nodes import Node
 from . import indexing, torch_functions
+from .dialect import note_shared, note_torch
 from .numpy_functions import FUNCTIONS, apply_function, checked_call
 from .torch_functions import without_tensors
 from .ufuncs import RULES, apply_ufunc, unsupported
 
 _Method = Callable[..., object]
-_NUMPY_METHODS = (
-    "sum", "prod", "mean", "std", "var", "min", "max", "argmin", "argmax", "all", "any", "cumsum", "cumprod", "clip",
-    "round", "dot", "trace", "take", "astype",
-)  # fmt: skip
+_REDUCTIONS = ("sum", "prod", "mean", "std", "var", "min", "max", "argmin", "argmax", "all", "any")
+_NUMPY_METHODS = (*_REDUCTIONS, "cumsum", "cumprod", "clip", "round", "dot", "trace", "take", "astype")
 _MOVING_METHODS = ("reshape", "ravel", "flatten", "squeeze", "diagonal", "swapaxes", "repeat", "copy")
 _TORCH_KEYWORDS = frozenset({"dim", "keepdim", "unbiased", "start_dim", "end_dim", "dim0", "dim1", "dim2"})
 _NOT_METHODS = ("where", "stack", "cat", "concat", "concatenate", "hstack", "vstack", "einsum", "tensor", "as_tensor",
@@ -42,8 +41,14 @@ def _size(x: Symbolic) -> _Size:
     return size
 
 
+def _torch_call(name: str, args: Sequence[Values], kwargs: dict[str, Values]) -> Values:
+    if name not in RULES:  # NumPy itself calls methods of these names, on a plain array of objects
+        note_torch()
+    return torch_functions.call(name, args, kwargs)
+
+
 def _torch_method(name: str) -> _Method:
-    return lambda *args, **kwargs: torch_functions.call(name, args, kwargs)
+    return lambda *args, **kwargs: _torch_call(name, args, kwargs)
 
 
 def _shared_method(name: str) -> _Method:
@@ -51,8 +56,10 @@ def _shared_method(name: str) -> _Method:
 
     def method(x: Symbolic, *args: Values, **kwargs: Values) -> object:
         flattens_some = name == "flatten" and args and isinstance(args[0], int)
-        if flattens_some or not _TORCH_KEYWORDS.isdisjoint(kwargs):
-            return torch_functions.call(name, (x, *args), kwargs)
+        has_flag = name in _REDUCTIONS and any(isinstance(value, bool) for value in args[:2])  # as in x.sum(-1, True)
+        if flattens_some or has_flag or not _TORCH_KEYWORDS.isdisjoint(kwargs):
+            return _torch_call(name, (x, *args), kwargs)
+        note_shared(name, args, kwargs)
         if name in FUNCTIONS:
             return checked_call(f".{name}", FUNCTIONS[name], (x, *without_tensors(args)), kwargs)
         moved = getattr(plain(x), name)(*args, **kwargs)
@@ -71,7 +78,7 @@ def _transpose(x: Traced, *axes: Values, **dims: int) -> Symbolic:
 
 def _view(x: Traced, *args: Values, **kwargs: Values) -> Symbolic:
     if args and isinstance(args[0], int | tuple | list):
-        return torch_functions.call("view", (x, *args), kwargs)
+        return _torch_call("view", (x, *args), kwargs)
     if kwargs or (args and not (isinstance(args[0], type) and issubclass(args[0], np.ndarray))):
         raise unsupported(".view of another dtype", "use astype")
     return np.ndarray.view(x, *args)
@@ -90,6 +97,8 @@ def _array_function(
 def _torch_function(
     _: type, function: _Method, types: object, args: Sequence[Values] = (), kwargs: dict[str, Values] | None = None
 ) -> object:
+    if not function.__name__.startswith("__"):
+        note_torch()
     return torch_functions.call(function.__name__, args, kwargs or {})
 
 
@@ -109,7 +118,7 @@ def install() -> None:
             if not (name.startswith(("_", "linalg_")) or name in _NOT_METHODS or hasattr(np.ndarray, name))
         },
         **{name: _shared_method(name) for name in (*_NUMPY_METHODS, *_MOVING_METHODS)},
-        "where": lambda x, condition, other: torch_functions.call("where", (condition, x, other), {}),
+        "where": lambda x, condition, other: _torch_call("where", (condition, x, other), {}),
         "size": property(_size),
         "device": "cpu",
         "__array_ufunc__": _array_ufunc,

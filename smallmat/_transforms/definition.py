@@ -18,6 +18,7 @@ from .._graph.graph import record as record_again
 from .._graph.kinds import Kind
 from .._graph.nodes import building_with, condition, node_limit
 from .._graph.ops import Op, trace
+from .._spellings.dialect import one_dialect
 from .._spellings.interception import intercepting, with_stand_ins
 from .._spellings.literal import LiteralBuilder
 from .._spellings.torch_functions import without_tensors
@@ -93,7 +94,7 @@ class Definition:
         }
         bound = inspect.BoundArguments(self.signature, values)
         inputs = [node for value in records for node in arrays.plain(value).flat]
-        with intercepting(), building_with(LiteralBuilder(inputs)):
+        with intercepting(), one_dialect(), building_with(LiteralBuilder(inputs)):
             returned = without_tensors(with_stand_ins(self.f)(*bound.args, **bound.kwargs))
         returned = returned if len(self.results) > 1 else (returned,)
         if not isinstance(returned, tuple) or len(returned) != len(self.results):
