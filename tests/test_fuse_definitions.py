@@ -28,8 +28,29 @@ def test_stop_gradient_outside_a_fused_function():
     torch, x = pytest.importorskip("torch"), np.ones(2)
     assert sm.stop_gradient(x) is x and sm.stop_gradient([1, 2]).dtype == float
     assert not sm.stop_gradient(torch.ones(2, requires_grad=True)).requires_grad
-    with pytest.raises(TypeError):
-        sm.stop_gradient("1")
+    assert pickle.loads(pickle.dumps(sm.stop_gradient)) is sm.stop_gradient
+    for bad in ("1", None, [torch.ones(2, requires_grad=True)]):
+        with pytest.raises(TypeError, match="stop_gradient: x"):
+            sm.stop_gradient(bad)
+
+
+def test_stop_gradient_holds_a_take():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(2, 3, requires_grad=True)
+    sm.dot(sm.stop_gradient(sm.take(x, [1, 1])), x).sum().backward()
+    assert_same(x.grad.numpy(), np.ones((2, 3), np.float32))
+
+
+def test_stop_gradient_under_torch_compile():
+    torch = pytest.importorskip("torch")
+    x = torch.full((2,), 3.0, requires_grad=True)
+    torch.compile(lambda x: sm.stop_gradient(x) * x, backend="eager", fullgraph=True)(x).sum().backward()
+    assert x.grad.tolist() == [3, 3]
+
+
+def test_stop_gradient_inside_njit():
+    weighted = pytest.importorskip("numba").njit(lambda v: sm.stop_gradient(v[0]) * sm.stop_gradient(v))
+    assert_same(weighted(np.array([2.0, 3.0])), np.array([4.0, 6.0]))
 
 
 def test_a_derivative_rule_survives_pickling():

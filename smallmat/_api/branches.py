@@ -1,16 +1,23 @@
 """The conditional of fused functions, and what keeps a value from their gradients."""
 
+import functools
 import sys
-from typing import cast
+from collections.abc import Callable
+from typing import TypeVar, cast
 
 import numpy as np
 
 from .._core.arrays import Array, ArrayLike
 from .._core.records import Scalar
+from .._core.take import Take
+from .._dispatch.arguments import read
+from .._dispatch.errors import ArgumentError, ArgumentTypeError, named
 from .._dispatch.public import exposes
 from .._graph import arrays
 
 __all__ = ["stop_gradient", "where"]
+
+_F = TypeVar("_F", bound=Callable[..., object])
 
 
 def _where(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
@@ -34,10 +41,37 @@ def where(
     """
 
 
+class _IdentityInNjit:
+    """Numba asks an unknown object for its type. A plain function could not answer without importing Numba first."""
+
+    __name__: str
+
+    def __init__(self, f: Callable[..., object]) -> None:
+        functools.update_wrapper(self, f)
+        self._f, self.__module__ = f, "smallmat"  # pickles must not name a private module
+
+    def __call__(self, x: object) -> object:
+        return self._f(x)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    @functools.cached_property
+    def _numba_type_(self) -> object:
+        numba = sys.modules["numba"]
+        self._compiled = numba.njit(lambda x: x)  # its type refers to it only weakly
+        return numba.typeof(self._compiled)
+
+
+def _identity_in_njit(f: _F) -> _F:
+    return cast(_F, _IdentityInNjit(f))
+
+
+@_identity_in_njit
 def stop_gradient(x: ArrayLike[Array]) -> Array:
     """`x`, as a constant to every derivative. Inside a fused function, it holds a weight or a scale fixed.
 
-    Outside one, it detaches a tensor or a JAX value, and copies nothing.
+    Outside one, it detaches a tensor, a JAX value or a `take` of one, and copies nothing.
 
     Examples:
         >>> @smallmat.fuse
@@ -52,7 +86,11 @@ def stop_gradient(x: ArrayLike[Array]) -> Array:
         return sys.modules["torch"].detach(x)
     if isinstance(x, getattr(sys.modules.get("jax"), "Array", ())):
         return sys.modules["jax"].lax.stop_gradient(x)
-    return cast(Array, x if hasattr(x, "shape") else np.asarray(x).astype(float, casting="same_kind")[()])
-
-
-stop_gradient.__module__ = "smallmat"  # pickles must not name a private module
+    if isinstance(x, Take):
+        return cast(Array, Take(stop_gradient(x._array), x._indices, x._options))
+    if hasattr(x, "shape"):
+        return cast(Array, x)
+    try:
+        return cast(Array, np.asarray(read("x", x).value, float)[()])
+    except (ArgumentError, ArgumentTypeError) as error:
+        raise named("stop_gradient", error) from None
