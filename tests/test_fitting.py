@@ -232,6 +232,21 @@ def test_dates_lists_and_takes():
     assert (found.dtype, found[0, 3]) == (np.float32, 6.75)
 
 
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_pandas_times_keep_their_nanoseconds(zone):
+    pd = pytest.importorskip("pandas")
+    start = pd.Timestamp("2026-01-01 00:00:00.000000001", tz=zone)
+    times, poses = start + pd.to_timedelta([0, 100], "ns"), sm.make_pose(np.eye(3), [[0, 0, 0], [8, 0, 0]])
+    query, gap = start + pd.Timedelta(25, "ns"), pd.Timedelta(100, "ns")
+    assert sm.interpolate_trajectory(times, poses, query, max_gap=gap)[0, 3] == 2
+
+
+def test_datetimes_in_different_zones():
+    zones = [datetime.timezone(datetime.timedelta(hours=hours)) for hours in (4, 0, 3)]
+    start, end, query = (datetime.datetime(2026, 1, 1, tzinfo=zone) for zone in zones)
+    assert sm.interpolate_trajectory([start, end], sm.make_pose(np.eye(3), [[0, 0, 0], [8, 0, 0]]), query)[0, 3] == 2
+
+
 def test_lists_of_datetimes():
     start, middle, end = (datetime.datetime(2026, 1, 1, microsecond=k) for k in (0, 1, 4))
     assert sm.interpolate_trajectory([start, end], line(0, 8), middle)[0, 3] == 2

@@ -22,6 +22,13 @@ def _is_tensor(x: object) -> bool:
     return is_instance(x, "torch", "Tensor")
 
 
+def _as_datetime64(moment: datetime.datetime) -> np.datetime64:
+    """In UTC if it has a zone. NumPy's own conversion drops the nanoseconds of a pandas Timestamp."""
+    if hasattr(moment, "to_datetime64"):
+        return np.datetime64(moment.to_datetime64())
+    return np.datetime64(moment.replace(tzinfo=None) - (moment.utcoffset() or datetime.timedelta()), "us")
+
+
 def _as_stamps(name: str, value: Any) -> Stamps:
     if isinstance(value, Take):
         value = (
@@ -33,7 +40,7 @@ def _as_stamps(name: str, value: Any) -> Stamps:
         return value
     array = np.asarray(value)
     if array.dtype == object and all(isinstance(x, datetime.datetime) for x in array.flat):
-        array = array.astype("M8[us]")
+        array = np.array([_as_datetime64(x) for x in array.flat]).reshape(array.shape)
     if array.dtype.kind in "Mm":
         return array
     try:
@@ -123,7 +130,8 @@ class Timeline:
             raise TypeError(f"{_NAME}: times, query and max_gap mix dates with plain numbers; convert them to one kind")
         common = np.result_type(self.times.dtype, self.query.dtype)
         if self.max_gap is not None:
-            span = np.timedelta64(self.max_gap) if is_span else _tick(self.times.dtype)
+            exact = self.max_gap.to_timedelta64() if hasattr(self.max_gap, "to_timedelta64") else self.max_gap
+            span = np.timedelta64(exact) if is_span else _tick(self.times.dtype)
             self.max_gap = float(span / _tick(common)) * (1 if is_span else self.max_gap)
         self.times, self.query = (x.astype(common).view(np.int64) for x in (self.times, self.query))
 
