@@ -72,3 +72,8 @@ def test_a_jacobian_is_differentiable():
     torch = pytest.importorskip("torch")
     tensors = [torch.from_numpy(x).requires_grad_() for x in CALLS["residual"].arguments(2)]
     assert torch.autograd.gradcheck(lambda *x: sm.jacobian(residual, wrt="a")(*x), tensors, fast_mode=True)
+
+
+def test_a_position_for_wrt_is_refused_by_name():
+    with pytest.raises(TypeError, match="jacobian: wrt is 0, but it takes a parameter's name"):
+        sm.jacobian(sm.norm, wrt=0)

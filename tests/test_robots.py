@@ -263,3 +263,13 @@ def test_a_huge_file_is_not_read_to_its_end():
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_text_for_a_path_and_a_list_for_a_name_are_explained():
+    text = urdf("ab", joint("j", "continuous", "a", "b"))
+    with pytest.raises(ValueError, match=r"pass io\.StringIO"):
+        sm.Robot.from_urdf(text)
+    with pytest.raises(ValueError, match=r"link is .*, but it takes one of a, b"):
+        read(text).pose([0], ["a", "b"])
+    with pytest.raises(ValueError, match=r"frame is .*, but it takes 'local'"):
+        read(text).jacobian([0], "b", frame=["local"])

@@ -104,6 +104,8 @@ class Robot:
         """
         from .urdf import read_tree  # the XML parser takes a while to import
 
+        if isinstance(path, str) and path.lstrip().startswith("<"):
+            raise ValueError("Robot.from_urdf: path is XML, but it takes a file; pass io.StringIO(text)")
         what = f"Robot.from_urdf: {getattr(path, 'name', 'the file') if hasattr(path, 'read') else path}"
         try:
             tree = read_tree(path, base, tip)
@@ -150,7 +152,8 @@ class Robot:
 
     def pose(self, q: ArrayLike[Array], link: str, *, out: ArrayLike[Array] | None = None) -> Array:
         """`base_from_link` `(..., 4, 4)` for `q` `(..., n)`. Only that link's chain is computed."""
-        return (self._poses.get(link) or self._make_pose(link))(q, out=out)
+        kernel = self._poses.get(link) if isinstance(link, str) else None
+        return (kernel or self._make_pose(link))(q, out=out)
 
     def jacobian(self, q: ArrayLike[Array], link: str, *, frame: Frame, out: ArrayLike[Array] | None = None) -> Array:
         """The matrix `(..., 6, n)` that takes the joints' speeds to the link's twist `[v, w]`, as in Pinocchio.
@@ -162,7 +165,8 @@ class Robot:
                 base's. "world" gives that of the link's point which is at the base's origin, in the base's axes.
             out: Where to write the matrix.
         """
-        return (self._jacobians.get((link, frame)) or self._make_jacobian(link, frame))(q, out=out)
+        kernel = self._jacobians.get((link, frame)) if isinstance(link, str) and isinstance(frame, str) else None
+        return (kernel or self._make_jacobian(link, frame))(q, out=out)
 
     def _chain(self, method: str, link: str) -> list[Joint]:
         if link not in self.link_names:

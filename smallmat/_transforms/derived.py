@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from .._dispatch.function import Function
@@ -105,6 +105,12 @@ def per_record(transform: str, f: object, accepted: type[Function] = Function) -
         takes = "a fused or built-in per-record function; see smallmat.fuse"
         raise TypeError(f"{transform}: f is {f!r}, but it takes {takes}")
     return function
+
+
+def as_names(transform: str, wrt: str | Iterable[str]) -> str | tuple[str, ...]:
+    if not isinstance(wrt, Iterable):
+        raise TypeError(f"{transform}: wrt is {wrt!r}, but it takes a parameter's name, or a tuple of them")
+    return wrt if isinstance(wrt, str) else tuple(wrt)
 
 
 def names_in(transform: str, function: Function, wrt: str | tuple[str, ...]) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from .._dispatch.function import Function, Variant
 from .._dispatch.public import Public
 from .._dispatch.request import Pack
 from .._graph.arrays import Symbolic
-from .derived import Derived, derivation, names_in, per_record
+from .derived import Derived, as_names, derivation, names_in, per_record
 from .linearise import linearise
 
 
@@ -67,4 +67,4 @@ def jacobian(f: Callable[..., Any], *, wrt: str | Iterable[str]) -> Callable[...
         >>> J.shape
         (100, 3, 6)
     """
-    return _jacobian(f, wrt if isinstance(wrt, str) else tuple(wrt))
+    return _jacobian(f, as_names("jacobian", wrt))

@@ -21,7 +21,7 @@ from .._dispatch.signature import Parameter, require
 from .._formulas.linear import mirrored
 from .._formulas.losses import LOSSES
 from .._graph.arrays import Symbolic, as_numbers, is_boolean, where
-from .derived import Derived, derivation, names_in, per_record, with_more
+from .derived import Derived, as_names, derivation, names_in, per_record, with_more
 from .linearise import linearise
 from .summed import Reduction
 
@@ -142,7 +142,5 @@ def normal_equations(
         raise ValueError(f"normal_equations: loss is {loss!r}, but it takes {', '.join(map(repr, LOSSES))} or None")
     if isinstance(loss_scale, int | float | np.generic) and not 0 < loss_scale < math.inf:
         raise ValueError(f"normal_equations: loss_scale is {loss_scale}, but it takes a positive finite number")
-    if not isinstance(wrt, Iterable):
-        raise TypeError(f"normal_equations: wrt is {wrt!r}, but it takes a parameter's name, or a tuple of them")
-    equations = _equations(f, wrt if isinstance(wrt, str) else tuple(wrt), loss)
+    equations = _equations(f, as_names("normal_equations", wrt), loss)
     return equations if loss is None else with_more(equations, _loss_scale=loss_scale)
