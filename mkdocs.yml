@@ -27,7 +27,9 @@ plugins:
           paths: [.]
           options:
             show_source: false
-            show_root_toc_entry: false
+            show_root_heading: true
+            show_root_full_path: false
+            heading_level: 3
             show_bases: false
 markdown_extensions:
   - pymdownx.superfences

@@ -28,3 +28,10 @@ def test_page(page):
         pytest.importorskip(module)
     assert "assert" in code
     exec(compile(code, page, "exec"), {"__name__": "manual"})
+
+
+def test_the_reference_has_every_public_name():
+    text = (ROOT / "docs/api.md").read_text()
+    entries = re.findall(r"^::: smallmat\.(.+)", text, re.M)
+    annotations = [name for name in re.findall(r"`(\w+)`", text) if name[0].isupper()]
+    assert sorted(entries + annotations) == sorted([*smallmat.__all__, "cpu.source", "cuda.source"])
