@@ -56,6 +56,9 @@ class _IdentityInNjit:
     def __reduce__(self) -> str:
         return self.__name__
 
+    def __repr__(self) -> str:
+        return f"<smallmat.{self.__name__}>"
+
     @functools.cached_property
     def _numba_type_(self) -> object:
         numba = sys.modules["numba"]
