@@ -35,16 +35,35 @@ class _Named:
         return self.computation.name
 
 
+def _varying(x: jax.Array) -> frozenset[str]:
+    """The axes of a `shard_map` along which it differs from one device to the next."""
+    aval = jax.typeof(x)
+    return frozenset(aval.manual_axis_type.varying if hasattr(aval, "manual_axis_type") else aval.vma)
+
+
+def _placed_alike(arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    """Whole on each device, and varying along the same axes. JAX transposes these steps into the sums over devices."""
+    whole = [jax.sharding.reshard(x, jax.P()) if any(jax.typeof(x).sharding.spec) else x for x in arrays]
+    every = frozenset().union(*map(_varying, whole))
+    return [jax.lax.pcast(x, tuple(every - _varying(x)), to="varying") if every - _varying(x) else x for x in whole]
+
+
 def apply(computation: Computation, dtype: str, operands: Sequence[Any]) -> list[jax.Array]:
-    return list(primitive.bind(*map(jnp.asarray, operands), call=_Named(computation, dtype)))
+    return list(primitive.bind(*_placed_alike([jnp.asarray(x) for x in operands]), call=_Named(computation, dtype)))
 
 
 def _results(*operands: Any, call: _Named) -> list[Any]:
     computation = call.computation
     shapes = computation.result_shapes(computation.sizes([x.shape for x in operands]))
     dtypes = computation.result_dtypes(call.dtype, [x.dtype.name for x in operands])
+    like = max(
+        (x if isinstance(x, jax.core.ShapedArray) else jax.typeof(x) for x in operands),
+        key=lambda x: x.sharding.mesh.size,
+    )
+    whole = like.sharding.update(spec=jax.P())
     return [
-        jax.core.ShapedArray(shape, jax.dtypes.canonicalize_dtype(jnp.dtype(x))) for shape, x in zip(shapes, dtypes)
+        like.update(shape=shape, dtype=jax.dtypes.canonicalize_dtype(jnp.dtype(x)), weak_type=False, sharding=whole)
+        for shape, x in zip(shapes, dtypes)
     ]
 
 
