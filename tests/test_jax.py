@@ -111,6 +111,27 @@ def test_a_long_batch_and_a_loop(threads):
     assert_close(final, sm.accumulate(steps)[-1], np.float32)
 
 
+def test_an_index_out_of_range_counts_as_missing():
+    points, ids = jnp.array([[3.0, 4, 0], [0, 0, 2]]), jnp.array([1, 9, -3])
+    lengths = jax.jit(lambda p, i: sm.norm(sm.take(p, i)))
+    np.testing.assert_array_equal(lengths(points, ids), [2, np.nan, np.nan])
+    assert jax.grad(lambda p: jnp.nansum(lengths(p, ids)))(points).tolist() == [[0, 0, 0], [0, 0, 1]]
+    by_group = jax.jit(lambda g: sm.summed(sm.norm, groups=g, num_groups=2)(points))
+    assert by_group(jnp.array([1, 7])).tolist() == [0, 5]
+
+
+def test_time_stamps_are_not_rounded_in_silence():
+    T = sm.make_pose(jnp.eye(3), jnp.array([[0.0, 0, 0], [8, 0, 0]]))
+    for halfway in (
+        lambda T, start: sm.interpolate_trajectory([start, start + 1], T, start + 0.5)[0, 3],
+        lambda T, start: sm.deskew(T[0, :3, 3], start + 0.5, [8, 0, 0, 0, 0, 0], ref=start)[0],
+    ):
+        jitted = jax.jit(halfway, static_argnums=1)
+        assert halfway(T, 1.7e9) == 4 and jitted(T, 0.1) == pytest.approx(4)
+        with pytest.raises(ValueError, match="subtract the start"):
+            jitted(T, 1.7e9)
+
+
 def test_sharded_and_committed_arrays_and_the_compilation_cache(tmp_path):
     code = """
         import sys, numpy as np, smallmat as sm
@@ -122,6 +143,15 @@ def test_sharded_and_committed_arrays_and_the_compilation_cache(tmp_path):
         by_shard = jax.shard_map(sm.norm, mesh=halves.mesh, in_specs=jax.P("rows"), out_specs=jax.P("rows"))
         for f in (sm.norm, jax.jit(sm.norm), by_shard):
             np.testing.assert_array_equal(f(jax.device_put(x, halves)), sm.norm(x))
+        plain = lambda T, p: p @ T[:3, :3].T + T[:3, 3]
+        gradients = lambda f, p: jax.jit(jax.grad(lambda T, p: (f(T, p) ** 2).sum(), (0, 1)))(jax.numpy.eye(4), p)
+        specs = {"in_specs": (jax.P(), jax.P("rows")), "out_specs": jax.P("rows")}
+        moved = jax.shard_map(sm.transform_points, mesh=halves.mesh, **specs)
+        found, wanted = gradients(moved, x), gradients(plain, x)
+        with jax.set_mesh(jax.make_mesh((2,), ("rows",))):
+            found += gradients(sm.transform_points, jax.device_put(x, jax.P("rows")))
+        for a, b in zip(found, 2 * wanted, strict=True):
+            np.testing.assert_array_equal(a, b)
         assert sm.norm(jax.device_put(x, jax.devices()[1])).device == jax.devices()[1]
     """
     cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}

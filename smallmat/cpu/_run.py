@@ -89,7 +89,7 @@ def run(job: Job, *, check_first: bool, owners: object) -> None:
 
 
 def fill_results(job: Job, owners: object = None) -> bool:
-    """For a batch that is not empty. Returns whether every index was in range; any other counts as missing."""
+    """For a batch that is not empty. Returns whether every index was in range."""
     return _run_sums(job, owners) if job.recipe.sums else _run_block(job, owners)
 
 

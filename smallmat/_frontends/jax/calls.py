@@ -7,11 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..._batch.guards import with_gap_inputs
 from ..._core.dtypes import FLOATS, name_of, working
 from ..._dispatch.arguments import checked_dtype
 from ..._dispatch.computing import call_for
 from ..._dispatch.request import Argument, Request
 from .primitive import apply
+
+_LARGEST_ROUNDING = 1e-4  # of a time stamp, in its own units
 
 
 def read(name: str, value: Any) -> Argument:
@@ -45,6 +48,23 @@ def _constant(argument: Argument, dtype: str) -> np.ndarray:
     return narrow
 
 
+def _check_time_stamps(request: Request, operands: list[Any]) -> None:
+    """Scalars that the formula subtracts from each other keep their digits on the host, but not inside a program."""
+    rounded = {
+        k: x
+        for k, (x, narrow) in enumerate(zip(request.arguments, operands))
+        if x.kind != "jax"
+        and x.dtype == "float64"
+        and not np.allclose(narrow, np.asarray(x.value), rtol=0, atol=_LARGEST_ROUNDING, equal_nan=True)
+    }
+    op = request.computation.op
+    scalars = tuple(k for k, record in enumerate(op.inputs) if not record)
+    if (wide := tuple(k for k in scalars if k in rounded)) and with_gap_inputs(op, wide, scalars)[1]:
+        raise ValueError(
+            f"{request.name}: float32 would round these times; subtract the start, or turn on jax_enable_x64"
+        )
+
+
 def run(request: Request) -> object:
     if request.out is not None:
         raise request.wrong_out("none, as JAX arrays are immutable")
@@ -54,6 +74,7 @@ def run(request: Request) -> object:
     own = [x.value for x in request.arguments if x.kind == "jax"]
     if not all(map(_is_in_host_memory, own)):
         operands = [x.value if x.kind == "jax" else _constant(x, dtype) for x in request.arguments]
+        _check_time_stamps(request, operands)
         return request.returned(apply(computation, dtype, operands))
     # Through JAX, every new shape would have to be compiled.
     found = call_for(computation, dtype)(*[np.asarray(x.value) for x in request.arguments])

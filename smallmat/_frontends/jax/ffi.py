@@ -7,6 +7,7 @@ compilation cache holds no address. The handler itself runs a short map; Python 
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 import hashlib
 import math
@@ -50,7 +51,7 @@ def _run(call: Sequence[int]) -> None:
     views, count = list(job.views), call[_ARGUMENT_COUNT]
     for k, address in zip([*range(count), *range(count - len(addresses), 0)], addresses):
         views[k] = views[k]._replace(address=address)
-    cpu.fill_results(job._replace(views=views))  # an index that is out of range counts as missing, as in JAX's own
+    cpu.fill_results(job._replace(views=views))
 
 
 @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
@@ -147,6 +148,9 @@ def _enter(digest: int, job: cpu.Job) -> None:
 
 
 def call(computation: Computation, dtype: str, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    # A compiled program cannot raise, so every lookup gets the kernel that takes a bad index for a missing one.
+    lenient = [x._replace(missing="length") if x.missing is None else x for x in computation.lookups]
+    computation = dataclasses.replace(computation, lookups=tuple(lenient))
     inputs, outputs = ([contiguous_view(x.shape, x.dtype.name) for x in group] for group in (operands, results))
     digest = int.from_bytes(
         hashlib.sha256(repr((computation.key, dtype, inputs, outputs)).encode()).digest()[:7], "little"
