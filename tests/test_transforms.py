@@ -193,3 +193,18 @@ def test_eager_calls_inside_a_compiled_step():
 def test_symbolic_tracing_says_what_to_use():
     with pytest.raises(TypeError, match="make_fx"):
         torch.fx.symbolic_trace(lambda x: sm.normalize(x))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_forward_mode_below_a_dispatch_mode_and_in_inference_mode():
+    x, v = torch.tensor([[3.0, 4, 0]]), torch.tensor([[5.0, 0, 1]])
+    assert torch.func.linearize(sm.norm, x)[1](v).tolist() == pytest.approx([3])
+    with torch.inference_mode():
+        assert torch.func.jacfwd(sm.norm)(x[0]).tolist() == pytest.approx([0.6, 0.8, 0])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_a_traced_take_reads_the_indices_of_each_call():
+    points = torch.tensor([[3.0, 4, 0], [0, 0, 2]])
+    traced = torch.jit.trace(lambda p, i: sm.norm(sm.take(p, i)), (points, torch.tensor([0, 1])))
+    assert traced(points, torch.tensor([-1, 0])).tolist() == [2, 5]

@@ -73,7 +73,10 @@ class Layout:
 
     def _look_up(self, lookup: Lookup, length: int) -> tuple[torch.Tensor, torch.Tensor]:
         index = self._aligned(self._tensors[lookup.operand], self._computation.inputs[lookup.operand]).long()
-        missing, is_inside = lookup.missing_index(length), (index >= -length * lookup.wraps) & (index < length)
+        missing, is_inside = (
+            lookup.missing_index(length),
+            (index >= (-length if lookup.wraps else 0)) & (index < length),
+        )
         present = index != missing if missing is not None else torch.ones_like(is_inside)
         if self._is_lenient or not index.is_cpu:
             present = present & is_inside

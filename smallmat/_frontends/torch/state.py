@@ -102,7 +102,10 @@ def _is_transformed(tensors: Sequence[torch.Tensor]) -> bool:
 
 
 def has_tangents(tensors: Sequence[torch.Tensor]) -> bool:
-    return in_forward_mode() and any(_forward_ad.unpack_dual(x).tangent is not None for x in tensors)
+    """Below autograd, as inside a dispatch mode, torch refuses to look for any."""
+    if not in_forward_mode() or _C._dispatch_tls_is_dispatch_key_excluded(_C.DispatchKey.AutogradFunctionality):
+        return False
+    return any(_forward_ad.unpack_dual(x).tangent is not None for x in tensors)
 
 
 def route_for(tensors: Sequence[torch.Tensor]) -> Route:
