@@ -172,6 +172,7 @@ def warmup(
     with _compiling():
         for f, args, kwargs in examples:
             kwargs = {name: _scratch_like(value) if name == "out" else value for name, value in kwargs.items()}
-            result = f(*args, **kwargs)
             if backward:
-                _torch_side().differentiate(result, [*args, *kwargs.values()])
+                _torch_side().differentiate(f, args, kwargs)
+            else:
+                f(*args, **kwargs)

@@ -26,9 +26,11 @@ def _needing_gradients(nested: Any) -> Iterator[torch.Tensor]:
         yield nested
 
 
-def differentiate(result: object, arguments: Sequence[object]) -> None:
+@torch.inference_mode(False)
+@torch.enable_grad()
+def differentiate(f: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]) -> None:
     """With the cotangents that most losses give: dense ones, and the broadcast ones of a plain `sum`."""
-    outputs, inputs = list(_needing_gradients(result)), list(_needing_gradients(arguments))
+    outputs, inputs = list(_needing_gradients(f(*args, **kwargs))), list(_needing_gradients([*args, *kwargs.values()]))
     for ones in (torch.ones_like, lambda y: y.new_ones(()).expand(y.shape)) if outputs and inputs else ():
         torch.autograd.grad(outputs, inputs, list(map(ones, outputs)), retain_graph=True, allow_unused=True)
 
@@ -42,8 +44,8 @@ def warm_usual(usual: Usual, dtype: str, device: Any, backward: bool) -> None:
         if not any(request.computation.is_sum(result, request.sizes) for result in request.computation.results):
             gpu.in_plainest_layout(request.computation, [x.value for x in request.arguments], working(dtype))
     if backward:
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False):
             f, args, kwargs = usual(
                 lambda shape: torch.zeros(shape, dtype=getattr(torch, dtype), device=device, requires_grad=True)
             )
-            differentiate(f(*args, **kwargs), [*args, *kwargs.values()])
+        differentiate(f, args, kwargs)
