@@ -302,3 +302,15 @@ def test_the_source_of_a_kernel():
     assert sm.cpu.__all__ == sm.cuda.__all__ == ["source"]
     with pytest.raises(TypeError, match="source: f is"):
         sm.cpu.source(np.dot, POINTS, POINTS)
+
+
+def test_options_that_are_equal_but_of_other_types_each_get_a_plan():
+    joints = np.tile(np.eye(4), (2, 1, 1)), np.eye(3)[:2], np.ones(2)
+    wanted = [sm.forward_kinematics(*joints, prismatic=flags) for flags in ([True, False], [1, 0])]
+    with native_entry_only():
+        found = [sm.forward_kinematics(*joints, prismatic=flags) for flags in ([True, False], [1, 0])]
+    np.testing.assert_array_equal(found, wanted[::-1])
+
+
+def test_inspect_sees_the_arguments():
+    assert inspect.getfullargspec(sm.matrix_to_quat).kwonlyargs == ["order", "out"]

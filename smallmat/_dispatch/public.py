@@ -163,6 +163,10 @@ class BuiltIn(Public):
     def _signature(self) -> inspect.Signature:  # type: ignore[override]
         return inspect.signature(self.__wrapped__)
 
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self._signature
+
     @functools.cached_property
     def _dispatcher(self) -> Function:  # type: ignore[override]
         formula, rule, warm = self._definition

@@ -231,6 +231,7 @@ def view_tensor(runtime_address: int, view_address: int, value: int) -> bool:
     view.data, view.ndim, view.scale = tensor.data + tensor.byte_offset, tensor.ndim, tensor.bits >> 3
     view.shape, view.strides, view.floor = tensor.shape, tensor.strides, words(storage)[runtime.data_word]
     view.ceiling = view.floor + words(storage)[runtime.bytes_word] if view.floor != 0 else -1
+    # It already says whether the tensor needs a gradient.
     view.code += tensor.bits + (tensor.type_code << 8)
     if tensor.device_type != DL_CPU and tensor.device_type != DL_PINNED:
         view.code += tensor.device_type * PER_DEVICE_TYPE + tensor.device_id * PER_DEVICE_ID
