@@ -14,11 +14,37 @@ from matplotlib.figure import Figure
 import smallmat as sm
 
 from . import compare
-from .benchmarks.contests import CONTESTS
+from .benchmarks.contests import (
+    CONTESTS,
+    batches,
+    drop_ins,
+    forms,
+    jobs,
+    matrices,
+    models,
+    robots,
+    rotations,
+    single,
+    training,
+    transforms,
+)
 from .benchmarks.suite import Memory, StartUp
 
 DOCS = Path(__file__).parent.parent / "docs"
 GPU_FIGURES = Path(__file__).parent / "results/gpu.json"
+SECTIONS = {
+    "jobs": [jobs, models],
+    "calls": [single],
+    "forms": [forms],
+    "batches": [batches, robots, rotations, training],
+    "matrices": [matrices],
+    "transforms": [transforms],
+    "drop-ins": [drop_ins],
+}
+
+
+def names_in(modules):
+    return {contest.name for module in modules for group in module.GROUPS for contest in group()}
 
 
 def table(header, rows):
@@ -28,7 +54,11 @@ def table(header, rows):
 def contest_table(rows):
     cells = []
     for previous, row in zip([{}, *rows], rows):
-        name = "" if previous.get("contest") == row["contest"] else row["contest"].removeprefix("gpu: ")
+        name = (
+            ""
+            if previous.get("contest") == row["contest"]
+            else row["contest"].removeprefix("gpu: ").removeprefix("form: ").removeprefix("drop-in ")
+        )
         if "skipped" in row:
             cells.append([name, "", row["rival"], f"skipped: {row['skipped']}", "", ""])
             continue
@@ -90,8 +120,7 @@ def rewrite(page, sections):
     (DOCS / page).write_text(text)
 
 
-def main():
-    rows = list(compare.run([contest for contest in CONTESTS.values() if not contest.name.startswith("gpu:")]))
+def publish(rows):
     sizes, products = (
         [row for row in rows if row["contest"].startswith(start)] for start in ("sizes:", "3x3 products")
     )
@@ -99,7 +128,12 @@ def main():
     worst = max((row for row in sizes if row["goal"]), key=lambda row: row["ratio"])
     sections = {
         "hardware": compare.hardware(),
-        "calls": contest_table([row for row in rows if row not in sizes + products]),
+        **{
+            section: contest_table(
+                [row for row in rows if row["contest"] in names_in(modules) and row not in sizes + products]
+            )
+            for section, modules in SECTIONS.items()
+        },
         "products": contest_table(products),
         "sizes": f"The largest ratio to it is {worst['ratio']:.2g}, at a batch of {worst['items']:,}; the goal is 2.",
         "memory": memory(),
@@ -112,4 +146,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    publish(list(compare.run([contest for contest in CONTESTS.values() if not contest.name.startswith("gpu:")])))
