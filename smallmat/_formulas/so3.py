@@ -67,7 +67,7 @@ def _antisymmetric_part(m: Symbolic) -> Symbolic:
     return traced([m[2, 1] - m[1, 2], m[0, 2] - m[2, 0], m[1, 0] - m[0, 1]])
 
 
-def _outer_product(R: Symbolic) -> Symbolic:
+def quaternion_rows(R: Symbolic) -> Symbolic:
     """4 q q', for the quaternion q of a rotation."""
     (x, y, z), outer = np.diagonal(R), traced(np.zeros((4, 4)))
     outer[:3, :3] = R + R.T
@@ -87,7 +87,7 @@ def _best_row(outer: Symbolic) -> Symbolic:
 
 def scaled_quaternion(R: Symbolic) -> Symbolic:
     """The quaternion of a rotation, of either sign and between 2 and 4 long."""
-    return _best_row(_outer_product(R))
+    return _best_row(quaternion_rows(R))
 
 
 def _with_positive_w(q: Symbolic) -> Symbolic:

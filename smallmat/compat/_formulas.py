@@ -40,13 +40,11 @@ def signed_log(q: Symbolic) -> Symbolic:
     return where(is_zero(q[:3]) & (q[3] <= 0), 0, so3.log_signed_quaternion(q))
 
 
-def quaternion_rows(R: Symbolic) -> Symbolic:
-    """Row k is the quaternion times four times its element k. A peer's sign comes from the row that it picks."""
-    return so3._outer_product(R)
-
-
 def largest_row(rows: Symbolic, order: Sequence[int]) -> tuple[Symbolic, Symbolic]:
-    """The row with the largest diagonal element, and that element. The earliest in `order` wins a tie."""
+    """The row with the largest diagonal element, and that element. The earliest in `order` wins a tie.
+
+    Each of `so3.quaternion_rows` is a multiple of the quaternion, so a peer's sign comes from the row that it picks.
+    """
     row, pivot = rows[order[0]], rows[order[0], order[0]]
     for k in order[1:]:
         is_larger = rows[k, k] > pivot

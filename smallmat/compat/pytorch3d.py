@@ -19,7 +19,7 @@ from .._formulas import euler, se3, so3
 from .._graph.arrays import Symbolic, norm, where
 from .._graph.special import epsilon
 from ._errors import drop_in, require_shape
-from ._formulas import gram_schmidt, inverse_cosine, largest_row, quaternion_rows, sandwich, signed_log, wxyz, xyzw
+from ._formulas import gram_schmidt, inverse_cosine, largest_row, sandwich, signed_log, wxyz, xyzw
 from ._kernels import Device, Intrinsic, exp_matrix, exp_wxyz
 
 __all__ = [
@@ -59,7 +59,7 @@ def _standard(q: Symbolic) -> Symbolic:
 
 
 def _quaternion(R: Symbolic) -> Symbolic:
-    row, pivot = largest_row(quaternion_rows(R), (3, 0, 1, 2))
+    row, pivot = largest_row(so3.quaternion_rows(R), (3, 0, 1, 2))
     return _standard(wxyz(row * (0.5 / np.sqrt(pivot))))
 
 

@@ -4,12 +4,12 @@ import numpy as np
 
 from ..._formulas import so3
 from ..._graph.arrays import Symbolic, traced, where
-from .._formulas import largest_row, over_norm, quaternion_rows, wxyz, xyzw
+from .._formulas import largest_row, over_norm, wxyz, xyzw
 
 
 def quaternion(R: Symbolic) -> Symbolic:
     """In wxyz. Where the trace is positive w is too, and elsewhere the largest of the others."""
-    rows, is_small = quaternion_rows(R), np.trace(R) > 0
+    rows, is_small = so3.quaternion_rows(R), np.trace(R) > 0
     row, pivot = largest_row(rows, (2, 1, 0))
     return wxyz(where(is_small, rows[3], row) * (0.5 / np.sqrt(where(is_small, rows[3, 3], pivot))))
 

@@ -7,12 +7,12 @@ from ..._formulas.linear import is_zero
 from ..._formulas.scaling import balance
 from ..._formulas.spectral import direction
 from ..._graph.arrays import Symbolic, norm, traced, where
-from .._formulas import largest_row, quaternion_rows, signed_log
+from .._formulas import largest_row, signed_log
 
 
 def quaternion(R: Symbolic) -> Symbolic:
     """Its largest element is positive."""
-    row, _ = largest_row(quaternion_rows(R), (0, 1, 2, 3))
+    row, _ = largest_row(so3.quaternion_rows(R), (0, 1, 2, 3))
     return row * (1 / np.sqrt(row @ row))
 
 
