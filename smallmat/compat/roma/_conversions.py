@@ -1,7 +1,6 @@
 """Between quaternions, rotation vectors and matrices, and random ones of each."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from ..._graph.arrays import traced
 from .._errors import drop_in, require_shape
 from .._formulas import sandwich
 from .._kernels import Device, exp_matrix
-from ._formulas import quaternion, rotation_vector
+from ._formulas import Form, quaternion, quaternion_as, rotation_vector
 
 __all__ = [
     "identity_quat",
@@ -130,14 +129,14 @@ def inv_sinc(x: Tensor, threshold: float | None = None) -> Tensor:
 
 
 @kernel()
-def _uniform(share: Scalar, first: Scalar, second: Scalar, form: Literal["quat", "rotvec", "rotmat"]) -> Values:
+def _uniform(share: Scalar, first: Scalar, second: Scalar, form: Form) -> Values:
     """Shoemake's: two circles share the squared norm."""
     circles = [(np.sqrt(1 - share), first * (2 * np.pi)), (np.sqrt(share), second * (2 * np.pi))]
     q = traced([radius * part(angle) for radius, angle in circles for part in (np.sin, np.cos)])
-    return q if form == "quat" else rotation_vector(q) if form == "rotvec" else sandwich(q)
+    return quaternion_as(form, q)
 
 
-def _random(form: str, size: _Size, dtype: torch.dtype, device: Device, generator: torch.Generator | None) -> Tensor:
+def _random(form: Form, size: _Size, dtype: torch.dtype, device: Device, generator: torch.Generator | None) -> Tensor:
     """Three draws, so that a seed gives the rotations that it gives in RoMa."""
     return _uniform(*[torch.rand(size, dtype=dtype, device=device, generator=generator) for _ in range(3)], form)
 

@@ -14,11 +14,11 @@ from ..._dispatch.public import kernel
 from ..._formulas import euler, so3
 from ..._graph.arrays import Symbolic
 from .._errors import drop_in
-from .._formulas import euler_quaternion, sandwich
+from .._formulas import euler_quaternion
 from .._kernels import Device, EulerSequence, Vector
 from ._algebra import quat_product
 from ._conversions import unitquat_to_rotmat, unitquat_to_rotvec
-from ._formulas import rotation_vector
+from ._formulas import Form, quaternion_as
 
 __all__ = [
     "euler_to_rotmat",
@@ -39,11 +39,9 @@ else:
 
 
 @kernel()
-def _turns(
-    angles: Vector, convention: _UpToThreeAxes, degrees: bool, form: Literal["quat", "rotvec", "rotmat"]
-) -> Values:
+def _turns(angles: Vector, convention: _UpToThreeAxes, degrees: bool, form: Form) -> Values:
     q = euler_quaternion(angles * (np.pi / 180) if degrees else angles, convention)
-    return q if form == "quat" else rotation_vector(q) if form == "rotvec" else sandwich(q)
+    return quaternion_as(form, q)
 
 
 def _stacked(angles: _Angles, dtype: torch.dtype | None, device: Device) -> Tensor:
@@ -53,7 +51,7 @@ def _stacked(angles: _Angles, dtype: torch.dtype | None, device: Device) -> Tens
     return torch.stack(torch.broadcast_tensors(*parts), -1)
 
 
-def _from_angles(form: str, convention: str, angles: Tensor, degrees: bool) -> Tensor:
+def _from_angles(form: Form, convention: str, angles: Tensor, degrees: bool) -> Tensor:
     if angles.shape[-1:] != (len(convention),) or not (convention.islower() or convention.isupper()):
         raise ArgumentError(f"convention is {convention!r}, but it takes one axis for each angle, all in one case")
     if len(convention) <= 3:

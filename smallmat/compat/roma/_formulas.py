@@ -1,5 +1,7 @@
 """RoMa's choices of sign, and its nearest rotation in the plane and in space."""
 
+from typing import Literal
+
 import numpy as np
 
 from ..._formulas import procrustes, so3
@@ -7,7 +9,9 @@ from ..._formulas.linear import is_zero
 from ..._formulas.scaling import balance
 from ..._formulas.spectral import direction
 from ..._graph.arrays import Symbolic, norm, traced, where
-from .._formulas import largest_row, signed_log
+from .._formulas import largest_row, sandwich, signed_log
+
+Form = Literal["quat", "rotvec", "rotmat"]
 
 
 def quaternion(R: Symbolic) -> Symbolic:
@@ -21,6 +25,10 @@ def rotation_vector(q: Symbolic, shortest: bool = True) -> Symbolic:
     if not shortest:
         return signed_log(q) * norm(q)
     return where(is_zero(q), 0, so3.log_quaternion(where(q[3] > 0, q, -q))[0] * norm(q))
+
+
+def quaternion_as(form: Form, q: Symbolic) -> Symbolic:
+    return q if form == "quat" else rotation_vector(q) if form == "rotvec" else sandwich(q)
 
 
 def nearest_rotation(m: Symbolic) -> Symbolic:
