@@ -1,4 +1,4 @@
-"""PyTorch3D is on no package index, so its drop-in module is held to SciPy and to the documented behaviour."""
+"""PyTorch3D is not installed for the tests, so its drop-in module is held to SciPy and to the documented behaviour."""
 
 import functools
 import inspect

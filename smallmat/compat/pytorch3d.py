@@ -1,4 +1,4 @@
-"""The functions of `pytorch3d.transforms`, as of PyTorch3D 0.7.9. Quaternions are wxyz, and poses act on rows.
+"""The functions of `pytorch3d.transforms`. Quaternions are wxyz, and poses act on rows.
 
     from smallmat.compat import pytorch3d as transforms
 
