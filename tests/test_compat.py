@@ -62,6 +62,7 @@ OPTIONS = [
         "warp_frame_depth(image, depth, near[:1], K[:1], normalize_points=True)",
         "normalize_pixel_coordinates(uv, 1, 7, align_corners=False)",
         "normal_transform_pixel(1, 7, dtype=torch.float64, align_corners=False)",
+        "normal_transform_pixel(*torch.tensor([4, 7]).numpy())",
         "point_line_distance(p, p.flip(0))",
         "euclidean_distance(p, p[:1], keepdim=True)",
         "rotation_matrix_to_quaternion(M)",

@@ -134,7 +134,7 @@ def _grid_matrix(
     for k, size in enumerate(sizes):
         rows[k][k] = 2 / ((size - 1 if align_corners else size) or 2)
         rows[k][-1] = rows[k][k] * (1 - size) / 2  # the middle goes to 0
-    return torch.tensor([rows], device=device, dtype=dtype)
+    return torch.tensor([rows], device=device, dtype=dtype or torch.get_default_dtype())
 
 
 @drop_in
