@@ -250,6 +250,16 @@ def test_gradients_are_finite_where_the_peers_are_not():
         assert torch.autograd.grad(angles.sum(), R)[0].isfinite().all()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("outer", ["jacfwd", "jacrev"])
+def test_second_derivatives_include_the_regularization(outer):
+    def hessians(module):
+        gradient = torch.func.grad(lambda M: module.special_procrustes(M, regularization=0.3)[0, 1])
+        return torch.func.vmap(getattr(torch.func, outer)(gradient))(inputs()["M"])
+
+    assert_agree(*map(hessians, modules("roma")), 1e-6)
+
+
 def test_a_model_compiles_to_one_graph():
     from smallmat.compat import kornia, pytorch3d, roma
 

@@ -52,12 +52,26 @@ class _Regularized(torch.autograd.Function):
 
     @staticmethod
     def setup_context(context: FunctionCtx, inputs: tuple[Tensor, Tensor, float], output: Tensor) -> None:
-        R, M, weight = inputs
-        context.save_for_backward(weight * (M - R))
+        R, M, context.weight = inputs
+        context.save_for_backward(R, M)
 
     @staticmethod
     def backward(context: FunctionCtx, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        return gradient, context.saved_tensors[0], None
+        R, M = context.saved_tensors
+        return gradient, context.weight * (M - R), None
+
+
+class _RegularizedWithTangent(_Regularized):
+    """A class apart, because `torch.compile` refuses one that has a `jvp`."""
+
+    @staticmethod
+    def setup_context(context: FunctionCtx, inputs: tuple[Tensor, Tensor, float], output: Tensor) -> None:
+        _Regularized.setup_context(context, inputs, output)
+        context.save_for_forward(*inputs[:2])  # vmap's rule needs the same tensors saved both ways
+
+    @staticmethod
+    def jvp(context: FunctionCtx, of_R: Tensor, of_M: Tensor, of_weight: None) -> Tensor:
+        return of_R.clone()
 
 
 def _for_autocast(x: Tensor) -> Tensor:
@@ -94,9 +108,10 @@ def procrustes(
     fit = _nearest(_for_autocast(M), bool(force_rotation), bool(return_singular_values))
     if not (regularization and M.requires_grad):
         return fit
+    regularized = _Regularized if torch.compiler.is_compiling() else _RegularizedWithTangent
     if return_singular_values:
-        return _Regularized.apply(fit[0], M, regularization), fit[1]
-    return _Regularized.apply(fit, M, regularization)
+        return regularized.apply(fit[0], M, regularization), fit[1]
+    return regularized.apply(fit, M, regularization)
 
 
 @drop_in
