@@ -14,6 +14,7 @@ from asv_bench.benchmarks import drop_ins
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
+KORNIA_MODULES = ("conversions", "linalg", "camera.perspective", "depth")
 EVERY = [(peer, call) for peer, calls in drop_ins.CALLS.items() for call in calls]
 OPTIONS = [
     *(("roma", call) for call in (
@@ -99,8 +100,7 @@ def their_functions(peer):
     if peer == "roma":
         sources = [modules(peer)[1]]
     else:
-        names = ("conversions", "linalg", "camera.perspective", "depth")
-        sources = [importlib.import_module(f"kornia.geometry.{name}") for name in names]
+        sources = [importlib.import_module(f"kornia.geometry.{name}") for name in KORNIA_MODULES]
     return {
         name: f
         for source in sources
@@ -117,6 +117,13 @@ def test_every_function_has_the_peers_signature_and_a_call(peer):
     ours, theirs = modules(peer)[0], their_functions(peer)
     assert sorted(ours.__all__) == sorted(theirs) == sorted(call.partition("(")[0] for call in drop_ins.CALLS[peer])
     assert {name: parameters(getattr(ours, name)) for name in theirs} == {n: parameters(f) for n, f in theirs.items()}
+
+
+def test_kornias_functions_are_also_in_the_modules_where_it_has_them():
+    ours = modules("kornia")[0]
+    for name, f in their_functions("kornia").items():
+        path = f.__module__.removeprefix("kornia.geometry.")
+        assert getattr(importlib.import_module(f"{ours.__name__}.{path}"), name) is getattr(ours, name)
 
 
 @pytest.mark.parametrize(("peer", "call"), EVERY + [pytest.param(*case, marks=pytest.mark.slow) for case in OPTIONS])

@@ -13,14 +13,6 @@ from ..._graph.arrays import where
 from .._errors import drop_in, require_shape
 from ._formulas import project, ray, to_pixel
 
-__all__ = [
-    "denormalize_points_with_intrinsics",
-    "depth_from_plane_equation",
-    "normalize_points_with_intrinsics",
-    "project_points",
-    "unproject_points",
-]
-
 _One = Annotated[Values, Record((1,))]
 
 

@@ -17,10 +17,12 @@ from ..._formulas.linear import cross
 from ..._graph.arrays import Symbolic, traced
 from .._errors import drop_in, require_shape
 from .._formulas import over_norm
+from ._cameras import depth_from_plane_equation
 from ._formulas import from_homogeneous, position, project, ray, to_grid, transformed
 
 __all__ = [
     "depth_from_disparity",
+    "depth_from_plane_equation",
     "depth_to_3d",
     "depth_to_3d_v2",
     "depth_to_normals",
