@@ -247,6 +247,34 @@ def test_a_dimension_with_no_kernel_is_a_clear_error():
         kornia.euclidean_distance(torch.ones(17), torch.ones(17))
 
 
+def test_registration_skips_points_of_no_weight_and_does_not_scale_one_point():
+    ours, theirs = modules("roma")
+    x, y, weights = (inputs()[name].clone() for name in ("cloud", "cloud2", "weights"))
+    x[:, 0], weights[:, 0] = torch.nan, 0
+    expected = theirs.rigid_points_registration(x[:, 1:], y[:, 1:], weights[:, 1:], True)
+    assert_agree(ours.rigid_points_registration(x, y, weights, True), expected, 1e-9)
+    assert (ours.rigid_points_registration(torch.full_like(x, 0.1), y, weights, True)[2] == 1).all()
+
+
+def test_the_long_arc_between_opposite_quaternions_is_a_whole_turn_about_x():
+    x, _, _, w = torch.eye(4, dtype=torch.float64)
+    path = modules("roma")[0].unitquat_slerp(2 * w, -w, w.new_tensor([0, 0.5, 1]), shortest_arc=False)
+    torch.testing.assert_close(path, torch.stack([w, x, -w]))
+
+
+@pytest.mark.parametrize(("peer", "call"), [pytest.param(*case, marks=pytest.mark.slow) for case in EVERY])
+@pytest.mark.parametrize("count", [0, 1])
+def test_batches_of_none_and_of_one(peer, call, count):
+    names = {name: x[:count] if torch.is_tensor(x) and name != "steps" else x for name, x in inputs().items()}
+    ours, theirs = modules(peer)
+    try:
+        expected = run(theirs, call, {**names, "n": count})
+    except Exception:
+        assert count == 0
+        pytest.skip("the peer takes no empty batch")
+    assert_agree(run(ours, call, {**names, "n": count}), expected, 1e-9)
+
+
 def test_gradients_are_finite_where_the_peers_are_not():
     from smallmat.compat import roma
 
