@@ -286,13 +286,14 @@ def test_gradients_are_finite_where_the_peers_are_not():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("outer", ["jacfwd", "jacrev"])
+@pytest.mark.parametrize("outer", [torch.func.jacfwd, torch.func.jacrev])
 def test_second_derivatives_include_the_regularization(outer):
-    def hessians(module):
+    def hessians(module, outer):
         gradient = torch.func.grad(lambda M: module.special_procrustes(M, regularization=0.3)[0, 1])
-        return torch.func.vmap(getattr(torch.func, outer)(gradient))(inputs()["M"])
+        return torch.func.vmap(outer(gradient))(inputs()["M"])
 
-    assert_agree(*map(hessians, modules("roma")), 1e-6)
+    ours, theirs = modules("roma")
+    assert_agree(hessians(ours, outer), hessians(theirs, torch.func.jacrev), 1e-6)  # RoMa's two modes disagree
 
 
 def test_a_model_compiles_to_one_graph():
