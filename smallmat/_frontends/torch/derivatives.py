@@ -11,7 +11,8 @@ import torch
 from ..._batch.computation import Computation
 from ..._batch.scan import Scan
 from ..._dispatch.computing import call_for
-from .state import Operand
+from . import plain
+from .state import Operand, Route, route_for
 
 Tensors = dict[int, torch.Tensor]  # by position among the inputs, or among the results
 
@@ -64,6 +65,8 @@ def pull_back(
         return dict(
             zip(wrt, listed(backward_of(computation, dtype, wrt, tuple(cotangents))(*saved, *cotangents.values())))
         )
+    if route_for(list(cotangents.values())) is Route.PLAIN:  # `is_grads_batched` can batch nothing but cotangents
+        return dict(zip(wrt, plain.pull_back(computation, dtype, saved, wrt, cotangents)))
     # A backward pass J'g, against v, is g against Jv. The links that it reads only stand for its inputs.
     *inputs, _, g = saved
     dual = _Dual(computation.forward, dtype, inputs, {computation.wrt[k]: v for k, v in cotangents.items()})

@@ -6,7 +6,7 @@ The arithmetic is all elementwise, so neither autocast nor TF32 can round a pose
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -165,7 +165,8 @@ def _scan(scan: Scan, links: torch.Tensor) -> torch.Tensor:
     axis = scan.label - links.ndim
     length = int(links.shape[axis])
     shape = (-1, *[1] * (-1 - axis))
-    links = links.unflatten(axis, (1, length)).squeeze(axis - 1)  # a replay at another length must fail
+    if torch._C._is_tracing():  # a replay at another length must fail
+        links = links.unflatten(axis, (1, length)).squeeze(axis - 1)
     for ancestors in scan.rounds(length):
         index = torch.tensor(ancestors, device=links.device)
         (joined,) = _map(scan.combine, [links.index_select(axis, index.clamp(min=0)), links], scan.rank)
@@ -176,7 +177,8 @@ def _scan(scan: Scan, links: torch.Tensor) -> torch.Tensor:
 def run(computation: Computation, operands: Sequence[Operand], dtype: str) -> list[torch.Tensor]:
     tensors = as_tensors(computation, operands, dtype)
     if isinstance(computation, Scan) and computation.wrt:
-        return _scan_backward(computation, tensors, dtype)
+        *inputs, _, cotangent = tensors
+        return pull_back(computation.forward, dtype, inputs, computation.wrt, {0: cotangent})
     layout = Layout(computation, tensors)
     values = _map(*layout.records(working(dtype)), computation.rank)
     if isinstance(computation, Scan):
@@ -188,15 +190,23 @@ def run(computation: Computation, operands: Sequence[Operand], dtype: str) -> li
     ]
 
 
-def _scan_backward(scan: Scan, tensors: Sequence[torch.Tensor], dtype: str) -> list[torch.Tensor]:
-    *inputs, _, cotangent = tensors
+def pull_back(
+    computation: Computation,
+    dtype: str,
+    operands: Sequence[Operand],
+    wrt: Sequence[int],
+    cotangents: Mapping[int, torch.Tensor],
+) -> list[torch.Tensor]:
+    """By torch's own autograd. An input that no result depends on gets None."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # The same tensor may be two inputs, and one may have been saved without its history.
         inputs = [
-            x.view_as(x) if x.requires_grad or k not in scan.wrt else x.detach().requires_grad_()
-            for k, x in enumerate(inputs)
+            x.view_as(x) if x.requires_grad or k not in wrt else x.detach().requires_grad_()
+            for k, x in enumerate(as_tensors(computation, operands, dtype))
         ]
-        (result,) = run(scan.forward, inputs, dtype)
-        wanted = [inputs[k] for k in scan.wrt]
-        return list(torch.autograd.grad(result, wanted, cotangent, create_graph=create_graph, allow_unused=True))
+        results = run(computation, inputs, dtype)
+        own, wanted = [results[k] for k in cotangents], [inputs[k] for k in wrt]
+        return list(
+            torch.autograd.grad(own, wanted, [*cotangents.values()], create_graph=create_graph, allow_unused=True)
+        )
