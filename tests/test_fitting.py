@@ -299,3 +299,11 @@ def test_the_gradient_over_a_tree():
     torch = pytest.importorskip("torch")
     R = torch.tensor(makers.poses(np.random.default_rng(0), 9)[:, :3, :3], requires_grad=True)
     assert torch.autograd.gradcheck(lambda R: sm.accumulate(R, parents=[-1, 0, 0, 1, 1, -1, 2, 4, 4]), R)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_points_that_coincide_keep_their_scale(dtype):
+    rng = np.random.default_rng(0)
+    dst, weights = rng.normal(size=(50, 7, 3)).astype(dtype), rng.uniform(size=(50, 7)).astype(dtype)
+    fit = sm.align_points(np.full_like(dst, 0.1), dst, weights=weights, scale=True)
+    np.testing.assert_allclose(np.linalg.det(fit), 1, rtol=1e-5)

@@ -47,14 +47,20 @@ def central(sums: Symbolic, scale: Symbolic) -> tuple[Symbolic, Symbolic, Symbol
     return a, b, sums[:-1, :-1] * scale - np.outer(a, b)
 
 
+def variance(mean_square: Symbolic, mean: Symbolic) -> Symbolic:
+    """About a centre, of which `mean` is the rounding. Points that coincide all lie there, and get exactly 0."""
+    found = mean_square - mean @ mean
+    return where(found <= np.sqrt(epsilon()) * (mean @ mean), 0, found)
+
+
 def similarity(centres: Symbolic, sums: Symbolic, spread: Symbolic | None) -> Symbolic:
     """Umeyama's fit, from `products(dst, src)` about the centres (src, dst), and for a scale the sum of |src|^2."""
     scale = per_weight(sums[-1, -1])
     dst, src, covariance = central(sums, scale)
     R = procrustes.nearest(covariance)
     if spread is not None:
-        variance = spread * scale - src @ src
-        R = R * where(variance > 0, (R * covariance).sum() / variance, 1)
+        size = variance(spread * scale, src)
+        R = R * where(size > 0, (R * covariance).sum() / size, 1)
     return se3.join(R, (centres[3:] - R @ centres[:3]) + (dst - R @ src))
 
 

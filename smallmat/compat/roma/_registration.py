@@ -11,7 +11,6 @@ from ..._dispatch.rules import OverPoints
 from ..._dispatch.signature import require
 from ..._formulas import moments
 from ..._graph.arrays import Symbolic, where
-from ..._graph.special import epsilon
 from .._errors import drop_in
 from ._formulas import nearest_rotation, quaternion
 
@@ -83,9 +82,7 @@ def _moments(x: _Point, y: _Point, weights: Scalar | None, totals: _Totals) -> t
 def _points_fit(totals: _Totals, sums: _Moments, spread: Scalar, scaled: bool, unitquat: bool) -> Values:
     per_weight = moments.per_weight(sums[-1, -1])
     y, x, covariance = moments.central(sums, per_weight)
-    variance = spread * per_weight - x @ x
-    # x is the rounding of the centre. Points that coincide all lie there, and leave a variance that is its rounding.
-    R, scale = _rotation_and_scale(covariance, where(variance <= np.sqrt(epsilon()) * (x @ x), 0, variance))
+    R, scale = _rotation_and_scale(covariance, moments.variance(spread * per_weight, x))
     linear, (x_centre, y_centre) = R * scale if scaled else R, moments.centre(totals).reshape(2, -1)
     fit = _in_form(R, unitquat), (y_centre - linear @ x_centre) + (y - linear @ x)
     return (*fit, scale) if scaled else fit
