@@ -20,6 +20,7 @@ from .benchmarks.contests import ALL_CORES, CONTESTS, use_threads
 _SAMPLE_SECONDS = 0.01
 _CONTEST_SECONDS = 2
 _FEWEST_ROUNDS = 11
+_FEWEST_LONG_ROUNDS = 3  # where a call of ours takes seconds, as when it compiles
 
 
 def _flat(result):
@@ -51,6 +52,7 @@ class Stopwatch:
         self.number = 1
         while (seconds := self.sample()) * self.number < _SAMPLE_SECONDS / 2:
             self.number = int(min(10 * self.number, _SAMPLE_SECONDS / seconds + 1))
+        self.seconds = seconds
         self.samples.clear()
 
     def sample(self):
@@ -84,7 +86,8 @@ def measure(contest, seconds=_CONTEST_SECONDS):
         ours = Stopwatch(contest.expression, names, contest.threads)
         theirs = [Stopwatch(rival.expression, names, rival.threads or contest.threads) for rival in present]
         start, order = timeit.default_timer(), random.Random(0)
-        while len(ours.samples) < _FEWEST_ROUNDS or timeit.default_timer() - start < seconds:
+        fewest = _FEWEST_LONG_ROUNDS if ours.seconds > 2 else _FEWEST_ROUNDS
+        while len(ours.samples) < fewest or timeit.default_timer() - start < seconds:
             # In a fixed order, the same contender would always pay for the caches and pages that the slowest left cold.
             for stopwatch in order.sample([ours, *theirs], 1 + len(theirs)):
                 stopwatch.sample()
