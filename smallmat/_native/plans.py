@@ -205,9 +205,9 @@ def _begin(
     if identities is None:
         return None
     bounds = _bounds(computation, sizes, example if is_wired else None, is_wired)
-    key: Hashable = (
+    key = (
         identities,
-        tuple(type(item) for _, _, detail in identities if isinstance(detail, tuple) for item in detail),  # True == 1
+        tuple(id(type(item)) for _, _, detail in identities if isinstance(detail, tuple) for item in detail),  # True == 1
         example.takes,
         computation.op,
         computation.inputs,
