@@ -110,9 +110,16 @@ def test_the_cache_is_bounded_and_keeps_to_its_own_files(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
-def test_nothing_compiles_after_warmup(tmp_path):
+@pytest.mark.parametrize(
+    "functions",
+    [
+        "sm.transform_points, sm.accumulate",
+        pytest.param("sm.compose, sm.forward_kinematics, sm.reproject_depth, residual", marks=pytest.mark.slow),
+    ],
+)
+def test_nothing_compiles_after_warmup(functions, tmp_path):
     run_python(
-        """
+        f"""
         import numpy as np, oracles, smallmat as sm
         from asv_bench.benchmarks.calls import CALLS
         from asv_bench.benchmarks.calls.fused import residual
@@ -120,7 +127,7 @@ def test_nothing_compiles_after_warmup(tmp_path):
         from smallmat.cpu import _machine as machine
         from test_conformance import strided
 
-        functions = sm.compose, sm.transform_points, sm.forward_kinematics, sm.accumulate, sm.reproject_depth, residual
+        functions = {functions}
         sm.warmup(*functions)
         machine.compile_ir = None
         for call in (call for call in CALLS.values() if call.function in functions):

@@ -13,7 +13,8 @@ from smallmat._transforms.warmup import built_in_functions
 
 
 def test_the_table_has_every_function():
-    public = {f.__name__ for f in built_in_functions()}
+    """The fits and trajectories take several kernels, and have tests of their own."""
+    public = {f.__name__ for f in built_in_functions() if not hasattr(f, "_kernels")}
     assert public <= {call.function.__name__ for call in CALLS.values()}
 
 

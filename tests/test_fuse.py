@@ -127,10 +127,11 @@ def endless(x: Scalar) -> Scalar:
         (wrong_shape, ValueError, 0, r"shape \(3,\), but its annotation takes \(4, 4\)"),
         (no_parameter_annotation, TypeError, 0, "`v` has no shape annotation; annotate"),
         (no_result_annotation, TypeError, 0, "the result has no shape annotation"),
-        (endless, ValueError, 2, "more than 200000 scalar operations"),
+        (endless, ValueError, 2, "more than 2000 scalar operations"),
     ],
 )
-def test_mistakes_name_the_line_and_the_remedy(f, error, offset, message):
+def test_mistakes_name_the_line_and_the_remedy(f, error, offset, message, monkeypatch):
+    monkeypatch.setattr("smallmat._transforms.definition._MOST_RECORDED", 2000)
     with pytest.raises(error, match=rf"test_fuse.py, line {f.__code__.co_firstlineno + offset}\): .*{message}"):
         sm.fuse(f)
 

@@ -139,7 +139,10 @@ def test_the_gradient_of_a_determinant_is_the_cofactors_at_every_rank(size):
     expected = np.empty_like(m)
     for r, c in np.ndindex(size, size):
         expected[:, r, c] = (-1) ** (r + c) * np.linalg.det(np.delete(np.delete(m, r, 1), c, 2))
-    assert_close(sm.jacobian(sm.det, wrt="m")(m)[1].reshape(m.shape), expected.round())
+    singular = np.linalg.svd(m)[1]
+    moved_by_rounding = np.finfo(float).eps * np.maximum(singular[:, 0] * singular[:, :-2].prod(1), 1)
+    errors = abs(sm.jacobian(sm.det, wrt="m")(m)[1].reshape(m.shape) - expected.round()).max((1, 2))
+    assert (errors <= 16 * moved_by_rounding).all()
 
 
 @both_dtypes

@@ -67,6 +67,7 @@ def test_ctrl_c_anywhere_in_the_first_call_leaves_a_working_library(call, tmp_pa
             if event == "call" and next(calls) == {call}:
                 signal.raise_signal(signal.SIGINT)
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
         sys.setprofile(interrupt)
         try:
             f(np.zeros((100, 3)))
@@ -83,6 +84,7 @@ def test_repeated_interrupts_while_waiting_leave_no_task_running():
     run_python("""
         import signal, threading, time
         from smallmat.cpu import _pool as pool
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         pool.set_num_threads(2)
         started, finished = threading.Event(), []
 

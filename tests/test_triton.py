@@ -78,7 +78,7 @@ def test_a_shared_gradient_takes_two_launches_and_no_atomics(backend):
     gradients(sm.transform_points, [np.eye(4, dtype=np.float32), np.ones((10**6, 3), np.float32)], backend)
     _, partial, total = backend.launches
     assert total.views[0].extent[1] - total.views[0].address < 2**20
-    assert total.programs_and_arguments()[0] == 1
+    assert total.programs_and_arguments()[0] == 16  # one for each element of the pose
     assert not any(re.search(r"\b(atom|red)\.", compiled(job).asm["ptx"]) for job in (partial, total))
 
 
