@@ -21,6 +21,7 @@ from ._spec import CHECK_ONLY, RECORDS, SLOTS, TILE, Layout, Spec
 from ._tiles import LaneSums, Tile
 
 _SUM_RUN = 32  # additions in the working precision before a sum moves to float64
+_WIDE_FORMULA = 80  # from this cost, 512-bit arithmetic gains more than its transposes lose
 _LONG_FORMULA = 100  # from this cost, the processor cannot look ahead to the next records by itself
 _HUGE_FORMULA = 1500  # from this cost, a second copy for the last few records takes too long to compile
 _LOOKAHEAD = 16  # how many records ahead a long formula asks for what its lookups will read
@@ -37,7 +38,7 @@ def _start(name: str, target: Target, parameters: Sequence[ir.Type]) -> ir.IRBui
 def kernel_module(spec: Spec, name: str, target: Target) -> ir.Module:
     builder = _start(name, target, [WORD.as_pointer()])
     frame = Frame(builder, spec, builder.function.args[0])
-    _Kernel(frame, target.vector_bytes).emit()
+    _Kernel(frame, target).emit()
     builder.ret(builder.load(frame.status))
     return builder.module
 
@@ -74,12 +75,13 @@ def finishing_module(dtype: str, name: str, target: Target) -> ir.Module:
 
 
 class _Kernel:
-    def __init__(self, frame: Frame, vector_bytes: int) -> None:
+    def __init__(self, frame: Frame, target: Target) -> None:
         self.frame, self.builder, self.spec = frame, frame.builder, frame.spec
         spec, layouts = self.spec, self.spec.layouts
         self.real = Arithmetic(self.builder, spec.single).real
-        self.width = vector_bytes // (4 if spec.single else 8)
-        self.lanes = self.width if spec.loop == "vector" else 1
+        self.width = target.vector_bytes // (4 if spec.single else 8)
+        is_wide = target.has_wider_vectors and spec.op.graph.cost >= _WIDE_FORMULA and not spec.scan
+        self.lanes = 1 if spec.loop != "vector" else 2 * self.width if is_wide else self.width
 
         scalars = [k for k in range(spec.inputs) if not spec.shapes[k] and layouts[k].dtype != POSITION]
         wide = [k for k in scalars if is_wider(layouts[k].dtype or "int64", "float32" if spec.single else "float64")]
@@ -264,7 +266,7 @@ class _Kernel:
         else:
             packing = Packing(self.graph, self.width)
         cost = packing.cost * max(1, packing.width // (2 * self.width))
-        return packing if packing.possible and cost * self.lanes < 5 * moved + self.graph.cost else None
+        return packing if packing.possible and cost * min(self.lanes, self.width) < 5 * moved + self.graph.cost else None
 
     def _vector_loop(
         self,

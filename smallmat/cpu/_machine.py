@@ -29,8 +29,12 @@ class Target(NamedTuple):
 
     @property
     def vector_bytes(self) -> int:
-        # AVX-512 processors also get 32: wider vectors cross more lanes to transpose, and slow some clocks.
         return 32 if "+avx" in self.features.split(",") else 16
+
+    @property
+    def has_wider_vectors(self) -> bool:
+        """They cross more lanes to transpose, and slow some clocks, so only long formulas use them."""
+        return "+avx512f" in self.features.split(",")
 
     @property
     def has_halves(self) -> bool:
