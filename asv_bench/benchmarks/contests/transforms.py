@@ -36,18 +36,12 @@ def _scene(count):
     twists = np.random.default_rng(0).uniform(0.3, 0.8, (count, 6)).astype(np.float32)
     names = as_tensors(lambda: names | {"other": sm.compose(names["T"], sm.se3_exp(twists))})()
     func = names["torch"].func
-
-    # Both move the pose along the group, since two formulas need not agree off it.
-    def moved(f):
-        return lambda d, T, x: f(T + T @ (generators @ d), x)
-
-    generators = names["torch"].tensor(np.stack([_generator(x) for x in np.eye(6)], -1), dtype=names["T"].dtype)
     return names | {
         "edge": lambda a, b: sm.se3_log(sm.between(a, b)),
         "pixel": lambda T, point: sm.project(point, names["K"], cam_from_world=T),
-        "zero": names["torch"].zeros(6),
-        "vmap_grad": lambda f: func.vmap(func.grad(lambda *args: moved(f)(*args).square().sum()), (None, 0, 0)),
-        "vmap_jacrev": lambda f: func.vmap(func.jacrev(moved(f)), (None, 0, 0)),
+        "vmap_grad": lambda f: func.vmap(func.grad(lambda *args: f(*args).square().sum())),
+        "vmap_jacrev": lambda f: func.vmap(func.jacrev(f)),
+        "on_the_group": _on_the_group,
     }
 
 
@@ -55,17 +49,23 @@ def _generator(twist):
     return np.block([[sm.hat(twist[3:]), twist[:3, None]], [np.zeros(4)]])
 
 
+def _on_the_group(theirs, ours, T):
+    """Ours, plus their difference along the group. Off it, two formulas need not agree."""
+    directions = T.numpy()[:, None] @ np.stack([_generator(x) for x in np.eye(6)])
+    along = np.einsum("n...ij,nkij->n...k", (theirs - ours).numpy(), directions)
+    return ours.numpy() + np.einsum("n...k,nkij->n...ij", along, directions)
+
+
 def _func():
     for count, goal in ((16, 1.1), (10_000, 0.3)):
         for transform in ("vmap_grad", "vmap_jacrev"):
             for f, second in (("edge", "other"), ("pixel", "points")):
-                rival = Rival("hand-written torch", f"{transform}(plain_{f})(zero, T, {second})", goal, _by_hand)
+                ours, theirs = (f"{transform}({own})(T, {second})" for own in (f, f"plain_{f}"))
+                rival = Rival("hand-written torch", theirs, goal, _by_hand, f"on_the_group(result, {ours}, T)")
                 name = (
                     f"{transform.replace('_', '(')}) of {'project' if f == 'pixel' else 'se3_log(between)'}, {count:,}"
                 )
-                yield Contest(
-                    name, functools.partial(_scene, count), f"{transform}({f})(zero, T, {second})", [rival], count
-                )
+                yield Contest(name, functools.partial(_scene, count), ours, [rival], count)
 
 
 def _compiled_chains(names):
