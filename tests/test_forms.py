@@ -89,6 +89,7 @@ def test_every_dtype_is_read_as_numpy_casts_it_and_within_its_array(stored, dtyp
 
 @pytest.mark.parametrize("features", [None, ""])
 def test_half_types_are_rounded_once_and_to_even(features):
+    pytest.importorskip("torch")
     """With the processor's own conversions, and without."""
     run_python(
         """

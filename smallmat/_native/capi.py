@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 _Kept = TypeVar("_Kept")
 ENTRY_KEY = "entry"  # in the cache
 ENTRY_NEEDS = (
-    "Py_IncRef", "Py_DecRef", "PyTuple_New", "PyTuple_SetItem", "PyObject_Vectorcall", "PyObject_GetAttr",
+    "Py_IncRef", "Py_DecRef", "PyTuple_New", "PyTuple_SetItem", "PyObject_VectorcallDict", "PyObject_GetAttr",
     "PyObject_RichCompareBool", "PyFloat_AsDouble", "PyLong_AsLongLong", "PyLong_FromLongLong", "PyErr_Occurred",
     "PyErr_Clear", "PyErr_ExceptionMatches", "PyErr_NoMemory", "PyMem_RawMalloc", "PyMem_RawFree",
     "PyEval_SaveThread", "PyEval_RestoreThread",

@@ -101,7 +101,8 @@ call_for_status, call_for_flag = calling(2, types.int32), calling(0, types.uint8
 
 incref, decref = python_api("Py_IncRef", 1, types.void), python_api("Py_DecRef", 1, types.void)
 new_tuple, set_tuple_item = python_api("PyTuple_New", 1), python_api("PyTuple_SetItem", 3, types.int32)
-vectorcall, get_attribute = python_api("PyObject_Vectorcall", 4), python_api("PyObject_GetAttr", 2)
+vectorcall = python_api("PyObject_VectorcallDict", 4)  # Python 3.10 does not export PyObject_Vectorcall
+get_attribute = python_api("PyObject_GetAttr", 2)
 compare = python_api("PyObject_RichCompareBool", 3, types.int32)
 as_double, as_integer = python_api("PyFloat_AsDouble", 1, types.float64), python_api("PyLong_AsLongLong", 1)
 from_integer = python_api("PyLong_FromLongLong", 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..structs import FALLBACK, PLANS
 from .matching import DIFFERS, FITS, fit
 from .primitives import (
+    call_4,
     call_at,
     callable_at,
     clear_error,
@@ -18,7 +19,7 @@ from .primitives import (
     runtime_at,
     signature_at,
     stack_space,
-    vectorcall,
+    type_at,
     words,
 )
 from .reading import CALL_SIZE, SCRATCH, gather_objects
@@ -69,4 +70,8 @@ def entry(function: int, args: int, flagged_count: int, keywords: int) -> int:
         while call.blocks != 0:
             block, call.blocks = call.blocks, words(call.blocks)[0]
             release(block)
-    return vectorcall(holder[FALLBACK], args, flagged_count, keywords) if result == DECLINED else result
+    if result != DECLINED:
+        return result
+    method = holder[FALLBACK]  # a bound method, and so it has a vectorcall function of its own
+    own = words(method + type_at(object_at(method, 0).type, 0).vectorcall_offset)[0]
+    return call_4(own, method, args, flagged_count, keywords)
