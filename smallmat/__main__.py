@@ -52,7 +52,8 @@ def _show() -> None:
         "smallmat": smallmat.__version__,
         "Python": platform.python_version(),
         **{name: _version(name) or "not installed" for name in ("numpy", "numba", "llvmlite", "torch", "triton")},
-        "CPU": f"{target.cpu} ({' '.join(features) or 'baseline'}), {8 * target.vector_bytes}-bit kernels{', or 512 for long formulas' * target.has_wider_vectors}",
+        "CPU": f"{target.cpu} ({' '.join(features) or 'baseline'}), {8 * target.vector_bytes}-bit kernels"
+        + ", or 512 for long formulas" * target.has_wider_vectors,
         "threads": smallmat.get_num_threads(),
         "NumPy calls": "native entry" if has_entry else "Python path",
         **(_torch_paths(has_entry) if _version("torch") else {}),

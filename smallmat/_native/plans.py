@@ -207,7 +207,7 @@ def _begin(
     bounds = _bounds(computation, sizes, example if is_wired else None, is_wired)
     key = (
         identities,
-        tuple(id(type(item)) for _, _, detail in identities if isinstance(detail, tuple) for item in detail),  # True == 1
+        tuple(id(type(x)) for _, _, detail in identities if isinstance(detail, tuple) for x in detail),  # as True == 1
         example.takes,
         computation.op,
         computation.inputs,

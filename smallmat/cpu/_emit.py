@@ -266,7 +266,8 @@ class _Kernel:
         else:
             packing = Packing(self.graph, self.width)
         cost = packing.cost * max(1, packing.width // (2 * self.width))
-        return packing if packing.possible and cost * min(self.lanes, self.width) < 5 * moved + self.graph.cost else None
+        lanes = min(self.lanes, self.width)
+        return packing if packing.possible and cost * lanes < 5 * moved + self.graph.cost else None
 
     def _vector_loop(
         self,
