@@ -4,8 +4,9 @@ import functools
 import itertools
 
 import numpy as np
+import pytest
 from scipy.linalg import expm
-from scipy.spatial.transform import RigidTransform, Rotation
+from scipy.spatial.transform import Rotation
 
 from .matrices import matvec
 
@@ -76,7 +77,8 @@ def se3_exp(twist):
 
 
 def se3_log(T):
-    return np.roll(RigidTransform.from_matrix(full_pose(T)).as_exp_coords(), 3, axis=-1)
+    rigid = pytest.importorskip("scipy", minversion="1.16").spatial.transform.RigidTransform
+    return np.roll(rigid.from_matrix(full_pose(T)).as_exp_coords(), 3, axis=-1)
 
 
 def adjoint(T):
