@@ -1,0 +1,140 @@
+"""A step of an inertial filter, and the error of a trajectory."""
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.spatial.transform import Rotation
+
+import smallmat as sm
+from smallmat import Rot3, Shape, Vec3
+
+from .. import makers
+from ._contest import Contest, Rival
+
+# The error state is position, velocity, attitude, and the biases of the accelerometer and the gyroscope.
+_State, _Covariance = Shape(4, 3), Shape(15, 15)  # the attitude is kept apart
+_DT, _GRAVITY = 0.01, np.array([0, 0, -9.81])
+_PROCESS_NOISE, _FIX_NOISE = np.diag(np.repeat([0, 1e-4, 1e-6, 1e-8, 1e-10], 3)), 0.04 * np.eye(3)
+_STEADY = np.eye(15)  # the part of the transition that never changes
+_STEADY[:3, 3:6], _STEADY[6:9, 12:] = _DT * np.eye(3), -_DT * np.eye(3)
+
+
+@sm.fuse
+def _filter_step(
+    x: _State, R: Rot3, P: _Covariance, accel: Vec3, gyro: Vec3, fix: Vec3
+) -> tuple[_State, Rot3, _Covariance]:
+    p, v, accel_bias, gyro_bias = x
+    force, turn = accel - accel_bias, sm.so3_exp((gyro - gyro_bias) * _DT)
+    a = R @ force + _GRAVITY
+    x = np.stack([p + v * _DT + a * (_DT**2 / 2), v + a * _DT, accel_bias, gyro_bias])
+    F = _STEADY.astype(object)
+    F[3:6, 6:9], F[3:6, 9:12], F[6:9, 6:9] = R @ sm.hat(force * -_DT), R * -_DT, turn.T
+    P = sm.transform_covariance(F, P) + _PROCESS_NOISE
+
+    gain = sm.solve_matrix(P[:3, :3] + _FIX_NOISE, P[:3], assume="spd").T
+    error = (gain @ (fix - x[0])).reshape(5, 3)
+    return x + error[[0, 1, 3, 4]], R @ turn @ sm.so3_exp(error[2]), P - gain @ P[:3]
+
+
+def _numpy_filter(names):
+    """With scalars for the rotations, `dot` for the products, and LAPACK called directly: NumPy's least overhead."""
+    from math import cos, hypot, sin
+
+    F, linear = _STEADY.copy(), np.array([0, 1, 3, 4])
+
+    def exp(w):
+        x, y, z = w.tolist()
+        angle = hypot(x, y, z) or 1e-300
+        s, w = sin(angle / 2) / angle, cos(angle / 2)
+        x, y, z = s * x, s * y, s * z
+        return np.array(
+            [
+                [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
+                [2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)],
+                [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
+            ]
+        )
+
+    def step(x, R, P, accel, gyro, fix):
+        force, turn = accel - x[2], exp((gyro - x[3]) * _DT)
+        change, x = (R.dot(force) + _GRAVITY) * _DT, x.copy()
+        x[0] += (x[1] + change / 2) * _DT
+        x[1] += change
+        (i, j, k), scaled = force.tolist(), R * -_DT
+        F[3:6, 6:9], F[3:6, 9:12], F[6:9, 6:9] = scaled.dot([[0, -k, j], [k, 0, -i], [-j, i, 0]]), scaled, turn.T
+        P = F.dot(P).dot(F.T) + _PROCESS_NOISE
+
+        gain = lapack.dposv(P[:3, :3] + _FIX_NOISE, P[:3])[1].T
+        error = gain.dot(fix - x[0]).reshape(5, 3)
+        return x + error.take(linear, 0), R.dot(turn).dot(exp(error[2])), P - gain.dot(P[:3])
+
+    return {"by_numpy": step}
+
+
+def _filter():
+    rng = np.random.default_rng(0)
+    root = rng.standard_normal((15, 15)) / 10
+    state = rng.standard_normal((4, 3)), makers.rotations(rng, 1)[0], root @ root.T
+    return {"given": (*state, *rng.standard_normal((3, 3))), "step": _filter_step}
+
+
+def _rms(x):
+    return np.sqrt(np.vdot(x, x) / len(x))
+
+
+def _trajectory_error(truth, estimate):
+    """The absolute error after a rigid alignment, and the relative errors of successive poses."""
+    src, dst = estimate[:, :3, 3], truth[:, :3, 3]
+    misses = sm.transform_points(sm.align_points(src, dst), src) - dst
+    distances, angles = sm.pose_error(sm.between(truth[:-1], truth[1:]), sm.between(estimate[:-1], estimate[1:]))
+    return _rms(misses), _rms(distances), _rms(angles)
+
+
+def _numpy_trajectory_error(truth, estimate):
+    src, dst = (T[:, :3, 3].T.copy() for T in (estimate, truth))
+    src, dst = src - src.mean(1, keepdims=True), dst - dst.mean(1, keepdims=True)
+    U, _, Vh = np.linalg.svd(dst @ src.T)
+    U[:, 2] *= np.linalg.det(U @ Vh)
+
+    def steps(T):
+        back = np.ascontiguousarray(T[:-1, :3, :3].swapaxes(1, 2))
+        return back @ T[1:, :3, :3], np.einsum("nij,nj->ni", back, T[1:, :3, 3] - T[:-1, :3, 3])
+
+    (true_turns, true_moves), (turns, moves) = steps(truth), steps(estimate)
+    gaps = turns - true_turns
+    angles = 2 * np.arcsin(np.sqrt(np.einsum("nij,nij->n", gaps, gaps) / 8))
+    return _rms((U @ Vh @ src - dst).T), _rms(moves - true_moves), _rms(angles)
+
+
+def _scipy_trajectory_error(truth, estimate):
+    src, dst = (T[:, :3, 3] - T[:, :3, 3].mean(0) for T in (estimate, truth))
+
+    def steps(T):
+        R = Rotation.from_matrix(T[:, :3, :3], assume_valid=True)
+        back = R[:-1].inv()
+        return back * R[1:], back.apply(np.diff(T[:, :3, 3], axis=0))
+
+    (true_turns, true_moves), (turns, moves) = steps(truth), steps(estimate)
+    misses = Rotation.align_vectors(dst, src)[0].apply(src) - dst
+    return _rms(misses), _rms(moves - true_moves), _rms((true_turns.inv() * turns).magnitude())
+
+
+def _trajectories():
+    rng = np.random.default_rng(0)
+    steps = makers.small_poses(rng, 10_000)
+    return {
+        "truth": sm.accumulate(steps),
+        "estimate": makers.poses(rng, 1) @ sm.accumulate(steps @ makers.poses(rng, len(steps), 0.005)),
+        "errors": _trajectory_error,
+        "by_numpy": _numpy_trajectory_error,
+        "by_scipy": _scipy_trajectory_error,
+    }
+
+
+def _navigation():
+    rival = Rival("NumPy", "by_numpy(*given)", None, _numpy_filter)
+    yield Contest("error-state filter, one step", _filter, "step(*given)", [rival])
+    rivals = [Rival("NumPy", "by_numpy(truth, estimate)"), Rival("SciPy", "by_scipy(truth, estimate)")]
+    yield Contest("trajectory error, 10,000 poses", _trajectories, "errors(truth, estimate)", rivals, 10_000)
+
+
+GROUPS = [_navigation]
