@@ -125,27 +125,33 @@ def hardware():
 
 
 def run(contests, seconds=_CONTEST_SECONDS):
+    """Print and yield each contest's rows."""
     entry_address(wait=True)
     print(f"{'call':44} {'rival':24} {'ours':>9} {'theirs':>9} {'ratio':>7}  goal")
     for contest in contests:
-        for row in measure(contest, seconds):
+        rows = measure(contest, seconds)
+        for row in rows:
             figures = f"skipped: {row['skipped']}" if "skipped" in row else (
                 f"{duration(row['ours']):>9} {duration(row['theirs']):>9} {row['ratio']:7.3g}  {verdict(row)}"
             )  # fmt: skip
             print(f"{row['contest']:44} {row['rival']:24} {figures}", flush=True)
-            yield row
+        yield rows
+
+
+def add_seconds(parser):
+    parser.add_argument("--seconds", type=float, default=_CONTEST_SECONDS, help="how long each contest takes")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="run only the calls whose name contains one of these")
     parser.add_argument("--json", type=Path, help="also save the rows here")
-    parser.add_argument("--seconds", type=float, default=_CONTEST_SECONDS, help="how long each contest takes")
+    add_seconds(parser)
     args = parser.parse_args()
     chosen = [c for name, c in CONTESTS.items() if any(text.lower() in name.lower() for text in args.names or [""])]
     if not chosen:
         parser.error(f"no call is named like {args.names}")
-    rows = list(run(chosen, args.seconds))
+    rows = [row for own in run(chosen, args.seconds) for row in own]
     print(hardware())
     if args.json:
         args.json.parent.mkdir(parents=True, exist_ok=True)

@@ -1,27 +1,25 @@
-"""Measure everything and rewrite the tables and the plot of docs/performance.md: `make figures`.
+"""Measure everything and rewrite the figures in the manual: `make figures`.
 
-The GPU table is rewritten only if `make test-gpu` has left its figures in asv_bench/results/gpu.json.
+The run is saved after each contest, in asv_bench/results/cpu.json. The GPU table is rewritten only if `make test-gpu`
+has left its figures in asv_bench/results/gpu.json.
 """
 
+import argparse
 import json
-import re
 import time
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 import smallmat as sm
 
-from . import compare
+from . import compare, pages, plots
 from .benchmarks.contests import (
     CONTESTS,
     batches,
     drop_ins,
     forms,
-    jobs,
     matrices,
-    models,
     robots,
     rotations,
     single,
@@ -29,11 +27,11 @@ from .benchmarks.contests import (
     transforms,
 )
 from .benchmarks.suite import Memory, StartUp
+from .pages import DOCS, table
 
-DOCS = Path(__file__).parent.parent / "docs"
+CPU_FIGURES = Path(__file__).parent / "results/cpu.json"
 GPU_FIGURES = Path(__file__).parent / "results/gpu.json"
 SECTIONS = {
-    "jobs": [jobs, models],
     "calls": [single],
     "forms": [forms],
     "batches": [batches, robots, rotations, training],
@@ -45,10 +43,6 @@ SECTIONS = {
 
 def names_in(modules):
     return {contest.name for module in modules for group in module.GROUPS for contest in group()}
-
-
-def table(header, rows):
-    return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *rows])
 
 
 def contest_table(rows):
@@ -65,20 +59,6 @@ def contest_table(rows):
         ours, theirs = (compare.duration(row[side]) for side in ("ours", "theirs"))
         cells.append([name, ours if name else "", row["rival"], theirs, f"{row['ratio']:.2g}", compare.verdict(row)])
     return table(["Call", "Ours", "Rival", "Theirs", "Ratio", "Goal"], cells)
-
-
-def plot(rows):
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    for k, rival in enumerate(dict.fromkeys(row["rival"] for row in rows)):
-        own = [row for row in rows if row["rival"] == rival and "skipped" not in row]
-        if k == 0:
-            axes.loglog([row["items"] for row in own], [row["ours"] for row in own], "o-", label="smallmat.compose")
-        axes.loglog([row["items"] for row in own], [row["theirs"] for row in own], ".--", label=rival)
-    axes.set(xlabel="float32 poses in the batch", ylabel="seconds per call")
-    axes.grid(alpha=0.3)
-    axes.legend()
-    figure.savefig(DOCS / "batch_sizes.png", dpi=110)
 
 
 def latency():
@@ -111,39 +91,70 @@ def memory():
     return table(["What", "Peak"], [[what, f"{size / 1e6:.3g} MB"] for what, size in rows])
 
 
-def rewrite(page, sections):
-    text = (DOCS / page).read_text()
-    for name, content in sections.items():
-        text = re.sub(
-            rf"(<!-- {name} -->\n).*?(<!-- end -->)", lambda m, c=content: f"{m[1]}\n{c}\n\n{m[2]}", text, flags=re.S
-        )
-    (DOCS / page).write_text(text)
+def measure(contests, figures, seconds, path):
+    """Add to `figures` what it lacks, and save it at each step."""
+
+    def save():
+        path.parent.mkdir(exist_ok=True)
+        path.with_suffix(".part").write_text(json.dumps(figures, indent=1))
+        path.with_suffix(".part").replace(path)
+
+    done = {row["contest"] for row in figures["rows"]}
+    for rows in compare.run([contest for contest in contests if contest.name not in done], seconds):
+        figures.update(rows=figures["rows"] + rows, hardware=compare.hardware())
+        save()
+    for part in (memory, latency):
+        if part.__name__ not in figures:
+            figures[part.__name__] = part()
+            save()
 
 
-def publish(rows):
+def publish(figures, docs=DOCS):
+    rows = figures["rows"]
     sizes, products = (
         [row for row in rows if row["contest"].startswith(start)] for start in ("sizes:", "3x3 products")
     )
-    plot(sizes)
+    jobs = [row for name in plots.JOBS for row in rows if row["contest"] == name]
     worst = max((row for row in sizes if row["goal"]), key=lambda row: row["ratio"])
+    others = [row for row in rows if row not in sizes + products + jobs]
     sections = {
-        "hardware": compare.hardware(),
+        "hardware": figures["hardware"],
+        "jobs": contest_table(jobs),
         **{
-            section: contest_table(
-                [row for row in rows if row["contest"] in names_in(modules) and row not in sizes + products]
-            )
-            for section, modules in SECTIONS.items()
+            section: contest_table([row for row in others if row["contest"] in names])
+            for section, names in zip(SECTIONS, map(names_in, SECTIONS.values()))
         },
         "products": contest_table(products),
         "sizes": f"The largest ratio to it is {worst['ratio']:.2g}, at a batch of {worst['items']:,}; the goal is 2.",
-        "memory": memory(),
+        "memory": figures["memory"],
     }
     if GPU_FIGURES.exists():
-        figures = json.loads(GPU_FIGURES.read_text())
-        sections["gpu"] = f"{figures['hardware']}\n\n{contest_table(figures['rows'])}"
-    rewrite("performance.md", sections)
-    rewrite("deployment.md", {"latency": latency()})
+        gpu = json.loads(GPU_FIGURES.read_text())
+        sections["gpu"] = f"{gpu['hardware']}\n\n{contest_table(gpu['rows'])}"
+        rows = rows + gpu["rows"]
+    pages.rewrite(docs / "performance.md", sections)
+    pages.rewrite(docs / "deployment.md", {"latency": figures["latency"]})
+    pages.write_speeds(rows, docs)
+    plots.batch_sizes(sizes).savefig(docs / "batch_sizes.png", dpi=110)
+    plots.jobs(jobs).savefig(docs / "jobs.png", dpi=130)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    compare.add_seconds(parser)
+    parser.add_argument(
+        "--resume",
+        action="store_true",
+        help="keep the saved run and measure only what it lacks; if it is whole, this only rewrites the pages",
+    )
+    args = parser.parse_args()
+    if args.resume and not CPU_FIGURES.exists():
+        parser.error(f"there is no saved run in {CPU_FIGURES}")
+    pages.contests_cited()  # a wrong marker should fail before the run, not after it
+    figures = json.loads(CPU_FIGURES.read_text()) if args.resume else {"rows": []}
+    measure([c for name, c in CONTESTS.items() if not name.startswith("gpu:")], figures, args.seconds, CPU_FIGURES)
+    publish(figures)
 
 
 if __name__ == "__main__":
-    publish(list(compare.run([contest for contest in CONTESTS.values() if not contest.name.startswith("gpu:")])))
+    main()

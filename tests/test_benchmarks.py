@@ -1,11 +1,13 @@
 """Every benchmark runs, with no check on its time, so that none rots."""
 
 import itertools
+import json
+import shutil
 from pathlib import Path
 
 import pytest
 
-from asv_bench import compare, regressions
+from asv_bench import compare, pages, plots, regressions, report
 from asv_bench.benchmarks import suite
 from asv_bench.benchmarks.contests import CONTESTS, Contest, Rival, _contest
 
@@ -43,7 +45,7 @@ def test_each_rival_computes_what_we_do(name, is_slow, monkeypatch):
 def test_a_wrong_rival_is_caught_and_a_missing_one_is_shown():
     rivals = [Rival("absent", "0", setup=lambda _: __import__("no_such_peer")), Rival("right", "np.ones(1)", goal=1e9)]
     contest = Contest("ones", dict, "np.ones(1)", rivals)
-    absent, right = compare.run([contest], 0)
+    ((absent, right),) = compare.run([contest], 0)
     assert absent["skipped"] == "needs no_such_peer" and compare.verdict(right).startswith("met")
     with pytest.raises(AssertionError, match="another result"):
         compare.measure(contest._replace(expression="np.ones(1) + 1"))
@@ -92,3 +94,60 @@ def test_a_checkout_times_its_own_cases():
     checkout = regressions.Checkout(Path(__file__).parents[1])
     with checkout.process:
         assert checkout.seconds(checkout.cases[0]) > 0 and checkout.cases[-1][0] == "backward"
+
+
+def made_up_row(contest, rival, ratio, goal=None):
+    times = {"ours": 2e-6, "theirs": 2e-6 / ratio, "ratio": ratio}
+    return {"contest": contest, "rival": rival, "items": CONTESTS[contest].items, "goal": goal, **times}
+
+
+def test_every_speed_marker_and_job_names_a_contest():
+    assert set(plots.JOBS).union(*pages.contests_cited().values()) <= set(CONTESTS)
+
+
+def test_a_speed_marker_gets_a_sentence(tmp_path):
+    page, marker = tmp_path / "recipes/icp.md", "<!-- speed: GICP, lidar -->\n"
+    page.parent.mkdir()
+    page.write_text(f"Before.\n{marker}<!-- end -->\nAfter.\n")
+    rows = [made_up_row("GICP, lidar", *x) for x in (("A", 0.004), ("B", 1.02), ("C", 2))]
+    for _ in range(2):
+        pages.write_speeds([*rows, {"contest": "GICP, lidar", "rival": "D", "skipped": "needs d"}], tmp_path)
+    assert page.read_text(encoding="utf-8") == (
+        f"Before.\n{marker}\nsmallmat takes 2 µs, which is 250 times as fast as A (500 µs), "
+        "about as fast as B (1.96 µs) and 2 times as slow as C (1 µs).\n\n<!-- end -->\nAfter.\n"
+    )
+    assert plots.best_rivals(rows) == rows[2:]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("<!-- speed: nothing -->\n<!-- end -->", "no contest has that name"),
+        ("<!-- speed: GICP, lidar -->\nProse.\n<!-- other -->\n<!-- end -->", "needs a line"),
+    ],
+)
+def test_a_wrong_speed_marker_is_an_error(text, message, tmp_path):
+    (tmp_path / "page.md").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        pages.contests_cited(tmp_path)
+
+
+def test_a_run_that_fails_is_saved_and_can_be_resumed(tmp_path):
+    first, saved = Contest("first", dict, "np.ones(1)", [Rival("same", "np.ones(1)")]), tmp_path / "run.json"
+    second, broken = first._replace(name="second"), {"expression": "1 / 0"}
+    with pytest.raises(ZeroDivisionError):
+        report.measure([first, second._replace(**broken)], {"rows": [], "memory": "", "latency": ""}, 0, saved)
+    report.measure([first._replace(**broken), second], json.loads(saved.read_text()), 0, saved)
+    assert [row["contest"] for row in json.loads(saved.read_text())["rows"]] == ["first", "second"]
+
+
+def test_every_contest_is_published(tmp_path, monkeypatch):
+    docs = shutil.copytree(pages.DOCS, tmp_path / "docs", ignore=shutil.ignore_patterns("*.png"))
+    monkeypatch.setattr(report, "GPU_FIGURES", tmp_path / "gpu.json")
+    rows = [made_up_row(name, x.name, 0.123, x.goal) for name, contest in CONTESTS.items() for x in contest.rivals]
+    on_gpu = [row for row in rows if row["contest"].startswith("gpu:")]
+    report.GPU_FIGURES.write_text(json.dumps({"hardware": "Some GPU.", "rows": on_gpu}))
+    report.publish({"rows": [x for x in rows if x not in on_gpu], "hardware": "", "memory": "", "latency": ""}, docs)
+    text = (docs / "performance.md").read_text(encoding="utf-8")
+    assert text.count("| 16.3 µs | 0.12 |") == sum(not row["contest"].startswith("sizes:") for row in rows)
+    assert "Some GPU." in text and (docs / "jobs.png").exists() and (docs / "batch_sizes.png").exists()
