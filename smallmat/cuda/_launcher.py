@@ -1,10 +1,11 @@
-"""Compiling Triton kernels, and launching them without Triton's per-call argument binding."""
+"""Compiling Triton kernels, and choosing who launches them."""
 
 from __future__ import annotations
 
 import hashlib
 import linecache
 import re
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,18 +15,28 @@ import triton.language as tl
 from triton.compiler import ASTSource
 
 from .._core.locking import building
+from ._driver import Loaded, direct_launch
 from ._source import Source
 from ._spec import BLOCK, Launch, Spec
 
-# CompiledKernel.run is undocumented; these are the versions in which its arguments are known.
-KNOWS_RUN = (3, 6) <= tuple(map(int, re.findall(r"\d+", triton.__version__)[:2])) <= (3, 9)
+# The versions in which Triton's own way of launching a kernel is known.
+KNOWS_LAUNCH = (3, 6) <= tuple(map(int, re.findall(r"\d+", triton.__version__)[:2])) <= (3, 9)
+_PLAIN_METADATA = {
+    "backend_name": "cuda",
+    "num_ctas": 1,
+    "global_scratch_size": 0,
+    "profile_scratch_size": 0,
+    "launch_cooperative_grid": False,
+    "launch_pdl": False,
+    "instrumentation_mode": "",
+}
 # The graph marks its own multiply-adds, as on the CPU.
 _OPTIONS = {"num_warps": BLOCK // 32, "enable_fp_fusion": False}
 
-Runner = Callable[..., Any]  # (programs, stream, *addresses and numbers)
+Runner = Callable[[int, int, tuple[float, ...]], None]  # of the programs, the stream, and the kernel's arguments
 _runners: dict[tuple[Spec, int], Runner] = {}
 
-current_device = torch.cuda.current_device
+current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 current_stream = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
 )
@@ -52,17 +63,32 @@ def compile_kernel(spec: Spec, target: Any = None) -> Any:
     return triton.compile(ASTSource(function, source.signature, attrs=hints), target=target, options=options)
 
 
+def _for_the_driver(kernel: Any) -> Loaded | None:
+    """None unless Triton's launcher would do no more than pass the arguments on, with null scratch pointers."""
+    is_plain = all(getattr(kernel.metadata, name, None) == value for name, value in _PLAIN_METADATA.items())
+    if not (KNOWS_LAUNCH and is_plain):
+        return None
+    formats = "".join("d" if kind == "fp64" else "q" for kind in kernel.src.signature.values())
+    declared = kernel.asm["ptx"].partition(".entry")[2].partition(")")[0].count(".param ")
+    return Loaded(kernel.function, kernel.metadata.shared, formats, declared - len(formats))
+
+
 def runner_of(kernel: Any) -> Runner:
-    run = kernel.run  # this loads the module, and only then is `function` set
-    function, metadata = kernel.function, kernel.packed_metadata
+    """Triton makes each thread's first launch, which gives the thread its context, and reports any error."""
+    _ = kernel.run  # this loads the module, and only then is `function` set
+    loaded, local, hooks = _for_the_driver(kernel), threading.local(), triton.knobs.runtime
 
-    def direct(programs: int, stream: int, *args: Any, _keep_alive: Any = kernel) -> None:
-        run(programs, 1, 1, stream, function, metadata, None, None, None, *args)
+    def run(programs: int, stream: int, arguments: tuple[float, ...]) -> None:
+        own = local.__dict__
+        direct = own.pop("direct", None)  # out of reach of a signal handler or finaliser that launches meanwhile
+        is_watched = getattr(hooks.launch_enter_hook, "calls", True) or getattr(hooks.launch_exit_hook, "calls", True)
+        if direct is None or is_watched or direct(programs, stream, arguments):
+            kernel[programs, 1, 1](*arguments, stream=stream)
+            if direct is None and loaded is not None:
+                direct = direct_launch(loaded)
+        own["direct"] = direct
 
-    def public(programs: int, stream: int, *args: Any) -> None:
-        kernel[programs, 1, 1](*args, stream=stream)
-
-    return direct if KNOWS_RUN else public
+    return run
 
 
 def runner_for(spec: Spec, index: int) -> Runner:
@@ -84,5 +110,5 @@ def launch(job: Launch, device: torch.device) -> None:
         with torch.cuda.device(device):
             return launch(job, device)
     programs, arguments = job.programs_and_arguments()
-    runner_for(job.spec, device.index)(programs, current_stream(device.index), *arguments)
+    runner_for(job.spec, device.index)(programs, current_stream(device.index), tuple(arguments))
     return None

@@ -202,22 +202,32 @@ def _learn(
         run = gpu.runner_for(launch.spec, index)
         wanted = [(slice(start, start + ndim), dtype) for start, (ndim, dtype) in zip(shapes, forms)]
 
-        def handler(words: tuple[int, ...], *inputs: torch.Tensor) -> object:
+        def for_anything(words: tuple[int, ...], *inputs: torch.Tensor) -> object:
             if gpu.current_device() != index:
                 with torch.cuda.device(index):
-                    return handler(words, *inputs)
+                    return for_anything(words, *inputs)
             if claim is None:
                 made = [inputs[beside].new_empty(words[shape], dtype=dtype) for shape, dtype in wanted]
             else:
                 claim(inputs[-1])
                 made = [inputs[-1]]
             values = [x for k in hosted for x in np.asarray(inputs[k], float).ravel().tolist()] if hosted else ()
-            programs = words[end] * -(-words[after] // BLOCK)
             addresses = [result.data_ptr() for result in made]
-            run(programs, gpu.current_stream(index), *values, *supplied, *words[:first], *addresses, *words[after:end])
+            arguments = (*values, *supplied, *words[:first], *addresses, *words[after:end])
+            run(words[end] * -(-words[after] // BLOCK), gpu.current_stream(index), arguments)
             return packed(pack, made)
 
-        return handler
+        def for_tensors(words: tuple[int, ...], *inputs: torch.Tensor) -> object:
+            """The commonest case: one new result, of the first tensor's dtype."""
+            if gpu.current_device() != index:
+                return for_anything(words, *inputs)
+            made = inputs[0].new_empty(words[shape])
+            arguments = (*words[:first], made.data_ptr(), *words[after:end])
+            run(words[end] * -(-words[after] // BLOCK), gpu.current_stream(index), arguments)
+            return made
+
+        shape, is_alike = wanted[0][0], [x.dtype for x in accesses[-len(results) :]] == [accesses[0].dtype]
+        return for_tensors if is_alike and not (hosted or supplied or claim or pack) else for_anything
 
     aligned = {k: x.aligned for k, x in enumerate(accesses) if x.could_align}
     plans.learn_launch(
