@@ -1,17 +1,22 @@
 """The kinds of array that the conformance tests run on. Triton's kernels also run on CPU tensors, without a GPU."""
 
 import os
-import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 from helpers import forget_plans
 
 CANARY = 0x5A
-_SHORTHANDS = {"interpreter": pytest.mark.triton, "simulator": pytest.mark.triton, "cuda": pytest.mark.gpu}
+IS_SIMULATING = "SMALLMAT_TEST_SIMULATOR" in os.environ
+_SHORTHANDS = {"interpreter": pytest.mark.triton, "simulator": pytest.mark.simulator, "cuda": pytest.mark.gpu}
 
 
 def on(*names):
+    """Whatever runs in Triton's interpreter also runs on the stand-in driver, in the process that is started for that."""
+    names += ("simulator",) * (IS_SIMULATING and "interpreter" in names)
     return pytest.mark.parametrize(
         "backend", [pytest.param(n, marks=_SHORTHANDS.get(n, ())) for n in names], indirect=True
     )
@@ -143,32 +148,40 @@ class Recorder(WithoutGpu):
 
 
 class Simulator(WithoutGpu):
-    """Our launcher and Triton's, on a stand-in driver that executes the compiled PTX and checks every access."""
+    """The compiled PTX, on a stand-in driver. Triton's launcher and ours both make every launch, and must agree."""
 
     gpu, index = None, 0
 
     def __init__(self, monkeypatch):
+        from simulator.device import STREAM, Device
+
         from smallmat.cuda import _launcher as launcher
 
         self.real_launch = launcher.launch
         super().__init__(monkeypatch)
-        sys.path.append(os.environ["SMALLMAT_GPU_SIMULATOR"])
-        import simulated_gpu
-
-        Simulator.gpu = Simulator.gpu or simulated_gpu.SimulatedGpu()
+        Simulator.gpu = Simulator.gpu or Device(tempfile.mkdtemp(dir=os.environ["SMALLMAT_TEST_FOLDER"]))
         runner_of = launcher.runner_of
         monkeypatch.setattr(launcher, "runner_of", lambda kernel: self.gpu.load(kernel) or runner_of(kernel))
         monkeypatch.setattr(launcher, "current_device", lambda: self.index)
-        monkeypatch.setattr(launcher, "current_stream", lambda index: simulated_gpu.STREAM)
+        monkeypatch.setattr(launcher, "current_stream", lambda index: STREAM)
+
+    def received(self, job):
+        """What the driver is told, and whether by Triton."""
+        from triton.compiler import CompiledKernel
+
+        with mock.patch.object(CompiledKernel, "launch_metadata", return_value=None) as called_by_triton:
+            self.real_launch(job, self.torch.device("cuda", 0))
+        return self.gpu.pending.pop(), called_by_triton.called
 
     def launch(self, job, device):
-        self.real_launch(job, self.torch.device("cuda", 0))
+        with ThreadPoolExecutor(1) as new_thread:
+            first, second = new_thread.map(self.received, [job, job])
+        assert (first[1], second) == (True, (first[0], False))
         values = job.programs_and_arguments()[1]
         # A summed result may be the first of many partial sums.
         sizes = {x.address: x.extent[1] - x.address for x, how in zip(job.views, job.spec.accesses) if not how.summed}
         reachable = [self.memory_at(values[k], dtype, sizes.get(values[k])) for k, dtype in self.pointers(job).items()]
-        with np.errstate(all="ignore"):
-            self.gpu.synchronize(*reachable)
+        self.gpu.execute(first[0], reachable)
 
 
 def make(name, monkeypatch):

@@ -21,7 +21,7 @@ def pytest_collection_modifyitems(items):
 
     for item in items:
         chosen = getattr(getattr(item, "callspec", None), "params", {})
-        is_costly = chosen.get("backend") == "interpreter" or chosen.get("shared") is True
+        is_costly = chosen.get("backend") in ("interpreter", "simulator") or chosen.get("shared") is True
         if is_costly and getattr(chosen.get("call"), "name", SAMPLE[0]) not in SAMPLE:
             item.add_marker(pytest.mark.slow)
 

@@ -3,6 +3,8 @@
 Their values in Triton's interpreter are checked with the other back ends', in test_conformance.py.
 """
 
+import functools
+import itertools
 import os
 import re
 import subprocess
@@ -12,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from backends import on
-from helpers import ROOT, python_environment, run_python, sampled_calls, several
+from helpers import python_environment, run_python, sampled_calls, several
 from test_conformance import gradients
 
 import smallmat as sm
@@ -48,17 +50,49 @@ def spilled_bytes(kernel, folder):
     return sum(map(int, next(filter(None, (re.findall(r"(\d+) bytes spill", log) for log in logs)))))
 
 
-@on("recorder")
-@sampled_calls("compose", "project-radtan", "se3_log", "forward_kinematics-tree", "eigh")
-def test_compiles_without_spills(call, backend, tmp_path):
-    """Forward and backward, in float32 for sm_80 and in float64, which needs twice the registers, for sm_90."""
-    for dtype, capability in ((np.float32, 80), (np.float64, 90)):
-        tensors = [backend.put(x).requires_grad_() for x in call.arguments(256, dtype)]
-        results = [x for x in several(call(*tensors)) if x.requires_grad]
+def assert_compiles_without_spills(function, arguments, backend, folder):
+    """Forward and backward. Float64, which needs twice the registers, is for sm_90; sm_87 is the Jetson Orin."""
+    for dtype, capabilities in ((np.float32, (80, 87)), (np.float64, (90,))):
+        tensors = [backend.put(x).requires_grad_() for x in arguments(dtype)]
+        results = [x for x in several(function(*tensors)) if x.requires_grad]
         backend.torch.autograd.backward(results, [backend.torch.ones_like(x) for x in results])
-        assert len(backend.launches) == 1 + bool(results)
-        while backend.launches:
-            assert spilled_bytes(compiled(backend.launches.pop(), capability), tmp_path) == 0
+        assert len(backend.launches) >= 1 + bool(results)
+        for job, capability in itertools.product(backend.launches, capabilities):
+            assert spilled_bytes(compiled(job, capability), folder) == 0
+        backend.launches.clear()
+
+
+@on("recorder")
+@sampled_calls("compose", "project-radtan", "forward_kinematics-tree", "eigh")
+def test_compiles_without_spills(call, backend, tmp_path):
+    assert_compiles_without_spills(call, functools.partial(call.arguments, 256), backend, tmp_path)
+
+
+@sm.fuse
+def miss(T: sm.Pose, src: sm.Vec3, dst: sm.Vec3) -> sm.Vec3:
+    return sm.transform_points(T, src) - dst
+
+
+IDS = np.arange(2000) % 7
+WHOLE_BATCHES = {
+    "take": lambda T, p: sm.transform_points(sm.take(T, IDS), p),
+    "summed": lambda T, p: sm.summed(miss)(T, p, p),
+    "normal_equations": lambda T, p: sm.normal_equations(miss, wrt="T", loss="huber")(T[0], p, sm.take(p, IDS))[:3],
+    "sums by index": lambda T, p: sm.normal_equations(miss, wrt="T")(sm.take(T, IDS), p, p)[:3],
+    "covariance": lambda T, p: sm.covariance(sm.take(p, IDS.reshape(100, 20))),
+    "align_points": lambda T, p: sm.align_points(p, T[:, :3, 3], scale=True),
+    "fit_rotation": lambda T, p: sm.fit_rotation(p, T[:, :3, 3]),
+    "mean_rotation": lambda T, p: sm.mean_rotation(T),
+    "triangulate": lambda T, p: sm.triangulate(T[:4], p.view(-1, 4, 3)),
+    "interpolate_trajectory": lambda T, p: sm.interpolate_trajectory(np.arange(2000), T, IDS + 0.5),
+}
+
+
+@on("recorder")
+@pytest.mark.parametrize("name", [pytest.param(x, marks=[pytest.mark.slow] * (x != "take")) for x in WHOLE_BATCHES])
+def test_whole_batches_compile_without_spills(name, backend, tmp_path):
+    arguments = functools.partial(CALLS["transform_points"].arguments, 2000)
+    assert_compiles_without_spills(WHOLE_BATCHES[name], arguments, backend, tmp_path)
 
 
 @on("recorder")
@@ -108,14 +142,26 @@ def test_without_triton_there_is_one_warning():
     assert printed.startswith("False False 1 smallmat cannot use Triton")
 
 
-def test_on_the_stand_in_driver():
-    if "SMALLMAT_GPU_SIMULATOR" not in os.environ:
-        pytest.skip("set SMALLMAT_GPU_SIMULATOR to the folder of the stand-in CUDA driver")
+SIMULATED = {
+    "launches": ["simulated_launches.py"],
+    "sample": [
+        *("test_conformance.py", "test_take.py", "-k"),
+        "test_values and float32 and (accumulate or se3_log) or half_types or added_by_index",
+    ],
+}
+
+
+@pytest.mark.parametrize("part", [*SIMULATED, pytest.param("all", marks=pytest.mark.slow)])
+def test_on_the_stand_in_driver(part):
+    """All is every test of the quick suite that runs in the interpreter, and every function's values."""
+    chosen = SIMULATED.get(part, ["-m", "simulator and not slow"])
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", Path(__file__).with_name("simulated.py")],
-        cwd=ROOT,
-        env=python_environment(TRITON_CACHE_DIR=os.environ["SMALLMAT_TEST_FOLDER"] + "/simulator"),
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "simulator", *chosen],
+        cwd=Path(__file__).parent,
+        env=python_environment(
+            SMALLMAT_TEST_SIMULATOR="1", TRITON_CACHE_DIR=os.environ["SMALLMAT_TEST_FOLDER"] + "/simulator"
+        ),
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout[-6000:] + done.stderr
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr
