@@ -1,5 +1,8 @@
 """What only a real GPU shows. The conformance tests also run on it, under the same marker."""
 
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
 import numpy as np
 import oracles
 import pytest
@@ -82,6 +85,40 @@ def test_torch_compile(mode):
     for _ in range(3):
         found, expected = (torch.autograd.grad(f(twist, points), twist)[0].clone() for f in (compiled, loss))
         torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["accumulate", "forward_kinematics-tree"])
+def test_scans_in_graphs_that_torch_compile_captures(name):
+    """The table of parents is uploaded during the warm-up, and must not come from the graph's memory pool."""
+    call, tensors = CALLS[name], on_gpu(name, 70)
+    compiled = torch.compile(lambda *tensors: call(*tensors).square(), fullgraph=True, mode="reduce-overhead")
+    for step in range(4):
+        torch.compiler.cudagraph_mark_step_begin()
+        given = [x.roll(step, 0).requires_grad_() for x in tensors]
+        found = compiled(*given)
+        found = [x.clone() for x in (found, *torch.autograd.grad(found.sum(), given))]
+        expected = call(*given).square()
+        torch.testing.assert_close(found, [expected, *torch.autograd.grad(expected.sum(), given)], rtol=1e-4, atol=1e-3)
+
+
+def test_each_thread_launches_with_its_own_arguments():
+    a, b = on_gpu("compose", 300)
+
+    def work(count):
+        return [sm.compose(a[:count], b[:count]) for _ in range(200)]
+
+    with ThreadPoolExecutor(4) as pool:
+        for results in pool.map(work, range(290, 298)):
+            torch.testing.assert_close(torch.stack(results), (a @ b)[: len(results[0])].expand(200, -1, 4, 4))
+
+
+def test_a_repeated_launch_goes_straight_to_the_driver():
+    from triton.compiler import CompiledKernel
+
+    a, b = on_gpu("compose", 300)
+    sm.compose(a, b)
+    with mock.patch.object(CompiledKernel, "launch_metadata", side_effect=AssertionError("Triton launched it")):
+        torch.testing.assert_close(sm.compose(b, a), b @ a)
 
 
 def test_a_shared_gradient_is_accurate_reproducible_and_small():

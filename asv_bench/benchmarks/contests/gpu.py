@@ -4,26 +4,25 @@ import functools
 
 import numpy as np
 
+import smallmat as sm
+
 from .. import makers, peers
-from ._contest import (
-    MATRICES,
-    MILLIONS,
-    Contest,
-    Rival,
-    as_tensors,
-    camera_scene,
-    pair_of,
-)
+from ._contest import MATRICES, MILLIONS, Contest, Rival, arrays, as_tensors, camera_scene, pair_of
+from .jobs import _point_to_plane
+from .matrices import _definite
+from .models import _gaussians, _rivals, _torch_splat
 
 
-def _gpu():
+def _copy(record_bytes, share):
+    """The goal is a share of its bandwidth."""
+    setup = peers.device_copy(record_bytes * MILLIONS)
+    return Rival("copy of as many bytes", "target.copy_(source)", 1 / share, setup, None)
+
+
+def _streams():
     def contest(name, setup, expression, record_bytes, plain):
-        floor = Rival(
-            "copy of as many bytes", "target.copy_(source)", 1 / 0.85, peers.device_copy(record_bytes * MILLIONS), None
-        )
-        return Contest(
-            f"gpu: {name}", as_tensors(setup, device="cuda"), expression, [floor, Rival("plain torch", plain)], MILLIONS
-        )
+        rivals = [_copy(record_bytes, 0.95), Rival("plain torch", plain)]
+        return Contest(f"gpu: {name}", as_tensors(setup, device="cuda"), expression, rivals, MILLIONS)
 
     for size, make in MATRICES.items():
         yield contest(
@@ -33,11 +32,57 @@ def _gpu():
     cloud = functools.partial(camera_scene, MILLIONS, np.float32)
     yield contest("transform_points", cloud, "transform_points(T, points)", 24, "points @ T[:3, :3].T + T[:3, 3]")
     yield contest("project", cloud, "project(points, K)", 20, "peers.plain_project(points, K)")
+
+
+def _single_calls():
     pair = as_tensors(pair_of(makers.poses, None, np.float32), device="cuda")
-    yield Contest("gpu: one compose", pair, "compose(a, b)", [Rival("torch.mm", "torch.mm(a, b)", 0.8)])
+    yield Contest("gpu: one compose", pair, "compose(a, b)", [Rival("torch.mm", "torch.mm(a, b)", 0.7)])
     looped = [Rival("torch.mm", "[torch.mm(x, y) for x, y in zip(a, b)]")]
     pair = as_tensors(pair_of(MATRICES[3], 10_000), device="cuda")
     yield Contest("gpu: 3x3 products, looped", pair, "[matmul(x, y) for x, y in zip(a, b)]", looped, 10_000)
 
 
-GROUPS = [_gpu]
+def _decompositions():
+    """Both sides find the vectors too, but those have arbitrary signs. cuSOLVER may refuse a batch this large, so torch takes parts."""
+    setup = as_tensors(lambda: arrays(10**6, np.float32, m=_definite(3)), device="cuda")
+    for name, values in (("eigh", 0), ("svd", 1)):
+        theirs = f"torch.cat([torch.linalg.{name}(part)[{values}] for part in m.split(25_000)])"
+        rivals = [Rival("torch.linalg", theirs, 1 / 20)]
+        yield Contest(f"gpu: {name} 3x3, 1,000,000", setup, f"{name}(m)[{values}]", rivals, 10**6)
+
+
+def _matched_clouds():
+    """As between two scans of one sensor, each match lies near the point's own place in the order."""
+    clouds = arrays(MILLIONS, np.float64, src=makers.ahead, dst=makers.ahead, normals=makers.normal(3))
+    count = len(clouds["src"])
+    nearest = (np.arange(count) + np.random.default_rng(0).integers(-64, 64, count)) % count
+    equations = sm.normal_equations(_point_to_plane, wrt="T")
+    return {**clouds, **arrays(None, np.float64, T=makers.small_poses), "nearest": nearest, "equations": equations}
+
+
+def _torch_point_to_plane(names):
+    torch = names["torch"]
+
+    def plain(T, src, dst, normals, nearest):
+        R, n = T[:3, :3], normals[nearest]
+        r, turned = (n * (src @ R.T + T[:3, 3] - dst[nearest])).sum(1), n @ R
+        J = torch.cat([turned, torch.linalg.cross(src, turned)], 1)
+        return J.T @ J, J.T @ r, r @ r / 2, len(r)
+
+    return {"plain": plain}
+
+
+def _jobs():
+    yield Contest(
+        "gpu: point-to-plane equations, float64",
+        as_tensors(_matched_clouds, device="cuda"),
+        "equations(T, src, take(dst, nearest), take(normals, nearest))",
+        [_copy(80, 0.8), Rival("plain torch", "plain(T, src, dst, normals, nearest)", None, _torch_point_to_plane)],
+        MILLIONS,
+    )
+    step = "grad({}(mean, q, scale, T, K), (mean, q, scale), (g_pixel, g_conic, g_depth))"
+    setup, rivals = as_tensors(_gaussians, "mean", "q", "scale", device="cuda"), _rivals(step, _torch_splat, 0.5)
+    yield Contest("gpu: splatting and backward, 100,000", setup, step.format("splat"), rivals, 100_000)
+
+
+GROUPS = [_streams, _single_calls, _decompositions, _jobs]
