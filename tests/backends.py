@@ -15,7 +15,7 @@ _SHORTHANDS = {"interpreter": pytest.mark.triton, "simulator": pytest.mark.simul
 
 
 def on(*names):
-    """Whatever runs in Triton's interpreter also runs on the stand-in driver, in the process that is started for that."""
+    """Whatever runs in Triton's interpreter also runs on the stand-in driver, in a process of its own."""
     names += ("simulator",) * (IS_SIMULATING and "interpreter" in names)
     return pytest.mark.parametrize(
         "backend", [pytest.param(n, marks=_SHORTHANDS.get(n, ())) for n in names], indirect=True

@@ -1,5 +1,5 @@
 """A GPU without the hardware: Triton's real compiler and launcher, a stand-in CUDA driver, and an executor of PTX.
 
-It shows that compiled kernels give the right values, within bounds and aligned. It shows nothing of ptxas, races or time.
+It shows that compiled kernels give the right values, within bounds and aligned. It hides ptxas, races and time.
 The driver replaces the real one for good, so it needs a process of its own, with its own `TRITON_CACHE_DIR`.
 """

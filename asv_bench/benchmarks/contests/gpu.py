@@ -43,7 +43,7 @@ def _single_calls():
 
 
 def _decompositions():
-    """Both sides find the vectors too, but those have arbitrary signs. cuSOLVER may refuse a batch this large, so torch takes parts."""
+    """Both sides find the vectors too, whose signs are arbitrary. torch takes parts, as cuSOLVER limits a batch."""
     setup = as_tensors(lambda: arrays(10**6, np.float32, m=_definite(3)), device="cuda")
     for name, values in (("eigh", 0), ("svd", 1)):
         theirs = f"torch.cat([torch.linalg.{name}(part)[{values}] for part in m.split(25_000)])"
