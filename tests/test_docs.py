@@ -8,8 +8,10 @@ import pytest
 from helpers import ROOT
 
 import smallmat
+from docs.draw import DOCS, PICTURES, draw, run_page
 
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+PAGES = [page for page in (ROOT / "README.md", *sorted(DOCS.rglob("*.md"))) if "```python" in page.read_text()]
+PICTURE_OF = {DOCS / page: picture for page, picture in PICTURES.items()}
 
 
 @pytest.mark.parametrize("name", [name for name in smallmat.__all__ if name.islower() or name in ("Robot", "Shape")])
@@ -22,12 +24,15 @@ def test_docstring_example(name):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-    for module in {"torch", "dask", "jax"} & set(re.findall(r"import (\w+)", code)):
+def test_page(page, tmp_path):
+    text = page.read_text()
+    for module in {"torch", "dask", "jax"} & set(re.findall(r"^import (\w+)", text, re.M)):
         pytest.importorskip(module)
-    assert "assert" in code
-    exec(compile(code, page, "exec"), {"__name__": "manual"})
+    assert re.search(r"^assert ", text, re.M)
+    names = run_page(page)
+    if page in PICTURE_OF:
+        draw(PICTURE_OF[page], names, tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == re.findall(r"pictures/(\w+\.png)", text)
 
 
 def test_the_reference_has_every_public_name():
