@@ -2,23 +2,44 @@ site_name: smallmat
 theme:
   name: material
   font: false
+  features: [content.code.copy, navigation.indexes]
 nav:
-  - index.md
-  - conventions.md
-  - rotations.md
-  - matrices.md
-  - cameras.md
-  - robots.md
-  - migrating.md
-  - torch.md
-  - jax.md
-  - gpu.md
-  - fuse.md
-  - batches.md
-  - deployment.md
+  - Home: index.md
+  - tutorial.md
+  - Recipes:
+      - recipes/index.md
+      - recipes/ros.md
+      - recipes/icp.md
+      - recipes/ransac.md
+      - recipes/bundle_adjustment.md
+      - recipes/inverse_kinematics.md
+      - recipes/filter.md
+      - recipes/splatting.md
+      - recipes/skinning.md
+      - recipes/depth_warp.md
+      - recipes/trajectory.md
+  - Guide:
+      - conventions.md
+      - traps.md
+      - rotations.md
+      - matrices.md
+      - cameras.md
+      - robots.md
+      - fuse.md
+      - batches.md
+      - migrating.md
+  - Running it:
+      - torch.md
+      - jax.md
+      - gpu.md
+      - deployment.md
+      - platforms.md
+  - api.md
   - performance.md
   - architecture.md
-  - api.md
+exclude_docs: |
+  draw.py
+  __pycache__/
 plugins:
   - search
   - mkdocstrings:
