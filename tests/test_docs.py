@@ -35,6 +35,12 @@ def test_page(page, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == re.findall(r"pictures/(\w+\.png)", text)
 
 
+@pytest.mark.parametrize("shape", [(3, 1), (3, 2), (5, 3, 1)])
+def test_solve_points_to_solve_matrix(shape):
+    with pytest.raises(ValueError, match=r"solve: v .* use solve_matrix$"):
+        smallmat.solve(np.eye(3), np.ones(shape))
+
+
 def test_the_reference_has_every_public_name():
     text = (ROOT / "docs/api.md").read_text()
     entries = re.findall(r"^::: smallmat\.(.+)", text, re.M)

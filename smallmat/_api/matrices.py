@@ -32,8 +32,8 @@ _Assume = Literal["general", "spd"]
 _SOLVERS = {"general": elimination.solve, "spd": elimination.solve_definite}
 
 
-def _sized(*symbols: str, beyond: str, sizes: range = Record.sizes) -> Record:
-    return Record(symbols, sizes=sizes, hint=f"for other sizes use {beyond}")
+def _sized(*symbols: str, beyond: str, sizes: range = Record.sizes, mismatch_hint: str = "") -> Record:
+    return Record(symbols, sizes=sizes, hint=f"for other sizes use {beyond}", mismatch_hint=mismatch_hint)
 
 
 def _vector(symbol: str, *, beyond: str) -> Record:
@@ -144,9 +144,12 @@ def det(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
 
 
 _System = Annotated[Values, _sized("n", "n", beyond="np.linalg.solve")]
+_RightSide = Annotated[
+    Values, _sized("n", beyond="np.linalg.solve", mismatch_hint="for a column or a matrix use solve_matrix")
+]
 
 
-def _solve(m: _System, v: Annotated[Values, _sized("n", beyond="np.linalg.solve")], assume: _Assume) -> Values:
+def _solve(m: _System, v: _RightSide, assume: _Assume) -> Values:
     return _SOLVERS[assume](m, v)
 
 

@@ -26,6 +26,7 @@ class Record:
     sizes: range = range(1, 17)
     whole: tuple[Dims, ...] = ()
     hint: str = ""
+    mismatch_hint: str = ""
     group: Literal["se2", "sim3"] | None = None
     check: Callable[[str, np.ndarray], None] | None = None
 
@@ -36,6 +37,7 @@ class Record:
         sizes: range = sizes,
         whole: tuple[Dims, ...] = whole,
         hint: str = hint,
+        mismatch_hint: str = mismatch_hint,
         group: Literal["se2", "sim3"] | None = None,
         check: Callable[[str, np.ndarray], None] | None = None,
     ) -> None:
@@ -45,11 +47,12 @@ class Record:
             sizes: The lengths that a symbol may take.
             whole: Shapes that count as one record only when they are the whole argument, like OpenCV's `(1, 5)`.
             hint: Ends the error about an argument of another shape.
+            mismatch_hint: Ends the error about a length that differs from another argument's.
             group: Another Lie group than the rigid ones, in whose tangent space Jacobians are taken.
             check: Given the argument's name and values under `SMALLMAT_CHECK=1`, it raises or warns.
         """
         self.shapes, self.rigid, self.sizes, self.whole, self.hint = shapes, rigid, sizes, whole, hint
-        self.group, self.check = group, check
+        self.mismatch_hint, self.group, self.check = mismatch_hint, group, check
 
     def describe(self, lead: Pattern = ()) -> str:
         """The shapes as an error names them, with the batch axes `lead` spelt out."""

@@ -36,6 +36,7 @@ def split(name: str, record: Record, shape: Dims, lead: Pattern, symbols: Symbol
                     raise ArgumentError(
                         f"{name} has records of shape {found}, but it takes {record.describe().partition(' with')[0]} "
                         f"with {x} = {symbols[x][0]}, as {symbols[x][1]} has"
+                        f"{record.mismatch_hint and '; '}{record.mismatch_hint}"
                     )
             return Split(name, shape, shape[:cut], found)
     raise ArgumentError(
