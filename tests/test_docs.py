@@ -41,8 +41,25 @@ def test_solve_points_to_solve_matrix(shape):
         smallmat.solve(np.eye(3), np.ones(shape))
 
 
+@pytest.mark.parametrize(
+    ("name", "ranks"),
+    [
+        *((name, [2]) for name in ("cholesky", "covariance", "det", "eigh", "inv")),
+        *((name, [2, 2]) for name in ("matmul", "solve_matrix", "transform_covariance")),
+        *((name, [2, 1]) for name in ("matvec", "solve")),
+        *((name, [1, 1]) for name in ("dot", "outer")),
+        *((name, [1]) for name in ("norm", "normalize")),
+    ],
+)
+def test_a_docstring_gives_the_size_limit(name, ranks):
+    f = getattr(smallmat, name)
+    least, most = map(int, re.search(r"from (\d+) to (\d+)", f.__doc__).groups())
+    with pytest.raises(ValueError, match=rf"from {least} to {most};|N, {least}\) or .*N, {most}\)$"):
+        f(*(np.ones((most + 1,) * rank) for rank in ranks))
+
+
 def test_the_reference_has_every_public_name():
     text = (ROOT / "docs/api.md").read_text()
     entries = re.findall(r"^::: smallmat\.(.+)", text, re.M)
-    annotations = [name for name in re.findall(r"`(\w+)`", text) if name[0].isupper()]
+    annotations = re.findall(r"^\| `(\w+)` \|", text, re.M)
     assert sorted(entries + annotations) == sorted([*smallmat.__all__, "cpu.source", "cuda.source"])

@@ -149,6 +149,9 @@ def project(
     A point is invalid if it or its pixel is not finite, or it lies beyond the fold at which the lens's image turns
     back. "radtan" sees only `z > 0`; the other models see past 90 degrees. A pixel outside the image is still valid.
 
+    Warning:
+        A float64 `K`, which is NumPy's default, makes float64 results of float32 points. Cast it first.
+
     Args:
         points: In the world if `cam_from_world` is given, else in the camera: x right, y down, z ahead.
         K: `(..., 3, 3)`, of which fx, fy, cx, cy and the skew are read.
@@ -233,6 +236,10 @@ def unproject(
 
     A record is invalid, and gets `fill`, if it is not finite, its depth is not positive, or no ray ahead of the
     camera gives its pixel. Pass a finite `fill` in training. The other arguments are as in `project`.
+
+    Warning:
+        `depth` is `(...)`, not `(..., 1)`: depths `(N, 1)` with pixels `(N, 2)` give every pair, `(N, N, 3)`.
+        A float64 `K`, which is NumPy's default, makes float64 results of float32 pixels. Cast it first.
 
     Examples:
         >>> K = [[500, 0, 320], [0, 500, 240], [0, 0, 1]]
@@ -336,6 +343,10 @@ def depth_to_points(
     The camera's arguments line up with the leading axes of `depth.shape[:-2]`. Pixels with no positive depth get
     `fill`; pass a finite one in training.
 
+    Warning:
+        `depth` has no channel axis: `(H, W, 1)` is read as H images that are one pixel wide.
+        A float64 `K`, which is NumPy's default, makes float64 results of float32 depths. Cast it first.
+
     Examples:
         >>> smallmat.depth_to_points([[2, 2], [2, 0]], np.eye(3))[:, 1]
         array([[ 2.,  0.,  2.],
@@ -386,6 +397,10 @@ def reproject_depth(
 
     With `normalized`, pixels come as `grid_sample`'s coordinates, for an image of `depth`'s size and the same
     `align_corners`. `fill` is still a pixel value and is converted likewise, so the default lies outside the image.
+
+    Warning:
+        `depth` has no channel axis: `(H, W, 1)` is read as H images that are one pixel wide.
+        A float64 `K`, which is NumPy's default, makes float64 results of float32 depths. Cast it first.
 
     Examples:
         >>> dst_from_src = smallmat.make_pose(np.eye(3), [1, 0, 0])

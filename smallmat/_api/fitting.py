@@ -55,10 +55,10 @@ def _mean_and_covariance(totals: _Totals, sums: _Moments) -> tuple[Values, Value
 
 @made_of(_point_totals, _point_moments, _mean_and_covariance)
 def covariance(points: ArrayLike[Array], *, weights: ArrayLike[Array] | None = None) -> tuple[Array, Array]:
-    """The mean `(..., d)` and covariance `(..., d, d)` of points `(..., N, d)`, divided by the total weight; d <= 4.
+    """The mean `(..., d)` and covariance `(..., d, d)` of points `(..., N, d)`, with d from 1 to 4.
 
-    A point whose weight `(..., N)` is 0 has no effect, even if it is NaN. For each point's neighbourhood, pass
-    `take(cloud, neighbours)`.
+    The covariance is divided by the total weight. A point whose weight `(..., N)` is 0 has no effect, even if it is
+    NaN. For each point's neighbourhood, pass `take(cloud, neighbours)`.
 
     Examples:
         >>> smallmat.covariance([[1e9, 0], [1e9 + 2, 0]])[1]

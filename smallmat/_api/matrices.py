@@ -63,7 +63,7 @@ def _matmul(
 
 @exposes(_matmul, warm=_common("b"))
 def matmul(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """`a @ b`: `(..., m, k)` times `(..., k, n)` gives `(..., m, n)`.
+    """`a @ b`: `(..., m, k)` times `(..., k, n)` gives `(..., m, n)`. Each size is from 1 to 16.
 
     Every element is read, so this is the product for projective matrices. For rigid poses `compose` does less work.
 
@@ -82,7 +82,7 @@ def _matvec(
 
 @exposes(_matvec, warm=_common())
 def matvec(m: ArrayLike[Array], v: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """`m @ v`: `(..., m, n)` times `(..., n)` gives `(..., m)`.
+    """`m @ v`: `(..., m, n)` times `(..., n)` gives `(..., m)`. Each size is from 1 to 16.
 
     Examples:
         >>> smallmat.matvec([[1, 2], [3, 4]], [1, 1])
@@ -101,7 +101,7 @@ def _transform_covariance(
 def transform_covariance(J: ArrayLike[Array], C: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """`J @ C @ J.T`, exactly symmetric: `(..., m, n)` and `(..., n, n)` give `(..., m, m)`.
 
-    It reads the symmetric part of `C`.
+    Each size is from 1 to 16. It reads the symmetric part of `C`.
 
     Examples:
         >>> smallmat.transform_covariance([[1, 1, 0], [0, 0, 2]], np.eye(3))
@@ -116,9 +116,9 @@ def _inv(m: Annotated[Values, _sized("n", "n", beyond="np.linalg.inv")]) -> Valu
 
 @exposes(_inv, warm=_common())
 def inv(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """The inverse of `(..., n, n)`. A singular matrix gives inf or NaN in its own record, and never raises.
+    """The inverse of `(..., n, n)`, with n from 1 to 16.
 
-    For rigid poses `invert_pose` is faster.
+    A singular matrix gives inf or NaN in its own record, and never raises. For rigid poses `invert_pose` is faster.
 
     Examples:
         >>> smallmat.inv([[2, 1], [1, 1]])
@@ -133,7 +133,7 @@ def _det(m: Annotated[Values, _sized("n", "n", beyond="np.linalg.det")]) -> Scal
 
 @exposes(_det, warm=_common())
 def det(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """The determinant, by pivoted elimination: `(..., n, n)` gives `(...)`.
+    """The determinant, by pivoted elimination: `(..., n, n)` gives `(...)`, with n from 1 to 16.
 
     Its gradient is the matrix of cofactors, for singular matrices too.
 
@@ -157,9 +157,14 @@ def _solve(m: _System, v: _RightSide, assume: _Assume) -> Values:
 def solve(
     m: ArrayLike[Array], v: ArrayLike[Array], *, assume: _Assume = "general", out: ArrayLike[Array] | None = None
 ) -> Array:
-    """The `x` with `m @ x = v`: `(..., n, n)` and `(..., n)` give `(..., n)`. A singular matrix gives inf or NaN.
+    """The `x` with `m @ x = v`: `(..., n, n)` and `(..., n)` give `(..., n)`, with n from 1 to 16.
 
-    `assume="spd"` is faster. It reads the lower triangle, and gives NaN unless the matrix is positive definite.
+    A singular matrix gives inf or NaN. `assume="spd"`, for symmetric positive definite matrices, is faster. It reads
+    the lower triangle, and gives NaN unless the matrix is positive definite.
+
+    Warning:
+        `v` is always a vector, or a batch of them. An `(n, n)` in its place is read as one vector for each row, unlike
+        in `np.linalg.solve`. For a matrix or a column, use `solve_matrix`.
 
     Examples:
         >>> smallmat.solve([[2, 1], [1, 1]], [3, 2])
@@ -177,7 +182,9 @@ def _solve_matrix(
 def solve_matrix(
     m: ArrayLike[Array], b: ArrayLike[Array], *, assume: _Assume = "general", out: ArrayLike[Array] | None = None
 ) -> Array:
-    """The `x` with `m @ x = b`: `(..., n, n)` and `(..., n, k)` give `(..., n, k)`. Otherwise as `solve`.
+    """The `x` with `m @ x = b`: `(..., n, n)` and `(..., n, k)` give `(..., n, k)`.
+
+    Each size is from 1 to 16. Singular matrices and `assume` are as in `solve`.
 
     Examples:
         >>> smallmat.solve_matrix([[2, 1], [1, 1]], [[3, 2], [2, 1]], assume="spd")
@@ -192,7 +199,7 @@ def _cholesky(m: Annotated[Values, _sized("n", "n", beyond="np.linalg.cholesky")
 
 @exposes(_cholesky, warm=_common())
 def cholesky(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """The lower triangular `L` with `L @ L.T = m`, from the lower triangle of `(..., n, n)`.
+    """The lower triangular `L` with `L @ L.T = m`, from the lower triangle of `(..., n, n)`, n from 1 to 16.
 
     A matrix that is not positive definite gives NaN throughout its own record, and never raises.
 
@@ -211,8 +218,8 @@ def _eigh(m: Annotated[Values, _sized("n", "n", beyond="np.linalg.eigh", sizes=r
 def eigh(m: ArrayLike[Array]) -> tuple[Array, Array]:
     """`(values, vectors)` with `m = vectors @ diag(values) @ vectors.T`, from the lower triangle of `(..., n, n)`.
 
-    n is at most 4. The values ascend, and the vectors are orthonormal columns of either sign. Where values repeat, the
-    gradient leaves out the terms that would divide by their gap.
+    n is from 1 to 4. The values ascend, and the vectors are orthonormal columns of either sign. Where values repeat,
+    the gradient leaves out the terms that would divide by their gap.
 
     Examples:
         >>> values, vectors = smallmat.eigh([[2, 1], [1, 2]])
@@ -250,7 +257,7 @@ def _dot(a: _Factor, b: _Factor) -> Scalar:
 
 @exposes(_dot, warm=_common())
 def dot(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """The inner product of each pair: `(..., n)` and `(..., n)` give `(...)`.
+    """The inner product of each pair: `(..., n)` and `(..., n)` give `(...)`, with n from 2 to 16.
 
     Examples:
         >>> smallmat.dot([[1, 2, 3], [0, 1, 0]], [1, 1, 1])
@@ -264,7 +271,7 @@ def _outer(a: Annotated[Values, _vector("m", beyond="np.einsum")], b: _Factor) -
 
 @exposes(_outer, warm=_common())
 def outer(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """The outer product of each pair: `(..., m)` and `(..., n)` give `(..., m, n)`.
+    """The outer product of each pair: `(..., m)` and `(..., n)` give `(..., m, n)`. Each size is from 2 to 16.
 
     Examples:
         >>> smallmat.outer([1, 2], [1, 0, 3])
@@ -326,7 +333,9 @@ def _norm(v: _Measured) -> Scalar:
 
 @exposes(_norm, warm=_common())
 def norm(v: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """`|v|`, however large or small `v` is: `(..., n)` gives `(...)`. The gradient at zero is zero.
+    """`|v|`, however large or small `v` is: `(..., n)` gives `(...)`, with n from 2 to 16.
+
+    The gradient at zero is zero.
 
     Examples:
         >>> smallmat.norm([[3, 4], [0, 0]])
@@ -340,7 +349,9 @@ def _normalize(v: _Measured) -> Values:
 
 @exposes(_normalize, warm=_common())
 def normalize(v: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """`v / |v|` for `(..., n)`, however large or small `v` is. Zero stays zero, with a zero gradient.
+    """`v / |v|` for `(..., n)`, with n from 2 to 16, however large or small `v` is.
+
+    Zero stays zero, with a zero gradient.
 
     Examples:
         >>> smallmat.normalize([[3, 4], [0, 0]])

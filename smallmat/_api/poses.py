@@ -127,6 +127,9 @@ def _make_pose(R: Rot3, t: VectorOrColumn) -> Pose:
 def make_pose(R: ArrayLike[Array], t: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The pose `x -> R @ x + t`: `(..., 3, 3)` and `(..., 3)`, or OpenCV's `(..., 3, 1)`, give `(..., 4, 4)`.
 
+    Warning:
+        A list takes the dtype of the array beside it, so next to a float32 `R` a list `t` is rounded to float32.
+
     Examples:
         >>> smallmat.make_pose(np.eye(3), [1, 2, 3])
         array([[1., 0., 0., 1.],
@@ -146,6 +149,10 @@ def transform_points(T: ArrayLike[Array], points: ArrayLike[Array], *, out: Arra
 
     Poses line up with the *leading* axes of the points: `(B, 4, 4)` with `(B, N, 3)` is one pose per cloud. They act
     on column vectors; PyTorch3D's are transposed. Use `transform_homogeneous` for projective matrices.
+
+    Warning:
+        A float64 pose makes float64 results of float32 points. A list takes the dtype of the array beside it, so
+        next to a float32 pose it is rounded to float32.
 
     Examples:
         >>> smallmat.transform_points(smallmat.make_pose(np.eye(3), [1, 2, 3]), [[0, 0, 0], [1, 1, 1]])

@@ -57,7 +57,7 @@ def _call_without_joints(kernel: _Kernel, method: str, q: Values, out: Values) -
 
 
 class Robot:
-    """The kinematics of a tree of links. Make one with `Robot.from_urdf`.
+    """The kinematics of a tree of links. Make one, of up to 1,024 links, with `Robot.from_urdf`.
 
     `q` has one value, in radians or metres, for each joint that moves by itself. Fixed joints take none, and a mimic
     joint follows its leader. The methods take any kind of array, have gradients, and work inside `fuse`.

@@ -65,7 +65,7 @@ class Record:
 
 
 class Shape(Record):
-    """Annotates a record of any small fixed shape, for `fuse`.
+    """Annotates a record of any fixed shape with up to 1,024 elements, for `fuse`.
 
     Write `dist: Shape(5)`, or `Annotated[np.ndarray, Shape(5)]` where a type checker reads the code.
 

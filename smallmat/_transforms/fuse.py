@@ -103,6 +103,8 @@ def fuse(f: Callable[_Parameters, _Returned]) -> FusedFunction[_Parameters, _Ret
     Annotate each parameter and the result with its shape. `f` runs once, here and now, on traced values, so the
     constants that it captures are read at this moment. Each argument of the result has no batch axes or all of them.
 
+    A record has up to 1,024 elements. Loops are unrolled, and the whole may come to 20,000 instructions.
+
     Examples:
         >>> from smallmat import Pose, Twist
         >>> @smallmat.fuse
