@@ -6,6 +6,7 @@ import platform
 import random
 import re
 import statistics
+import subprocess
 import sys
 import timeit
 from pathlib import Path
@@ -21,6 +22,13 @@ _SAMPLE_SECONDS = 0.01
 _CONTEST_SECONDS = 2
 _FEWEST_ROUNDS = 11
 _FEWEST_LONG_ROUNDS = 3  # where a call of ours takes seconds, as when it compiles
+_ALONE = """
+import json, sys
+from asv_bench import compare
+
+compare.entry_address(wait=True)
+print(json.dumps(compare.measure(compare.CONTESTS[sys.argv[1]], float(sys.argv[2]))))
+"""
 
 
 def _flat(result):
@@ -36,6 +44,8 @@ def _flat(result):
 def check(contest, rival, names):
     """A rival that computes something else would make the ratio meaningless."""
     ours = _flat(eval(contest.expression, names))
+    if "out" in names:  # or a rival that wrote nothing there would agree
+        names["out"][...] = 0
     result = eval(rival.expression, names)
     if rival.as_ours is not None:
         theirs = _flat(eval(rival.as_ours, {**names, "result": result}))
@@ -96,7 +106,14 @@ def measure(contest, seconds=_CONTEST_SECONDS):
             rows[rival.name].update(
                 ours=statistics.median(ours.samples), theirs=statistics.median(stopwatch.samples), ratio=ratio
             )
+            if rival.allowance:
+                rows[rival.name]["goal"] += rival.allowance / rows[rival.name]["theirs"]
     return list(rows.values())
+
+
+def measure_alone(contest, seconds):
+    command = [sys.executable, "-c", _ALONE, contest.name, str(seconds)]
+    return json.loads(subprocess.run(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, check=True).stdout)
 
 
 def duration(seconds):
@@ -129,7 +146,7 @@ def run(contests, seconds=_CONTEST_SECONDS):
     entry_address(wait=True)
     print(f"{'call':44} {'rival':24} {'ours':>9} {'theirs':>9} {'ratio':>7}  goal")
     for contest in contests:
-        rows = measure(contest, seconds)
+        rows = (measure_alone if contest.is_alone else measure)(contest, seconds)
         for row in rows:
             figures = f"skipped: {row['skipped']}" if "skipped" in row else (
                 f"{duration(row['ours']):>9} {duration(row['theirs']):>9} {row['ratio']:7.3g}  {verdict(row)}"

@@ -6,6 +6,7 @@ has left its figures in asv_bench/results/gpu.json.
 
 import argparse
 import json
+import re
 import time
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from .benchmarks.contests import (
     training,
     transforms,
 )
-from .benchmarks.suite import Memory, StartUp
+from .benchmarks.suite import Memory, StartUp, Temporaries
 from .pages import DOCS, table
 
 CPU_FIGURES = Path(__file__).parent / "results/cpu.json"
@@ -34,7 +35,8 @@ GPU_FIGURES = Path(__file__).parent / "results/gpu.json"
 SECTIONS = {
     "calls": [single],
     "forms": [forms],
-    "batches": [batches, robots, rotations, training],
+    "batches": [batches, robots, training],
+    "rotations": [rotations],
     "matrices": [matrices],
     "transforms": [transforms],
     "drop-ins": [drop_ins],
@@ -51,7 +53,7 @@ def contest_table(rows):
         name = (
             ""
             if previous.get("contest") == row["contest"]
-            else row["contest"].removeprefix("gpu: ").removeprefix("form: ").removeprefix("drop-in ")
+            else re.sub(r"^(gpu:|form:|each size:|drop-in) ", "", row["contest"])
         )
         if "skipped" in row:
             cells.append([name, "", row["rival"], f"skipped: {row['skipped']}", "", ""])
@@ -74,21 +76,43 @@ def latency():
     )
 
 
-def memory():
-    rows, benchmark = (
-        [["A process that composes once, cache warm", StartUp().track_peak_memory_with_a_warm_cache()]],
-        Memory(),
-    )
+def _peaks():
+    """What, its bytes, and their limit."""
+    start, one_pose, temporaries = StartUp(), Memory(), Temporaries()
+    start.setup()
+    yield "A process that composes once, cache warm", start.track_peak_memory_with_a_warm_cache(), None
+    yield "A process that compiles the largest fuse", start.track_peak_memory_compiling_the_largest_fuse(), 1e9
     for count in Memory.params[0]:
-        benchmark.setup(count)
-        rows.append(
-            [
-                f"`transform_points` on {count:,} points, beyond its result",
-                benchmark.track_bytes_beyond_the_result(count),
-            ]
-        )
-        rows.append(["Its backward pass, beyond its gradients", benchmark.track_bytes_beyond_the_gradients(count)])
-    return table(["What", "Peak"], [[what, f"{size / 1e6:.3g} MB"] for what, size in rows])
+        one_pose.setup(count)
+        what = f"`transform_points` on {count:,} points, beyond its result"
+        yield what, one_pose.track_bytes_beyond_the_result(count), 1e6
+        yield "Its backward pass, beyond its gradients", one_pose.track_bytes_beyond_the_gradients(count), 1e6
+        for name in Temporaries.params[0]:
+            what = f"With {name if ' ' in name else f'`{name}`'}, beyond the result"
+            yield what, temporaries.track_bytes_beyond_the_result(name, count), 1e6
+
+
+def memory():
+    rows = [
+        [what, f"{size / 1e6:.3g} MB", f"{'met' if size <= goal else 'MISSED'}: {goal / 1e6:g} MB" if goal else ""]
+        for what, size, goal in _peaks()
+    ]
+    return table(["What", "Peak", "Goal"], rows)
+
+
+def stall():
+    start = StartUp()
+    start.setup()
+    longest = compare.duration(start.track_longest_later_call_with_an_empty_cache())
+    return f"After the first call with an empty cache, the longest call of `compose` took {longest}."
+
+
+def worst_sizes(rows):
+    """Of contests that differ only in the size of their matrices, the one with the highest ratio."""
+    groups = {}
+    for row in rows:
+        groups.setdefault(re.sub(r"\d+x\d+", "", row["contest"]), []).append(row)
+    return [max(group, key=lambda row: row["ratio"]) for group in groups.values()]
 
 
 def measure(contests, figures, seconds, path):
@@ -103,7 +127,7 @@ def measure(contests, figures, seconds, path):
     for rows in compare.run([contest for contest in contests if contest.name not in done], seconds):
         figures.update(rows=figures["rows"] + rows, hardware=compare.hardware())
         save()
-    for part in (memory, latency):
+    for part in (memory, latency, stall):
         if part.__name__ not in figures:
             figures[part.__name__] = part()
             save()
@@ -111,12 +135,12 @@ def measure(contests, figures, seconds, path):
 
 def publish(figures, docs=DOCS):
     rows = figures["rows"]
-    sizes, products = (
-        [row for row in rows if row["contest"].startswith(start)] for start in ("sizes:", "3x3 products")
+    sizes, products, each_size = (
+        [row for row in rows if row["contest"].startswith(start)] for start in ("sizes:", "3x3 products", "each size:")
     )
     jobs = [row for name in plots.JOBS for row in rows if row["contest"] == name]
     worst = max((row for row in sizes if row["goal"]), key=lambda row: row["ratio"])
-    others = [row for row in rows if row not in sizes + products + jobs]
+    others = [row for row in rows if row not in sizes + products + each_size + jobs]
     sections = {
         "hardware": figures["hardware"],
         "jobs": contest_table(jobs),
@@ -124,6 +148,8 @@ def publish(figures, docs=DOCS):
             section: contest_table([row for row in others if row["contest"] in names])
             for section, names in zip(SECTIONS, map(names_in, SECTIONS.values()))
         },
+        "each size": contest_table(worst_sizes(each_size)),
+        "stall": figures["stall"],
         "products": contest_table(products),
         "sizes": f"The largest ratio to it is {worst['ratio']:.2g}, at a batch of {worst['items']:,}; the goal is 2.",
         "memory": figures["memory"],

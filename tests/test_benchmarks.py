@@ -2,10 +2,12 @@
 
 import itertools
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
+from helpers import run_python
 
 from asv_bench import compare, pages, plots, regressions, report
 from asv_bench.benchmarks import suite
@@ -14,12 +16,16 @@ from asv_bench.benchmarks.contests import CONTESTS, Contest, Rival, _contest
 pytestmark = pytest.mark.usefixtures("threads")
 
 
+# These take seconds each to compile or to set up, or repeat a quick contest at another size.
+SLOW = re.compile(
+    r"first call|start-up, empty|Dynamo|gradient of se3|vmap.*10,000|each size:(?!.* 5x5)|sizes:(?!.*\^[09]$)"
+    r"|1080 x 1920, permuted|kd-tree|looped inside|residual and Jacobians"
+)
+
+
 def rivals_of(name, is_slow):
-    return [
-        rival
-        for rival in CONTESTS[name].rivals
-        if (rival.is_slow or "compile" in rival.name or name.startswith("first call")) == is_slow
-    ]
+    rivals = CONTESTS[name].rivals
+    return [x for x in rivals if bool(x.is_slow or "compile" in x.name or SLOW.search(name)) == is_slow]
 
 
 @pytest.mark.parametrize(
@@ -35,6 +41,7 @@ def test_each_rival_computes_what_we_do(name, is_slow, monkeypatch):
     monkeypatch.setattr(_contest, "MOST_RECORDS", 100_000)
     try:
         names = CONTESTS[name].namespace()
+        eval(CONTESTS[name].expression, names)  # the dashboard runs it with no rival set up
         for rival in rivals_of(name, is_slow):
             names.update(rival.setup(names) if rival.setup else {})
             compare.check(CONTESTS[name], rival, names)
@@ -51,15 +58,35 @@ def test_a_wrong_rival_is_caught_and_a_missing_one_is_shown():
         compare.measure(contest._replace(expression="np.ones(1) + 1"))
 
 
-@pytest.mark.parametrize("kind", [suite.Functions, suite.Gradients, suite.Memory, suite.StartUp, suite.Sizes])
-def test_the_asv_suite_runs(kind):
+@pytest.mark.slow
+def test_a_contest_can_run_where_dynamo_is_not_loaded():
+    assert CONTESTS["one compose 4x4"].is_alone
+    ((row, _),) = compare.run([CONTESTS["one compose 4x4"]], 0)
+    assert row["rival"] == "a.dot(b)" and row["ratio"] > 0
+    assert run_python("import sys, asv_bench.compare; print('torch' in sys.modules)") == "False\n"
+
+
+def test_an_allowance_widens_the_goal():
+    (row,) = compare.measure(Contest("ones", dict, "np.ones(1)", [Rival("same", "np.ones(1)", 2, allowance=1)]), 0)
+    assert row["goal"] * row["theirs"] == pytest.approx(2 * row["theirs"] + 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "step"),
+    [
+        *((kind, 1) for kind in (suite.Memory, suite.Temporaries, suite.Sizes)),
+        *((kind, 20) for kind in (suite.Functions, suite.Gradients)),
+        *(pytest.param(kind, 1, marks=pytest.mark.slow) for kind in (suite.Functions, suite.Gradients, suite.StartUp)),
+    ],
+)
+def test_the_asv_suite_runs(kind, step):
     methods = [name for name in vars(kind) if name.startswith(("track_", "peakmem_"))]
     assert methods
-    smallest = [values if isinstance(values[0], str) else values[:1] for values in getattr(kind, "params", ())]
+    smallest = [values[::step] if isinstance(values[0], str) else values[:1] for values in getattr(kind, "params", ())]
     for params in itertools.product(*smallest):
         benchmark = kind()
         try:
-            getattr(benchmark, "setup", int)(*params)
+            getattr(benchmark, "setup", lambda *_: None)(*params)
         except NotImplementedError as reason:
             pytest.skip(str(reason))
         for name in methods:
@@ -90,6 +117,7 @@ def test_a_regression_is_reported_and_drift_is_not(capsys):
     assert total == "1 of 3 cases got slower."
 
 
+@pytest.mark.slow
 def test_a_checkout_times_its_own_cases():
     checkout = regressions.Checkout(Path(__file__).parents[1])
     with checkout.process:
@@ -136,9 +164,17 @@ def test_a_run_that_fails_is_saved_and_can_be_resumed(tmp_path):
     first, saved = Contest("first", dict, "np.ones(1)", [Rival("same", "np.ones(1)")]), tmp_path / "run.json"
     second, broken = first._replace(name="second"), {"expression": "1 / 0"}
     with pytest.raises(ZeroDivisionError):
-        report.measure([first, second._replace(**broken)], {"rows": [], "memory": "", "latency": ""}, 0, saved)
+        report.measure(
+            [first, second._replace(**broken)], {"rows": [], "memory": "", "latency": "", "stall": ""}, 0, saved
+        )
     report.measure([first._replace(**broken), second], json.loads(saved.read_text()), 0, saved)
     assert [row["contest"] for row in json.loads(saved.read_text())["rows"]] == ["first", "second"]
+
+
+def test_only_the_worst_size_is_published():
+    ratios = {"one solve 2x2": 0.1, "one solve 12x12": 0.3, "one solve 16x16": 0.2, "solve 2x2, 10,000": 0.1}
+    worst = report.worst_sizes([made_up_row(f"each size: {name}", "NumPy", x) for name, x in ratios.items()])
+    assert [row["contest"] for row in worst] == ["each size: one solve 12x12", "each size: solve 2x2, 10,000"]
 
 
 def test_every_contest_is_published(tmp_path, monkeypatch):
@@ -147,7 +183,10 @@ def test_every_contest_is_published(tmp_path, monkeypatch):
     rows = [made_up_row(name, x.name, 0.123, x.goal) for name, contest in CONTESTS.items() for x in contest.rivals]
     on_gpu = [row for row in rows if row["contest"].startswith("gpu:")]
     report.GPU_FIGURES.write_text(json.dumps({"hardware": "Some GPU.", "rows": on_gpu}))
-    report.publish({"rows": [x for x in rows if x not in on_gpu], "hardware": "", "memory": "", "latency": ""}, docs)
+    report.publish(
+        {"rows": [x for x in rows if x not in on_gpu], "hardware": "", "memory": "", "latency": "", "stall": ""}, docs
+    )
     text = (docs / "performance.md").read_text(encoding="utf-8")
-    assert text.count("| 16.3 µs | 0.12 |") == sum(not row["contest"].startswith("sizes:") for row in rows)
+    shown = [row for row in rows if not row["contest"].startswith(("sizes:", "each size:"))]
+    assert text.count("| 16.3 µs | 0.12 |") == len(shown) + 6  # the worst sizes of three functions, singly and not
     assert "Some GPU." in text and (docs / "jobs.png").exists() and (docs / "batch_sizes.png").exists()

@@ -7,8 +7,12 @@ import tracemalloc
 
 import numpy as np
 
+import smallmat as sm
+
+from . import peers
 from .calls import CALLS
 from .contests import CONTESTS, use_threads
+from .contests.matrices import first_call
 
 with contextlib.suppress(ImportError):
     # Once, before asv forks a process for each benchmark. The first backward pass would import the second.
@@ -70,6 +74,15 @@ class Gradients(_Timed):
         return _seconds(lambda: torch.autograd.grad(self.result, self.inputs, self.cotangent, retain_graph=True))
 
 
+def _excess(work):
+    work()
+    tracemalloc.start()
+    results = work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak - sum(x.nbytes for x in results)
+
+
 class Memory:
     """One pose and many points. tracemalloc sees NumPy's allocator, from which large results and gradients come."""
 
@@ -83,33 +96,73 @@ class Memory:
         self.inputs = torch.eye(4, requires_grad=True), torch.ones(count, 3, requires_grad=True)
         self.forward = _bound("transform_points", self.inputs)
 
-    @staticmethod
-    def _excess(work):
-        work()
-        tracemalloc.start()
-        results = work()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak - sum(x.nbytes for x in results)
-
     def peakmem_forward(self, _):
         self.forward()
 
     def track_bytes_beyond_the_result(self, _):
-        return self._excess(lambda: [self.forward()])
+        return _excess(lambda: [self.forward()])
 
     def track_bytes_beyond_the_gradients(self, _):
         moved = self.forward()
-        return self._excess(lambda: torch.autograd.grad(moved, self.inputs, self.inputs[1], retain_graph=True))
+        return _excess(lambda: torch.autograd.grad(moved, self.inputs, self.inputs[1], retain_graph=True))
+
+
+@sm.fuse
+def _offset(T: sm.Pose, point: sm.Vec3) -> sm.Vec3:
+    return sm.transform_points(T, point) - point
+
+
+_TEMPTING = {
+    "mixed dtypes": lambda T, points, ids: [sm.transform_points(T, points)],
+    "take": lambda T, points, ids: [sm.transform_points(T, sm.take(points, ids))],
+    "summed": lambda T, points, ids: [sm.summed(_offset)(T, points)],
+    "normal_equations": lambda T, points, ids: sm.normal_equations(_offset, wrt="T")(T, sm.take(points, ids))[:2],
+}
+
+
+class Temporaries:
+    """Calls that could be tempted to make a copy for each record. The pose is float64 and the points are float32."""
+
+    params = (list(_TEMPTING), *Memory.params)
+    param_names = ("call", "points")
+    unit = "bytes"
+
+    def track_bytes_beyond_the_result(self, name, count):
+        arguments = np.eye(4), np.ones((count, 3), np.float32), np.arange(count)
+        return _excess(lambda: _TEMPTING[name](*arguments))
+
+
+_PRINT_PEAK = "\nprint(1024 * int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))"
+# The calls go on until the native entry, which another process is building, has taken over.
+_PRINT_LONGEST_CALL = """
+import time
+a, longest, since = numpy.eye(4), 0, None
+while since is None or time.perf_counter() < since + 0.5:
+    start = time.perf_counter()
+    smallmat.compose(a, a)
+    longest = max(longest, time.perf_counter() - start)
+    since = since or (None if smallmat._native.loading._loader.address is None else start)
+    time.sleep(0.001)
+print(longest)
+"""
 
 
 class StartUp:
-    unit = "bytes"
+    unit, timeout = "bytes", 300
+
+    def setup(self):
+        self.python = peers.processes()["python"]
 
     def track_peak_memory_with_a_warm_cache(self):
-        names = CONTESTS["start-up, warm cache"].namespace()
-        code = names["FIRST_CALL"] + "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-        return [1024 * int(names["python"](code)) for _ in range(2)][-1]
+        return [int(self.python(peers.FIRST_CALL + _PRINT_PEAK)) for _ in range(2)][-1]
+
+    def track_peak_memory_compiling_the_largest_fuse(self):
+        return int(self.python(first_call("the largest fuse") + _PRINT_PEAK, warm=False))
+
+    def track_longest_later_call_with_an_empty_cache(self):
+        return float(self.python(peers.FIRST_CALL + _PRINT_LONGEST_CALL, warm=False))
+
+    track_longest_later_call_with_an_empty_cache.unit = "seconds"
 
 
 def _prepared(contest, contender):

@@ -20,6 +20,7 @@ class Rival(NamedTuple):
     as_ours: str | None = "result"  # its result in our form, or None for a floor that computes something else
     threads: int | None = None  # where it differs from the contest's
     is_slow: bool = False  # it takes so long to set up that only the slow tests check it
+    allowance: float = 0  # seconds that we may take beyond the goal
 
 
 class Contest(NamedTuple):
@@ -29,9 +30,14 @@ class Contest(NamedTuple):
     rivals: list[Rival]
     items: int = 1
     threads: int | None = 1  # None for all cores
+    is_alone: bool = False  # it is timed in a new process, where no other contest has imported anything
 
     def namespace(self):
         return {"np": np, "peers": peers, **{name: getattr(sm, name) for name in sm.__all__}, **self.setup()}
+
+
+def warp(setup, as_ours="result"):
+    return Rival("Warp", "warp()", None, setup, as_ours, is_slow=True)
 
 
 def arrays(count, dtype, **makers):

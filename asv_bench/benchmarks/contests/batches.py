@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from .. import makers, peers
+from .. import makers, peers, warp_peers
 from ._contest import (
     DTYPES,
     MATRICES,
@@ -17,6 +17,7 @@ from ._contest import (
     camera_scene,
     pair_of,
     panda,
+    warp,
 )
 
 
@@ -36,6 +37,7 @@ def _batches():
                 Rival("np.add (floor)", "np.add(a, b, out)", goal, as_ours=None),
                 Rival("np.matmul", "np.matmul(a, b, out)"),
                 Rival("Numba loop", "numba_matmul(a, b, out)", None, peers.numba_matmul),
+                warp(warp_peers.matmul),
             ]
             setup = pair_of(makers.poses if function == "compose" else MATRICES[size], 2048, dtype)
             yield Contest(
@@ -47,6 +49,7 @@ def _batches():
         Rival("cv2.transform", "cv2.transform(points[None], T[:3])", 0.9, peers.opencv, "result[0]"),
         Rival("NumPy", "points @ T[:3, :3].T + T[:3, 3]"),
         Rival("Numba loop", "numba_transform(T, points)", None, peers.numba_transform),
+        warp(warp_peers.transform_points),
     ]
     yield Contest("transform_points, 100,000", cloud, "transform_points(T, points)", rivals, 100_000)
     rival = Rival("ours, contiguous", "transform_points(T, points)", 3)
@@ -54,6 +57,7 @@ def _batches():
     rivals = [
         Rival("kornia", "geometry.project_points(points, K[None])", 1 / 8, peers.kornia),
         Rival("torch.compile", "compiled(points, K)", None, peers.compiled(peers.plain_project)),
+        warp(warp_peers.project),
     ]
     yield Contest("project, pinhole, 100,000", as_tensors(cloud), "project(points, K)", rivals, 100_000)
     rival = Rival("OpenCV", "cv2.projectPoints(points, rvec, tvec, K, dist)", 1 / 100, peers.opencv, "result[0][:, 0]")
@@ -67,9 +71,9 @@ def _batches():
     inputs = {"so3_exp": makers.rotvecs, "so3_log": makers.rotations, "se3_exp": makers.twists, "se3_log": makers.poses}
     for (name, make), times in zip(inputs.items(), (8, 15, 20, 25)):
         rival = Rival("jitted jaxlie", "jitted(jax_x).block_until_ready()", 1 / times, peers.jaxlie(name))
-        yield Contest(
-            f"{name}, 10,000", functools.partial(arrays, 10_000, np.float32, x=make), f"{name}(x)", [rival], 10_000
-        )
+        rivals = [rival, warp(getattr(warp_peers, name))] if name.startswith("so3") else [rival]
+        setup = functools.partial(arrays, 10_000, np.float32, x=make)
+        yield Contest(f"{name}, 10,000", setup, f"{name}(x)", rivals, 10_000)
     rival = Rival(
         "pytorch_kinematics",
         "chain.forward_kinematics(q, end_only=False)",
@@ -119,4 +123,24 @@ def _sizes():
         yield Contest(f"sizes: compose, 2^{power}", setup, "compose(a, b)", rivals, 2**power, threads=None)
 
 
-GROUPS = [_batches, _ten_million_products, _sizes]
+def _numpy_particles(particles, steps, scan):
+    """With complex numbers, which is NumPy's quickest way to turn points in a plane."""
+    x, y, heading = particles.T
+    position = x + 1j * y + np.exp(1j * heading) * (steps[:, 0] + 1j * steps[:, 1])
+    heading = (heading + steps[:, 2] + np.pi) % (2 * np.pi) - np.pi
+    hits = np.exp(1j * heading)[:, None] * scan.view(complex).T
+    hits += position[:, None]
+    return np.column_stack([position.real, position.imag, heading]), hits[..., None].view(float)
+
+
+def _particle_filter():
+    def setup():
+        particles = arrays(2000, float, particles=makers.uniform(-3, 3, 3), steps=makers.normal(3, scale=0.1))
+        return {**particles, **arrays(60, float, scan=makers.normal(2)), "numpy_particles": _numpy_particles}
+
+    ours = "(lambda moved: (moved, se2_transform(moved[:, None], scan)))(se2_compose(particles, steps))"
+    rival = Rival("NumPy", "numpy_particles(particles, steps, scan)", 1 / 5)
+    yield Contest("particle filter, 2,000 poses and 60 beams", setup, ours, [rival], 2000)
+
+
+GROUPS = [_batches, _particle_filter, _ten_million_products, _sizes]

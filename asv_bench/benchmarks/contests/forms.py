@@ -25,20 +25,24 @@ def _friendliest(expression, goal, as_ours="result"):
 def _forms_of(count):
     names = camera_scene(count, float)
     K, point, mask = names["K"].round(), np.array([1.0, 2, 3]), np.array(names["points"][..., 0] > 0)
-    poses = arrays(count, float, poses=makers.poses)
+    poses, whole = arrays(count, float, poses=makers.poses), (100 * names["points"]).astype(int)
     return names | poses | {
         "K": K, "whole_K": K.astype(int), "listed_K": K.astype(int).tolist(), "point": point,
         "named": _Point(1.0, 2.0, 3.0), "mask": mask, "float_mask": mask.astype(float),
         "x": np.array(names["points"][..., 0]), "subclass": names["points"].view(_Subclass), "empty": np.ones((0, 3)),
+        "listed": point.tolist(), "whole": whole, "round": whole.astype(float),
     }  # fmt: skip
 
 
 def _arguments():
     for count, size in ((None, "one"), (100, "100")):
         for form, ours, friendliest in (
+            ("a list", "transform_points(poses, listed)", "transform_points(poses, point)"),
+            ("a tuple", "transform_points(poses, (1.0, 2.0, 3.0))", "transform_points(poses, point)"),
             ("a named tuple", "transform_points(poses, named)", "transform_points(poses, point)"),
             ("K as a list", "project(points, listed_K)", "project(points, K)"),
             ("K of integers", "project(points, whole_K)", "project(points, K)"),
+            ("integer points", "transform_points(T, whole)", "transform_points(T, round)"),
             ("a bool mask", "where(mask, x, 0.0)", "where(float_mask, x, 0.0)"),
             ("a subclass", "transform_points(T, subclass)", "transform_points(T, points)"),
         ):
@@ -72,10 +76,14 @@ def _clouds(trained):
     }
 
 
-def _images():
-    depth, sides = np.ones((80, 80), np.float32), list(itertools.product(range(33, 64), repeat=2))
+def _images(trained):
+    def scene():
+        return camera_scene(None, np.float32) | {"depth": np.ones((80, 80), np.float32)}
+
+    names = as_tensors(scene, "K")() if trained else scene()
+    depth, sides = names["depth"], list(itertools.product(range(33, 64), repeat=2))
     fresh, same = ([depth[: h or 48, : w or 48] for h, w in np.multiply(sides, k)] for k in (1, 0))
-    return camera_scene(None, np.float32) | {"fresh": itertools.cycle(fresh), "same": itertools.cycle(same)}
+    return names | {"fresh": itertools.cycle(fresh), "same": itertools.cycle(same)}
 
 
 def _product():
@@ -85,15 +93,15 @@ def _product():
     return sm.fuse(product)
 
 
-def _history():
-    names = pair_of(makers.poses, 100)() | {"used": _product(), "fresh": _product()}
+def _history(count=100):
+    names = pair_of(makers.poses, count)() | {"used": _product(), "fresh": _product()}
     patterns = [
         (np.ones((1,) * first + (rows, 4)), np.ones((1,) * first + (4, 4), dtype))
         for first in range(25)
         for rows, dtype in itertools.product((3, 4), ("f4", "f8"))
     ]
     sm.warmup(names["used"])
-    for a, b in [*patterns, (names["a"][::-1], names["b"].swapaxes(1, 2))]:
+    for a, b in [*patterns, (names["a"][::-1], names["b"].swapaxes(-1, -2))]:
         names["used"](a, b)
     return names | {"in_turn": [(names["used"], *x) for x in patterns], "apart": [(_product(), *x) for x in patterns]}
 
@@ -126,9 +134,18 @@ def _sizes_and_layouts():
             call.format("fresh"),
             rivals,
         )
-    rivals = _friendliest("depth_to_points(next(same), K)", 1.3, None)
-    yield Contest("form: a new image size", _images, "depth_to_points(next(fresh), K)", rivals)
-    yield Contest("form: after warmup and other calls", _history, "used(a, b)", _friendliest("fresh(a, b)", 1.15))
+    for trained, call in (
+        (False, "depth_to_points(next({}), K)"),
+        (True, "grad(x := depth_to_points(next({}), K), K, x)"),
+    ):
+        name, rivals = (
+            f"form: a new image size{', with backward' * trained}",
+            _friendliest(call.format("same"), 1.3, None),
+        )
+        yield Contest(name, functools.partial(_images, trained), call.format("fresh"), rivals)
+    for count, size in ((None, "one"), (100, "100")):
+        setup, rivals = functools.partial(_history, count), _friendliest("fresh(a, b)", 1.15)
+        yield Contest(f"form: after warmup and other calls, {size}", setup, "used(a, b)", rivals)
     rivals = _friendliest("[f(a, b) for f, a, b in apart]", 2)
     yield Contest("form: 100 patterns in turn", _history, "[f(a, b) for f, a, b in in_turn]", rivals)
     for order in ("fortran", "permuted"):
@@ -137,8 +154,8 @@ def _sizes_and_layouts():
     yield Contest("form: the Python path", _without_entry, "unconnected(a, b)", [Rival("a.dot(b)", "a.dot(b)", 40)])
 
 
-def _wrapped(library):
-    names = camera_scene(1000, np.float32 if library == "jax" else float)
+def _wrapped(library, count):
+    names = camera_scene(count, np.float32 if library == "jax" else float)
     points = names["points"]
     if library == "lists":
         return names | {"x": points.tolist(), "xp": np}
@@ -149,15 +166,15 @@ def _wrapped(library):
 
 
 def _other_libraries():
-    for library in ("lists", "pandas", "xarray", "jax"):
+    for library, count in itertools.product(("lists", "pandas", "xarray", "jax"), (1, 100, 1000)):
         wait = ".block_until_ready()" * (library == "jax")
-        rival = Rival("the plain one-liner", f"(xp.asarray(x) @ T[:3, :3].T + T[:3, 3]){wait}", 1.2)
+        rival = Rival("the plain one-liner", f"(xp.asarray(x) @ T[:3, :3].T + T[:3, 3]){wait}", 1.2, allowance=1e-5)
         yield Contest(
-            f"form: 1,000 points, {library}",
-            functools.partial(_wrapped, library),
+            f"form: {count:,} point{'s' * (count > 1)}, {library}",
+            functools.partial(_wrapped, library, count),
             f"transform_points(T, x){wait}",
             [rival],
-            1000,
+            count,
         )
 
 

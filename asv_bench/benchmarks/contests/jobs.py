@@ -7,8 +7,8 @@ import numpy as np
 import smallmat as sm
 from smallmat import Mat3, Pose, Scalar, Vec2, Vec3, Vec4
 
-from .. import makers
-from ._contest import Contest, Rival
+from .. import makers, warp_peers
+from ._contest import Contest, Rival, warp
 from ._data_sets import colmap_model, scan
 
 _ITERATIONS, _REACH = 8, 1.0
@@ -221,7 +221,7 @@ def _jobs():
         "point-to-plane equations, lidar",
         _matched_scans,
         "equations(T, src, take(dst, nearest), take(normals, nearest))",
-        [Rival("NumPy", "by_numpy(T, src, dst, normals, nearest)", 1 / 8)],
+        [Rival("NumPy", "by_numpy(T, src, dst, normals, nearest)", 1 / 8), warp(warp_peers.point_to_plane)],
     )
     yield Contest("GICP, lidar", _scans_with_every_match, "gicp(*given)", [Rival("NumPy", "by_numpy(*given)", 1 / 18)])
     rival = Rival("small_gicp", "align(src, dst)", None, _small_gicp, None)
@@ -239,7 +239,7 @@ def _jobs():
         "RANSAC, 4,096 fits to 2,000 pairs",
         functools.partial(_correspondences, 4096, 2000),
         "ransac(src, dst, samples)",
-        [Rival("NumPy", "by_numpy(src, dst, samples)", 1 / 4)],
+        [Rival("NumPy", "by_numpy(src, dst, samples)", 1 / 4), warp(warp_peers.ransac)],
     )
 
 

@@ -1,12 +1,14 @@
 """The geometry of three neural models, forward and backward, against the same in plain torch and compiled."""
 
+import functools
+
 import numpy as np
 
 import smallmat as sm
 from smallmat import Mat3, Pose, Quat, Scalar, Vec2, Vec3, Vec4
 
-from .. import makers
-from ._contest import Contest, Rival, arrays, as_tensors
+from .. import makers, warp_peers
+from ._contest import Contest, Rival, arrays, as_tensors, warp
 
 _SMPL_PARENTS = (-1, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 9, 9, 12, 13, 14, 16, 17, 18, 19, 20, 21)
 
@@ -149,16 +151,20 @@ def _proteins():
 
 def _models():
     step = "grad({}(mean, q, scale, T, K), (mean, q, scale), (g_pixel, g_conic, g_depth))"
-    setup, rivals = as_tensors(_gaussians, "mean", "q", "scale"), _rivals(step, _torch_splat, 0.2)
+    setup, rivals = (
+        as_tensors(_gaussians, "mean", "q", "scale"),
+        [*_rivals(step, _torch_splat, 0.2), warp(warp_peers.splat)],
+    )
     yield Contest("splatting and backward, 100,000", setup, step.format("splat"), rivals, 100_000)
 
     step = "grad({}(rotvecs, vertices, joints, offsets, dense_weights), (rotvecs, vertices), g)"
     ours = "grad(skin(rotvecs, vertices, joints, offsets, ids, weights), (rotvecs, vertices), g)"
     setup, rivals = as_tensors(_bodies, "rotvecs", "vertices"), _rivals(step, _torch_skin, 0.7)
+    rivals.append(warp(functools.partial(warp_peers.skin, _SMPL_PARENTS)))
     yield Contest("skinning and backward, 32 bodies", setup, ours, rivals, 32)
 
     step = "[grad({}(*protein), protein[:2]) for protein in proteins]"
-    rivals = _rivals(step, _torch_aligned_loss, 0.6, dynamic=True)
+    rivals = [*_rivals(step, _torch_aligned_loss, 0.6, dynamic=True), warp(warp_peers.aligned_loss)]
     yield Contest("frame-aligned loss, 47 sizes", as_tensors(_proteins), step.format("loss"), rivals, 47)
 
 

@@ -1,8 +1,7 @@
-"""Euler angles, and planar poses."""
+"""Rotations in float64, against SciPy and numpy-quaternion."""
 
 import functools
 
-import numpy as np
 from scipy.spatial.transform import Rotation
 
 from .. import makers
@@ -11,6 +10,76 @@ from ._contest import Contest, Rival, arrays
 
 def _scipy(names):
     return {"Rotation": Rotation, "rotations": Rotation.from_matrix(names["R"])}
+
+
+def _quaternion(names):
+    import quaternion
+
+    return {"quaternion": quaternion, **{f"own_{x}": quaternion.as_quat_array(names[x]) for x in "ab"}}
+
+
+def _quaternions(count):
+    """Of unit length and with `w` first and positive, so that every library agrees on signs."""
+    names = arrays(count, float, a=makers.mild_poses, b=makers.mild_poses, v=makers.vec3, s=makers.uniform(0, 1))
+    a, b = (Rotation.from_matrix(names[x][..., :3, :3]) for x in "ab")
+    quaternions = {x: turn.as_quat(canonical=True, scalar_first=True) for x, turn in zip("ab", (a, b))}
+    more = {"R": a.as_matrix(), "w": a.as_rotvec(), "noisy": a.apply(names["v"]) + names["v"]}
+    return names | quaternions | more | {"Rotation": Rotation, "scipy_a": a, "scipy_b": b}
+
+
+_FLOATS, _POSITIVE = (
+    "quaternion.as_float_array(result)",
+    "(x := quaternion.as_float_array(result)) * np.sign(x[..., :1])",
+)
+_SCIPY_FLOATS = "result.as_quat(scalar_first=True)"
+# Our call; then SciPy's and numpy-quaternion's, each with its result in our form. Each rival is handed its own type
+# and may return it, which spares it the conversions.
+_RACES = {
+    "quat_multiply(a, b, order='wxyz')": (("scipy_a * scipy_b", _SCIPY_FLOATS), ("own_a * own_b", _FLOATS)),
+    "quat_rotate(a, v, order='wxyz')": (
+        ("scipy_a.apply(v)", "result"),
+        ("quaternion.as_vector_part(own_a * quaternion.from_vector_part(v) * own_a.conjugate())", "result"),
+    ),
+    "quat_to_matrix(a, order='wxyz')": (
+        ("scipy_a.as_matrix()", "result"),
+        ("quaternion.as_rotation_matrix(own_a)", "result"),
+    ),
+    "matrix_to_quat(R, order='wxyz')": (
+        ("Rotation.from_matrix(R, assume_valid=True)", "result.as_quat(canonical=True, scalar_first=True)"),
+        ("quaternion.from_rotation_matrix(R, nonorthogonal=False)", _POSITIVE),
+    ),
+    "rotvec_to_quat(w, order='wxyz')": (
+        ("Rotation.from_rotvec(w)", _SCIPY_FLOATS),
+        ("quaternion.from_rotation_vector(w)", _FLOATS),
+    ),
+    "quat_to_rotvec(a, order='wxyz')": (
+        ("scipy_a.as_rotvec()", "result"),
+        ("quaternion.as_rotation_vector(own_a)", "result"),
+    ),
+    "slerp(a, b, s)": (
+        ("scipy_a * Rotation.from_rotvec(s[..., None] * (scipy_a.inv() * scipy_b).as_rotvec())", _SCIPY_FLOATS),
+        ("np.slerp_vectorized(own_a, own_b, s)", _FLOATS),
+    ),
+    "so3_exp(w)": (("Rotation.from_rotvec(w).as_matrix()", "result"),),
+    "so3_log(R)": (("Rotation.from_matrix(R, assume_valid=True).as_rotvec()", "result"),),
+}
+_ALSO_SINGLY = ("quat_multiply", "quat_rotate", "quat_to_matrix", "so3_exp")
+
+
+def _conversions_and_products():
+    many, libraries = functools.partial(_quaternions, 10_000), {"SciPy": None, "numpy-quaternion": _quaternion}
+    for ours, theirs in _RACES.items():
+        name = ours.partition("(")[0]
+        rivals = [Rival(x, call, None, libraries[x], as_ours) for x, (call, as_ours) in zip(libraries, theirs)]
+        if name in _ALSO_SINGLY:
+            yield Contest(f"one {name}", functools.partial(_quaternions, None), ours, rivals)
+        yield Contest(f"{name} float64, 10,000", many, ours, rivals, 10_000)
+    for ours, theirs in (
+        ("mean_rotation(R)", "scipy_a.mean()"),
+        ("fit_rotation(v, noisy)", "Rotation.align_vectors(noisy, v)[0]"),
+    ):
+        rival = Rival("SciPy", theirs, as_ours="result.as_matrix()")
+        yield Contest(f"{ours.partition('(')[0]} of 10,000", many, ours, [rival], 10_000)
 
 
 def _euler_angles():
@@ -24,24 +93,4 @@ def _euler_angles():
     yield Contest("matrix_to_euler, 10,000", setup, "matrix_to_euler(R, seq='ZYX')", rivals, 10_000)
 
 
-def _numpy_particles(particles, steps, scan):
-    """With complex numbers, which is NumPy's quickest way to turn points in a plane."""
-    x, y, heading = particles.T
-    position = x + 1j * y + np.exp(1j * heading) * (steps[:, 0] + 1j * steps[:, 1])
-    heading = (heading + steps[:, 2] + np.pi) % (2 * np.pi) - np.pi
-    hits = np.exp(1j * heading)[:, None] * scan.view(complex).T
-    hits += position[:, None]
-    return np.column_stack([position.real, position.imag, heading]), hits[..., None].view(float)
-
-
-def _particle_filter():
-    def setup():
-        particles = arrays(2000, float, particles=makers.uniform(-3, 3, 3), steps=makers.normal(3, scale=0.1))
-        return {**particles, **arrays(60, float, scan=makers.normal(2)), "numpy_particles": _numpy_particles}
-
-    ours = "(lambda moved: (moved, se2_transform(moved[:, None], scan)))(se2_compose(particles, steps))"
-    rival = Rival("NumPy", "numpy_particles(particles, steps, scan)", 1 / 5)
-    yield Contest("particle filter, 2,000 poses and 60 beams", setup, ours, [rival], 2000)
-
-
-GROUPS = [_euler_angles, _particle_filter]
+GROUPS = [_conversions_and_products, _euler_angles]

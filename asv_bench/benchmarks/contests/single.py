@@ -1,5 +1,6 @@
 """One record at a time, and starting up."""
 
+import functools
 import math
 
 import numpy as np
@@ -16,15 +17,27 @@ def _chain(f, a, b):
     return a
 
 
+def _after_dynamo(setup):
+    """As in a program that has called torch.compile."""
+    import torch
+
+    torch.compile(sm.compose, backend="eager")(torch.eye(4), torch.eye(4))
+    return setup()
+
+
 def _one_call():
     for function, size, make in (("compose", 4, makers.poses), ("matmul", 3, MATRICES[3])):
+        plain = Rival("a.dot(b)", "a.dot(b)", 0.3)
         glm = Rival("PyGLM, on its own types", "glm_a * glm_b", None, peers.pyglm, "np.array(result)")
         yield Contest(
             f"one {function} {size}x{size}",
             pair_of(make),
             f"{function}(a, b)",
-            [Rival("a.dot(b)", "a.dot(b)", 0.3), glm],
+            [plain, glm],
+            is_alone=True,
         )
+        setup = functools.partial(_after_dynamo, pair_of(make))
+        yield Contest(f"one {function} {size}x{size}, Dynamo loaded", setup, f"{function}(a, b)", [plain])
         rival = Rival("a.dot(b, out)", "a.dot(b, out)", 0.25)
         yield Contest(f"one {function} {size}x{size}, out=", pair_of(make), f"{function}(a, b, out=out)", [rival])
     pair = pair_of(makers.poses)

@@ -68,7 +68,9 @@ def _func():
                 yield Contest(name, functools.partial(_scene, count), ours, [rival], count)
 
 
-def _compiled_chains(names):
+def _compiled_chains():
+    names = as_tensors(pair_of(makers.poses))()
+
     def chain(f):
         def run(a, b):
             for _ in range(100):
@@ -77,20 +79,21 @@ def _compiled_chains(names):
 
         return run
 
-    return {
+    return names | {
         name: names["torch"].compile(chain(f), fullgraph=True)
         for name, f in (("ours", sm.compose), ("theirs", names["torch"].mm))
     }
 
 
 def _compiled():
-    rival = Rival("compiled torch.mm", "theirs(a, b)", 2, _compiled_chains, is_slow=True)
-    yield Contest("100 composes, compiled", as_tensors(pair_of(makers.poses)), "ours(a, b)", [rival], 100)
+    rival = Rival("compiled torch.mm", "theirs(a, b)", 2, is_slow=True)
+    yield Contest("100 composes, compiled", _compiled_chains, "ours(a, b)", [rival], 100)
 
 
-def _jitted(name, with_gradient, names):
+def _jitted(name, with_gradient, make):
     import jax
 
+    names = arrays(10_000, np.float32, x=make)
     theirs = peers.jaxlie(name)(names)
     start = theirs["jax_x"]
 
@@ -102,7 +105,7 @@ def _jitted(name, with_gradient, names):
         # By the translation alone, where the two agree off the group too.
         return jax.jit(lambda x: jax.grad(lambda x: (f(x) ** 2).sum())(x)[:, :3, 3])
 
-    return {"ours": prepared(getattr(sm, name)), "theirs": prepared(theirs["jitted"]), "jax_x": start}
+    return names | {"ours": prepared(getattr(sm, name)), "theirs": prepared(theirs["jitted"]), "jax_x": start}
 
 
 # In float32, jaxlie's gradient loses every digit at angles of a few milliradians.
@@ -116,10 +119,9 @@ def _jax():
                 "jitted jaxlie",
                 "theirs(jax_x).block_until_ready()",
                 0.15,
-                functools.partial(_jitted, name, with_gradient),
-                _AWAY_FROM_ZERO if name == "se3_exp" and with_gradient else "result",
+                as_ours=_AWAY_FROM_ZERO if name == "se3_exp" and with_gradient else "result",
             )
-            setup = functools.partial(arrays, 10_000, np.float32, x=make)
+            setup = functools.partial(_jitted, name, with_gradient, make)
             title = f"jax.jit of {'the gradient of ' * with_gradient}{name}, 10,000"
             yield Contest(title, setup, "ours(jax_x).block_until_ready()", [rival], 10_000)
 
