@@ -1,39 +1,15 @@
-"""Rounding errors against mpmath: values within 8 eps of their norm, and derivatives within 100 eps of theirs."""
+"""The rounding errors of rotations, poses and elementary functions, against mpmath."""
 
 import mpmath as mp
 import numpy as np
 import oracles
 import pytest
+from accuracy import ANGLES, STEP, assert_accurate, exact, hat, in_epsilons, length, some_then_all
 from backends import on
 from helpers import both_dtypes
 
 import smallmat as sm
 from asv_bench.benchmarks import makers
-
-mp.mp.dps = 130
-STEP = mp.mpf(10) ** -35
-# The cut-offs: the exponential's series (1), the logarithm's (2 atan(1/8)), and the reductions of atan2 and sin.
-CUT_OFFS = np.array([1, 2 * np.arctan(1 / 8), np.pi / 4, np.pi / 2, 2 * np.pi / 3, 3 * np.pi / 4])
-ANGLES = np.concatenate(
-    [
-        np.logspace(-12, 0, 13),
-        np.linspace(0.2, 3.1, 9),
-        np.pi - np.logspace(-6, -2, 3),
-        *(CUT_OFFS * (1 + x) for x in (-1e-6, 1e-6)),
-    ]
-)
-
-
-def exact(x):
-    return np.frompyfunc(mp.mpf, 1, 1)(np.asarray(x, np.float64))
-
-
-def length(x):
-    return mp.sqrt(sum(item**2 for item in np.ravel(x)))
-
-
-def hat(w):
-    return np.array([[0, -w[2], w[1]], [w[2], 0, -w[0]], [-w[1], w[0], 0]])
 
 
 def left_jacobian(w):
@@ -139,58 +115,26 @@ def inputs():
             R[:, :2].reshape(-1, 6) + 0.1,
         ),
         "orthonormalize": (sm.orthonormalize, lambda x: nearest(nearest(x.reshape(3, 3))), R + 0.01 * v[:, None]),
-        "angle": (lambda T: sm.pose_error(np.eye(4, dtype=int), T)[1], lambda T: length(so3_log(T[:3, :3])), T),
+        "pose_error-angle": (
+            lambda T: sm.pose_error(np.eye(4, dtype=int), T)[1],
+            lambda T: length(so3_log(T[:3, :3])),
+            T,
+        ),
         "normalize": (sm.normalize, lambda w: w / length(w), w),
         "inv": (sm.inv, inverse, makers.invertible(4)(rng, 8) + 0.5),
     }
 
 
 CASES = inputs()
-RIGID = {"so3_log", "se3_log", "matrix_to_quat", "interpolate", "matrix_to_rpy", "angle"}
-
-
-def directions(x, rigid):
-    """Tangent directions of a rotation or pose, and else each element's."""
-    if not rigid or x.ndim != 2:
-        return list(np.eye(x.size).reshape(-1, *x.shape))
-    turns = [hat(axis) for axis in np.eye(3)]
-    if len(x) == 4:
-        turns = [np.pad(turn, (0, 1)) for turn in turns] + [np.outer(axis, np.eye(4)[3]) for axis in np.eye(4)[:3]]
-    return [x @ turn for turn in turns]
-
-
-def in_epsilons(actual, expected, dtype):
-    return float(length(exact(actual) - expected) / length(expected)) / np.finfo(dtype).eps
+RIGID = {"so3_log", "se3_log", "matrix_to_quat", "interpolate", "matrix_to_rpy", "pose_error-angle"}
 
 
 @on("cpu", "cuda")
 @both_dtypes
+@some_then_all
 @pytest.mark.parametrize("name", CASES)
-def test_values_and_derivatives(name, dtype, backend):
-    assert_accurate(CASES[name], dtype, backend, rigid=name in RIGID)
-
-
-def assert_accurate(case, dtype, backend, rigid=False):
-    """A case is our function, the same on mpmath's numbers, and the arguments."""
-    ours, reference, *arrays = case
-    arrays = [x.astype(dtype) for x in arrays]
-    tensors = [backend.put(x).requires_grad_() for x in arrays]
-    results = ours(*tensors)
-    columns = results.reshape(len(results), -1).unbind(1)
-    rows = [backend.get(backend.torch.autograd.grad(column.sum(), tensors, retain_graph=True)) for column in columns]
-    for n, result in enumerate(backend.get(results)):
-        args = [np.asarray(exact(x[n])) for x in arrays]
-        value = reference(*(x[()] for x in args))
-        assert in_epsilons(result, value, dtype) <= 8, f"record {n}"
-        found, expected = [], []
-        for k, x in enumerate(args):
-            for direction in directions(x, rigid):
-                moved = [y[()] for y in args[:k]] + [x[()] + direction[()] * STEP] + [y[()] for y in args[k + 1 :]]
-                expected.append(np.ravel((reference(*moved) - value) / STEP))
-                found.append(
-                    [np.sum(row[k][n].astype(np.longdouble) * direction.astype(np.longdouble)) for row in rows]
-                )
-        assert in_epsilons(np.array(found), np.array(expected), dtype) <= 100, f"record {n}"
+def test_values_and_derivatives(name, step, dtype, backend):
+    assert_accurate(CASES[name], dtype, backend, rigid=name in RIGID, step=step)
 
 
 def elementary_functions():

@@ -4,9 +4,9 @@ import mpmath as mp
 import numpy as np
 import oracles
 import pytest
+from accuracy import ANGLES, assert_accurate, length, some_then_all
 from backends import on
 from helpers import both_dtypes
-from test_accuracy import ANGLES, assert_accurate, length
 
 import smallmat as sm
 from asv_bench.benchmarks import makers
@@ -26,6 +26,13 @@ def radtan(p, d):
 def fisheye(p, d):
     angle = mp.atan2(length(p[:2]), p[2])
     return p[:2] / length(p[:2]) * (angle + sum(k * angle ** (2 * n + 3) for n, k in enumerate(d)))
+
+
+def thin_prism_fisheye(p, d):
+    (k1, k2, p1, p2, k3, k4, *prism), (x, y) = d, fisheye(p, [])
+    s = x * x + y * y
+    tangential = radtan(np.array([x, y, 1]), [0, 0, p1, p2, 0, 0, 0, 0])
+    return tangential + np.array([x, y]) * (k1 * s + k2 * s**2 + k3 * s**3 + k4 * s**4) + np.array(prism) * s
 
 
 def undistort(pixel, d):
@@ -63,6 +70,7 @@ def wide_lenses(rays):
             lambda p, d: radtan(np.append(unified(p, d[0]), 1), [*d[1:], 0, 0, 0, 0]),
             [[0.9, *makers.RADTAN[:4]]],
         ),
+        "thin_prism_fisheye": (thin_prism_fisheye, [[4e-3, -2e-3, 2e-3, -1e-3, 8e-4, -2e-4, 1e-3, -2e-3]]),
         "equirectangular": (equirectangular, []),
     }
     for model, (forward, dist) in models.items():
@@ -79,26 +87,35 @@ def inputs():
     ahead, dist = np.column_stack([w[:, :2] / 4, np.ones(count)]), np.tile(makers.RADTAN, (count, 1))
     eye = np.eye(3, dtype=int)
     return {
-        "radtan": (lambda p, d: sm.project(p, eye, dist=d), radtan, ahead, dist),
-        "fisheye": (
+        "project-radtan": (lambda p, d: sm.project(p, eye, dist=d), radtan, ahead, dist),
+        "project-fisheye": (
             lambda p, d: sm.project(p, eye, dist=d, model="fisheye"),
             fisheye,
             rays,
             makers.fisheye(rng, count) / 5,
         ),
-        "undistort": (lambda p, d: sm.unproject(p, 1, eye, dist=d), undistort, ahead[::4, :2], dist[::4]),
+        "unproject-radtan": (lambda p, d: sm.unproject(p, 1, eye, dist=d), undistort, ahead[::4, :2], dist[::4]),
+        "pixel_rays-radtan": (lambda p, d: sm.pixel_rays(p, eye, dist=d), ray_of(radtan), ahead[::4, :2], dist[::4]),
+        "pixel_rays-fisheye": (
+            lambda p, d: sm.pixel_rays(p, eye, dist=d, model="fisheye"),
+            ray_of(fisheye),
+            rays[::4, :2],
+            makers.fisheye(rng, count)[::4] / 5,
+        ),
         **wide_lenses(rays),
     }
 
 
 CASES = inputs()
+QUICK = ("project-radtan", "project-fisheye", "unproject-radtan")
 
 
 @on("cpu", "cuda")
 @both_dtypes
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * ("-" in name)) for name in CASES])
-def test_values_and_derivatives(name, dtype, backend):
-    assert_accurate(CASES[name], dtype, backend)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in CASES])
+@some_then_all
+def test_values_and_derivatives(name, step, dtype, backend):
+    assert_accurate(CASES[name], dtype, backend, step=step)
 
 
 @pytest.mark.parametrize(
