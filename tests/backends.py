@@ -179,7 +179,8 @@ class Simulator(WithoutGpu):
         assert (first[1], second) == (True, (first[0], False))
         values = job.programs_and_arguments()[1]
         # A summed result may be the first of many partial sums.
-        sizes = {x.address: x.extent[1] - x.address for x, how in zip(job.views, job.spec.accesses) if not how.summed}
+        plain = (x for x, how in zip(job.views, job.spec.accesses) if not how.summed)
+        sizes = dict(sorted((x.address, x.extent[1] - x.address) for x in plain))
         reachable = [self.memory_at(values[k], dtype, sizes.get(values[k])) for k, dtype in self.pointers(job).items()]
         self.gpu.execute(first[0], reachable)
 

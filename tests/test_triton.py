@@ -153,8 +153,8 @@ SIMULATED = {
 
 @pytest.mark.parametrize("part", [*SIMULATED, pytest.param("all", marks=pytest.mark.slow)])
 def test_on_the_stand_in_driver(part):
-    """All is every test of the quick suite that runs in the interpreter, and every function's values."""
-    chosen = SIMULATED.get(part, ["-m", "simulator and not slow"])
+    """All is each quick test that runs in the interpreter. The executor lacks libdevice's sine of a huge angle."""
+    chosen = SIMULATED.get(part, ["-m", "simulator and not slow", "-k", "not over_their_whole_range"])
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "simulator", *chosen],
         cwd=Path(__file__).parent,

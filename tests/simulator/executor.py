@@ -126,11 +126,17 @@ class Block:
 
     def _ldmatrix(self, name, modifiers, *operands):
         """Each 8x8 matrix of 16-bit elements is one register, and eight threads give its rows' addresses."""
-        assert "trans" not in modifiers
         (registers, address), move = (operands, self._load) if name == "ldmatrix" else (operands[::-1], self._store)
         for k, register in enumerate(registers_in(registers)):
-            rows = self._address(address)[self._warp_start + 8 * k + self._lane // 4]
-            move(modifiers, [register], rows + 4 * (self._lane % 4), "b32")
+            rows = self._address(address)[(self._warp_start + 8 * k)[:, None] + np.arange(8)]
+            if "trans" not in modifiers:
+                move(modifiers, [register], rows[self._thread, self._lane // 4] + 4 * (self._lane % 4), "b32")
+                continue
+            assert name == "ldmatrix"
+            for half in range(2):
+                row = rows[self._thread, 2 * (self._lane % 4) + half]
+                self._load(modifiers, [f"half{half}"], row + 2 * (self._lane // 4), "b16")
+            self._mov("mov", ["b32"], register, "{half0, half1}")
 
     _stmatrix = _ldmatrix
 
