@@ -34,6 +34,7 @@ PRIVATE_NAMES = (
 TRANSFORM_NAMES = (
     *(f"_C._functorch.{name}" for name in ("peek_interpreter_stack", "unwrap_if_dead")),
     *(f"_C._functorch.{name}" for name in ("_unwrap_batched", "_add_batch_dim", "_unwrap_for_grad", "_wrap_for_grad")),
+    "_C._functorch.CGradInterpreterPtr.lift",
     "_functorch.pyfunctorch.coerce_cinterpreter",
     "_functorch.utils.enable_single_level_autograd_function",
     "autograd.function._SingleLevelFunction",

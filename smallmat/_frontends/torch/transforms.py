@@ -26,6 +26,18 @@ def _each_tensor(function: Any, operands: Sequence[Operand], *args: object) -> l
     return [function(x, *args) if isinstance(x, torch.Tensor) else x for x in operands]
 
 
+def _lifted(interpreter: Interpreter, operands: Sequence[Operand]) -> list[Operand]:
+    """`interpreter.lift` does the same by way of pytrees, which take a seventh of a small call."""
+    return _each_tensor(interpreter._cptr.lift, operands)
+
+
+def _again(computation: Computation, operands: Sequence[Operand], dtype: str) -> list[torch.Tensor]:
+    """Only the last level need read and check the arguments again."""
+    if state.route_for([x for x in operands if isinstance(x, torch.Tensor)]) is state.Route.TRANSFORM:
+        return run(computation, operands, dtype)
+    return listed(call_for(computation, dtype)(*operands))
+
+
 @functools.lru_cache(4096)
 def _batched(computation: Computation, mapped: tuple[bool, ...]) -> Computation:
     return computation.batched(mapped)
@@ -44,11 +56,11 @@ def _vmap(
     with interpreter.lower():
         inputs = [x.movedim(axis, 0) if axis else x for x, axis in pairs]
         if not any(mapped):
-            return listed(call_for(computation, dtype)(*inputs))
+            return _again(computation, inputs, dtype)
         if is_second_order:  # its own derivatives run the scan again, from the inputs alone
             inputs = [x if own else x.expand(interpreter.batch_size(), *x.shape) for x, own in zip(inputs, mapped)]
             mapped = (True,) * len(inputs)
-        results = listed(call_for(_batched(computation, mapped), dtype)(*inputs))
+        results = _again(_batched(computation, mapped), inputs, dtype)
     return [functorch._add_batch_dim(result, 0, level) for result in results]
 
 
@@ -58,7 +70,7 @@ def _one_level_down(
     functorch, level = torch._C._functorch, interpreter.level()
     inputs = _each_tensor(functorch._unwrap_for_grad, operands, level)
     with interpreter.lower():
-        results = listed(call_for(computation, dtype)(*inputs))
+        results = _again(computation, inputs, dtype)
     return [functorch._wrap_for_grad(result, level) for result in results]
 
 
@@ -89,7 +101,7 @@ def _grad(
     level, unwrap = interpreter.level(), torch._C._functorch._unwrap_for_grad
     if not state.needs_gradient([x for x in operands if isinstance(x, torch.Tensor) and unwrap(x, level) is not x]):
         return _one_level_down(interpreter, computation, operands, dtype)
-    lifted = interpreter.lift(([autograd.kept(x) for x in operands]), {})[0]
+    lifted = _lifted(interpreter, [autograd.kept(x) for x in operands])
     with torch._functorch.utils.enable_single_level_autograd_function():
         return list(_at_one_level().apply(interpreter, computation, dtype, *lifted))
 
@@ -99,7 +111,7 @@ def _forward_mode(
 ) -> list[torch.Tensor]:
     """With no interpreter, these are the dual tensors of `forward_ad` itself."""
     if interpreter is not None:
-        operands = interpreter.lift(list(operands), {})[0]
+        operands = _lifted(interpreter, operands)
     pairs = [forward_ad.unpack_dual(x, level=0) if isinstance(x, torch.Tensor) else (x, None) for x in operands]
     primals, tangents = [x for x, _ in pairs], {k: t for k, (_, t) in enumerate(pairs) if t is not None}
     if state.needs_gradient([x for x in operands if isinstance(x, torch.Tensor)]):
