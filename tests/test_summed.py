@@ -103,6 +103,19 @@ def test_large_sums_are_accurate_and_the_same_on_every_path(first, second, optio
     np.testing.assert_allclose(found[0][0], values.sum(options.get("batch_axis", 0)), rtol=16 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize(
+    ("first", "second"), [((9001, 1), (1, 6)), ((3000, 1, 40), (3000, 7, 1)), ((40, 1, 3000), (1, 9, 3000))]
+)
+def test_gradients_along_a_short_axis_and_a_long_one(first, second, threads):
+    """The short sum is finished in the kernel, so no thread or block may be given only part of it."""
+    torch = pytest.importorskip("torch")
+    a, b = (torch.tensor(x, requires_grad=True) for x in inputs(first, (*second, 3), np.float32))
+    expected = torch.autograd.grad((a.double() * b.double()).sum(), (a, b))
+    for count in (1, 5):
+        threads(count)
+        assert_close(torch.autograd.grad(sm.dot(a, b).sum(), (a, b)), expected, np.float32)
+
+
 @pytest.mark.parametrize("count", [10**6, 10**7])
 def test_no_temporary_for_each_record(count):
     x, ids = np.ones((1000, 3), np.float32), np.zeros(count, np.int32)
@@ -121,8 +134,9 @@ def test_no_temporary_for_each_record(count):
 
 
 @on("numpy", "cpu", "interpreter", "cuda")
-def test_out_is_overwritten_whatever_its_layout_or_overlap(backend):
-    x, _ = inputs((50, 40), ())
+@pytest.mark.parametrize("rows", [5, 50])
+def test_out_is_overwritten_whatever_its_layout_or_overlap(rows, backend):
+    x, _ = inputs((rows, 40), ())
     f, expected = sm.summed(sm.cross, batch_axis=0), np.cross(x, [1, 2, 3]).sum(0)
     for make, _ in itertools.product([lambda: np.ones((40, 3)), lambda: np.ones((3, 40), np.float32).T], range(2)):
         out = backend.put(make())

@@ -106,6 +106,11 @@ class _Kernel:
     def _instructions_of(self, operands: Iterable[int]) -> list[int]:
         return list(dict.fromkeys(i for k in operands for i in self.outputs[k]))
 
+    def _zeros_in(self, output: Sequence[int]) -> list[int]:
+        """Such as the last row of a pose's gradient."""
+        instructions = [self.graph.instructions[i] for i in output]
+        return [element for element, x in enumerate(instructions) if x.kind is Kind.CONST and x.detail == 0]
+
     def emit(self) -> None:
         builder, frame = self.builder, self.frame
         if self.spec.indices:
@@ -208,7 +213,7 @@ class _Kernel:
             values = self._evaluate(sorted(self.varying), known, inputs, lanes)
             for k, output in self.outputs.items():
                 if not (spec.layouts[k].over_rows or (sums and k in self.lane_sums)):
-                    here[k].store([values[i] for i in output])
+                    here[k].store([values[i] for i in output], self._zeros_in(output))
             if sums:
                 sums.add(values)
             if self.row_sums:

@@ -38,7 +38,8 @@ def generic(spec: Spec) -> Spec:
 
     def loosened(k: int, layout: Layout) -> Layout:
         is_number = layout.dtype != POSITION and k not in spec.indices and (k < spec.inputs or layout.dtype in FLOATS)
-        return Layout(None if is_number and not layout.adds else layout.dtype, lookup=layout.lookup, adds=layout.adds)
+        dtype, over_rows = None if is_number and not layout.adds else layout.dtype, layout.over_rows and not layout.adds
+        return Layout(dtype, lookup=layout.lookup, adds=layout.adds, over_rows=over_rows)
 
     return spec._replace(layouts=tuple(loosened(*item) for item in enumerate(spec.layouts)), loop="scalar", per_row=())
 
@@ -49,7 +50,7 @@ def settle(spec: Spec) -> None:
     That is not so for sums, which it would add in another order.
     """
     kernel_for(generic(spec))
-    if not any(layout.adds for layout in spec.layouts):
+    if not any(layout.adds or layout.over_rows for layout in spec.layouts):
         _settled.add(generic(spec).key)
 
 

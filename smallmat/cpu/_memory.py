@@ -202,14 +202,15 @@ class Records:
                 cast = [(convert(builder, value, real), builder.block) for value in sums]
         return {element: join(builder, *pair) for element, pair in zip(elements, zip(direct, cast))}
 
-    def store(self, values: Sequence[Value]) -> None:
-        """Store, or add to memory, one value per element."""
+    def store(self, values: Sequence[Value], zeros: Iterable[int] = ()) -> None:
+        """Store, or add to memory, one value per element. The elements that are `zeros` need not be added."""
         builder, lanes = self.builder, lanes_of(values[0])
         if not self.dtype:
             self._store_any(values)
             return
         has_pieces = lanes > 1 and self.layout.strides is not None
-        stored = self._scatter_pieces(values) if has_pieces and self.offsets and self.layout.adds else set()
+        stored = set(zeros if self.layout.adds else ())
+        stored |= self._scatter_pieces(values, stored) if has_pieces and self.offsets and self.layout.adds else set()
         values = [to_carrier(builder, value, self.dtype) for value in values] if self.dtype != "bool" else values
         stored = self._store_pieces(values, stored) if has_pieces else stored
         for element, value in enumerate(values):
@@ -274,10 +275,10 @@ class Records:
                 columns = dict(enumerate(_transpose(builder, rows), start)) | columns
         return {element: columns[offset] for element, offset in offsets.items() if offset in columns}
 
-    def _scatter_pieces(self, values: Sequence[Value]) -> set[int]:
+    def _scatter_pieces(self, values: Sequence[Value], done: set[int]) -> set[int]:
         """Add runs of four elements at once, widened only after they are transposed, and say which they were."""
         builder, lanes, added = self.builder, lanes_of(values[0]), set[int]()
-        element_at = {self.offset(element): element for element in range(len(values))}
+        element_at = {self.offset(element): element for element in range(len(values)) if element not in done}
         for start in sorted(element_at) if lanes >= 4 else ():
             run = [element_at.get(start + k, -1) for k in range(4)]
             if -1 not in run and run[0] not in added:
@@ -305,14 +306,14 @@ class Records:
         if step == 1:
             for offset, element in element_at.items():
                 self.write(encode(builder, values[element], self.dtype), offset)
-            return set(element_at.values())
+            return done | set(element_at.values())
         if self.dtype == "bool":
-            return set()
+            return done
         if step is not None and step < 4 and step != size and sorted(element_at) == list(range(step)):
             for k in range(step):
                 places = [divmod(k * size + at, step) for at in range(size)]
                 write(pick(builder, [(values[element_at[o]], g + r) for g in groups for r, o in places]), k * size, 0)
-            return set(element_at.values())
+            return done | set(element_at.values())
 
         stored = set(done)
         for start in sorted(element_at):

@@ -31,7 +31,7 @@ def _run_whole(recipe: Recipe, frame: Sequence[int], owners: object = None) -> b
 
 def _loops_to_cut(recipe: Recipe, frame: Sequence[int], pieces: int) -> list[int]:
     """Where each loop starts in the frame that is long enough to cut, from the outermost; or else the longest."""
-    words = [word for loop, word in enumerate(recipe.length_words) if not (recipe.spec.scan and loop == ROWS)]
+    words = [word for loop, word in enumerate(recipe.length_words) if not (recipe.needs_all_rows and loop == ROWS)]
     return [word for word in reversed(words) if frame[word] >= 4 * pieces] or [max(words, key=frame.__getitem__)]
 
 

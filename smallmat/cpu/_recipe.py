@@ -33,8 +33,10 @@ class Recipe:
         self._scan = computation if isinstance(computation, Scan) else None
         self._walks = walks_of(outline)
         results = enumerate(computation.results, len(self._walks) - len(computation.results))
-        self._summed = [k for k, result in results if computation.is_sum(result, outline.lengths)]
+        self.summed = [k for k, result in results if computation.is_sum(result, outline.lengths)]
         self.loops = self._arrange()
+        self._stored = [k for k in self.summed if self._is_short_sum(k)]
+        self._added = [k for k in self.summed if k not in self._stored]
         self.spec = self._specify()
         # A rough estimate, which must not depend on the machine: it decides how sums are split.
         moved = sum(
@@ -45,6 +47,11 @@ class Recipe:
         self.offsets, self.first_loop = self.spec.offsets, self.spec.first_loop
         self.length_words = [self.first_loop + k * (1 + len(self._walks)) for k in range(len(self.loops))]
 
+    @property
+    def needs_all_rows(self) -> bool:
+        """Whether the rows of a record must stay together when the work is cut into pieces."""
+        return bool(self._scan or self._stored)
+
     @functools.cached_property
     def kernel(self) -> Kernel:
         return kernel_for(self.spec)
@@ -54,7 +61,7 @@ class Recipe:
         return [
             Sum(k, walk.dtype == "float64", self._lookup(walk.labels), finisher_for(walk.dtype))
             for k, walk in enumerate(self._walks)
-            if k in self._summed
+            if k in self._added
         ]
 
     @property
@@ -67,7 +74,7 @@ class Recipe:
         return self._computation.lookup_of(labels) is not None
 
     def _is_sum_along(self, loop: Loop) -> bool:
-        return any(self._walks[k].axis(loop) is None and not self._lookup(self._walks[k].labels) for k in self._summed)
+        return any(self._walks[k].axis(loop) is None and not self._lookup(self._walks[k].labels) for k in self.summed)
 
     def _is_denser(self, loop: Loop, other: Loop) -> bool:
         return bool(loop and other) and any(walk.is_denser(loop[0], other[0]) for walk in self._walks)
@@ -84,6 +91,17 @@ class Recipe:
         loops.sort(key=lambda loop: not self._is_denser(loop, records))
         return [records, *(scanned + loops or [()])]
 
+    def _is_over_rows(self, k: int) -> bool:
+        """Whether it is a sum that each record has to itself, and that every row adds to."""
+        walk, (records, rows) = self._walks[k], self.loops[: ROWS + 1]
+        is_along = k in self.summed and bool(rows) and walk.axis(rows) is None and walk.step(records) != 0
+        return is_along and not (self._scan or self._lookup(walk.labels))
+
+    def _is_short_sum(self, k: int) -> bool:
+        """A sum over a few rows, and nothing else, is finished in the kernel and needs no float64 memory."""
+        is_short = not self.is_few and length_of(self.loops[ROWS], self.outline.lengths) < _SHORT_SUM
+        return is_short and self._is_over_rows(k) and None not in map(self._walks[k].axis, self.loops[ROWS + 1 :])
+
     def _along_dense_rows(self, layouts: list[Layout]) -> tuple[int, ...]:
         """The inputs that change from row to row, if all results are sums over rows that lie close together."""
         rows, count = self.loops[ROWS], len(layouts) - len(self._computation.results)
@@ -96,14 +114,12 @@ class Recipe:
         return tuple(sorted({*along, *indexed, *(lookup.operand for lookup in self._computation.lookups)}))
 
     def _specify(self) -> Spec:
-        computation, records, rows = self._computation, self.loops[RECORDS], self.loops[ROWS]
+        computation, records = self._computation, self.loops[RECORDS]
         layouts = []
         for k, walk in enumerate(self._walks):
-            adds, step, lookup = k in self._summed, walk.step(records), computation.lookup_of(walk.labels)
-            over_rows = (
-                adds and bool(rows) and walk.axis(rows) is None and step != 0 and lookup is None and not self._scan
-            )
-            layouts.append(Layout("float64" if adds else walk.dtype, step, walk.within, lookup, adds, over_rows))
+            adds, step, lookup = k in self._added, walk.step(records), computation.lookup_of(walk.labels)
+            dtype = "float64" if adds else walk.dtype
+            layouts.append(Layout(dtype, step, walk.within, lookup, adds, self._is_over_rows(k)))
         is_once = not any(self.loops)
         is_backward = self._scan is not None and bool(self._scan.wrt)
         spec = Spec(
@@ -124,7 +140,7 @@ class Recipe:
 
     def _wire(self) -> Wiring:
         computation, spec = self._computation, self.spec
-        wiring = Wiring([8 if k in self._summed else ITEMSIZE[walk.dtype] for k, walk in enumerate(self._walks)])
+        wiring = Wiring([8 if k in self._added else ITEMSIZE[walk.dtype] for k, walk in enumerate(self._walks)])
         is_tiled = any(x.over_rows for x in spec.layouts) or self._is_denser(self.loops[ROWS], self.loops[RECORDS])
         tour = self._scan.tour if self._scan and self._scan.parents else None
         wiring.constant(len(self.loops), spec.tile if is_tiled or self._scan else UNTILED, False)
@@ -132,7 +148,7 @@ class Recipe:
         for k, walk in enumerate(self._walks):
             wiring.address(k)
             wiring.constant(CODES.get(walk.dtype, 0))
-            wiring.product(walk.labels if k in self._summed else (), math.prod(walk.record))
+            wiring.product(walk.labels if k in self._added else (), math.prod(walk.record))
             lookup = computation.lookup_of(walk.labels)
             wiring.stride(k, None if lookup is None else walk.axis((computation.rank + lookup,)))
             for axis, size in enumerate(walk.record, len(walk.labels)):

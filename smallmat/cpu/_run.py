@@ -134,7 +134,7 @@ def _run_sums(job: Job, owners: object) -> bool:
             kept = list(itertools.takewhile(lambda label: label != computation.label, kept))
     if not kept:
         return pieces.run_frame(recipe, recipe.wiring.fill(views, sizes), owners)
-    if others := [x.operand for x in recipe.sums if results[x.operand].labels != labels]:  # not cut the same way
+    if others := [k for k in recipe.summed if results[k].labels != labels]:  # not cut the same way
         return run_part(others) and run_part([k for k in results if k not in others])
 
     most = math.prod(sizes[label] for label in kept) * pieces.WORKSPACE_BYTES // (2 * sum(staged.values()))

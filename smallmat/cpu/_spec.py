@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     strides: Dims | None = None  # within a record, in elements
     lookup: int | None = None
     adds: bool = False  # an output that is added to float64 memory, not stored
-    over_rows: bool = False  # and every row adds to the same place
+    over_rows: bool = False  # an output that is a sum over the rows, which is then added or stored
 
 
 class Spec(NamedTuple):
