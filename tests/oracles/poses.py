@@ -4,7 +4,6 @@ import functools
 import itertools
 
 import numpy as np
-import pytest
 from scipy.linalg import expm
 from scipy.spatial.transform import Rotation
 
@@ -77,8 +76,10 @@ def se3_exp(twist):
 
 
 def se3_log(T):
-    rigid = pytest.importorskip("scipy", minversion="1.16").spatial.transform.RigidTransform
-    return np.roll(rigid.from_matrix(full_pose(T)).as_exp_coords(), 3, axis=-1)
+    """The translation is V v, and V is the upper right block of the exponential of [[skew(w), I], [0, 0]]."""
+    w, block = so3_log(T[:, :3, :3]), np.zeros((len(T), 6, 6))
+    block[:, :3, :3], block[:, :3, 3:] = skew(w), np.eye(3)
+    return np.concatenate([np.linalg.solve(expm(block)[:, :3, 3:], T[:, :3, 3:])[..., 0], w], axis=-1)
 
 
 def adjoint(T):
