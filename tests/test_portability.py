@@ -91,6 +91,14 @@ def test_neon_code_has_no_scalar_fallback(call, dtype, monkeypatch):
     assert set(re.findall(r"^\tblr?\t(\w+)", assembly, re.MULTILINE)) <= {"sin", "sinf", "cos", "cosf"}
 
 
+def test_time_stamps_do_not_rely_on_the_default_integer(monkeypatch):
+    """It has 32 bits in NumPy 1 on Windows."""
+    times, T = np.array([0, 3, 6], np.int64) << 30, sm.make_pose(np.eye(3), [[0, 0, 0], [3, 0, 0], [0, 0, 0]])
+    asarray = np.asarray
+    monkeypatch.setattr(np, "asarray", lambda x, *a, **k: asarray(np.int32(x) if type(x) is int else x, *a, **k))
+    assert sm.interpolate_trajectory(times, T, np.array([1, 2, 5], np.int64) << 30)[:, 0, 3].tolist() == [1, 2, 1]
+
+
 def test_an_unknown_object_layout_takes_the_python_path():
     grown = """
 import ctypes

@@ -71,7 +71,8 @@ def _comparable(xp: Any, times: Stamps, query: Stamps) -> tuple[Stamps, Stamps]:
         return x.to(dtype) if _is_tensor(x) else x.astype(dtype, copy=False)
 
     def whole(x: Stamps, rounded: Any) -> Stamps:
-        return cast(x if _is_whole(x) else rounded(xp.clip(xp.nan_to_num(x), -9e18, 9e18)), xp.asarray(0).dtype)
+        widest = np.int64 if xp is np else xp.asarray(0).dtype  # NumPy 1 on Windows would choose int32
+        return cast(x if _is_whole(x) else rounded(xp.clip(xp.nan_to_num(x), -9e18, 9e18)), widest)
 
     if _is_whole(times) or _is_whole(query):
         return whole(times, xp.ceil), whole(query, xp.floor)
