@@ -245,6 +245,7 @@ def test_plans_are_evicted_one_at_a_time(monkeypatch):
 
 
 def test_warmed_calls_are_native_the_first_time_and_write_nothing():
+    pytest.importorskip("torch")
     run_python("""
         import numpy as np, torch, smallmat as sm
         from helpers import native_entry_only
