@@ -4,7 +4,17 @@ import numpy as np
 import oracles
 import pytest
 from backends import on
-from helpers import DIFFERENTIABLE, assert_close, assert_same, both_dtypes, every_call, several, some_calls
+from helpers import (
+    DIFFERENTIABLE,
+    assert_close,
+    assert_same,
+    both_dtypes,
+    every_call,
+    native_entry_only,
+    python_path_only,
+    several,
+    some_calls,
+)
 
 import smallmat as sm
 from asv_bench.benchmarks import makers
@@ -26,6 +36,17 @@ def test_values(call, dtype, backend):
     results = backend.call(call, *arrays)
     assert all(x.dtype in (dtype, bool) and x.flags.c_contiguous for x in several(results))
     assert_close(results, oracles.expected(call, arrays), dtype)
+
+
+@both_dtypes
+@every_call
+def test_the_native_entry_repeats_the_python_path(call, dtype):
+    arrays = call.arguments(131, dtype)
+    with python_path_only():
+        expected = call(*arrays)
+    call(*arrays)
+    with native_entry_only():
+        assert_same(call(*arrays), expected)
 
 
 @on("numpy", "cpu", "cuda")
