@@ -1,7 +1,8 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
 RUN := .venv/bin/python
 
-.PHONY: demo test test-all lint test-gpu compare figures dashboard regressions docs
+.PHONY: demo test test-all test-oldest test-arm lint test-gpu accuracy compare figures dashboard regressions docs
 
 $(RUN):
 	$(PYTHON) -m venv .venv
@@ -27,6 +28,34 @@ test: .venv/has-dev
 test-all: .venv/has-dev
 	$(RUN) -m pytest --quiet --numprocesses=auto --dist=worksteal $(ARGS)
 
+# What the NumPy tests import. Those that need more are skipped.
+TEST_NEEDS := scipy opencv-python-headless mpmath hypothesis pytest pytest-xdist
+NUMPY_TESTS := -m pytest --quiet --numprocesses=auto --dist=worksteal -m "not (slow or triton or gpu)"
+OLDEST_TESTS := njit conformance released arguments forms fuse fuse_spellings robots take summed normal_equations fitting
+ARM_TESTS := conformance concurrency njit
+
+# The tests are copied without the package, so that they and their child processes can only import the wheel.
+test-oldest:
+	$(OLDEST_PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/python -m pip wheel --quiet --no-deps --wheel-dir .venv-oldest .
+	.venv-oldest/bin/python -m pip install --quiet .venv-oldest/*.whl 'numpy==1.26.*' numba==0.61.0 $(TEST_NEEDS)
+	mkdir .venv-oldest/checkout
+	tar -c asv_bench/*.py asv_bench/benchmarks docs examples tests README.md pyproject.toml | tar -xC .venv-oldest/checkout
+	cd .venv-oldest/checkout && export SMALLMAT_CACHE_DIR=$$PWD/cache PYTHONPATH= \
+		&& ../bin/python -m smallmat | grep 'NumPy calls *native entry' \
+		&& ../bin/python examples/demo.py \
+		&& ../bin/python $(NUMPY_TESTS) $(OLDEST_TESTS:%=tests/test_%.py) $(ARGS)
+
+.venv-arm/usr/bin/python: tests/arm/install.sh pyproject.toml
+	tests/arm/install.sh .venv-arm $(PYTHON) numpy numba $(TEST_NEEDS)
+
+# LLVM would read the real processor's name from /proc.
+test-arm: export NUMBA_CPU_NAME := neoverse-n1
+test-arm: export SMALLMAT_CACHE_DIR := $(CURDIR)/.venv-arm/cache
+test-arm: .venv-arm/usr/bin/python
+	$< -m smallmat | grep 'NumPy calls *native entry'
+	$< $(NUMPY_TESTS) $(ARM_TESTS:%=tests/test_%.py) $(ARGS)
+
 lint: .venv/has-dev
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
@@ -36,6 +65,9 @@ lint: .venv/has-dev
 test-gpu:
 	$(PYTHON) -m pytest --quiet -m gpu $(ARGS)
 	$(PYTHON) -m asv_bench.compare gpu: --json asv_bench/results/gpu.json
+
+accuracy: .venv/has-dev
+	$(RUN) tests/measure_accuracy.py
 
 compare: .venv/has-bench
 	$(RUN) -m asv_bench.compare $(if $(ONLY),"$(ONLY)")
