@@ -52,6 +52,7 @@ test-oldest:
 # LLVM would read the real processor's name from /proc.
 test-arm: export NUMBA_CPU_NAME := neoverse-n1
 test-arm: export SMALLMAT_CACHE_DIR := $(CURDIR)/.venv-arm/cache
+test-arm: export PYTHONDONTWRITEBYTECODE :=
 test-arm: .venv-arm/usr/bin/python
 	$< -m smallmat | grep 'NumPy calls *native entry'
 	$< $(NUMPY_TESTS) $(ARM_TESTS:%=tests/test_%.py) $(ARGS)
