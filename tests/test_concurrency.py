@@ -131,6 +131,39 @@ def test_forking_while_another_thread_compiles():
     )
 
 
+@pytest.mark.parametrize("place", ["interception._watching", "graph.hashlib.sha256"], ids=["tracing", "hashing"])
+def test_forking_while_another_thread_is_held_up(place):
+    run_python(
+        f"""
+        import os, signal, threading, time, numpy as np, smallmat as sm
+        from smallmat._graph import graph
+        from smallmat._spellings import interception
+
+        def fuse_and_call():
+            def f(x: sm.Scalar) -> sm.Scalar:
+                return x + 1
+            assert sm.fuse(f)(1.0) == 2
+
+        def slowly(*args):
+            if not arrived.is_set():
+                arrived.set()
+                time.sleep(0.5)
+            return original(*args)
+
+        fuse_and_call()
+        arrived, original, {place} = threading.Event(), {place}, slowly
+        threading.Thread(target=fuse_and_call).start()
+        assert arrived.wait(30)
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            fuse_and_call()
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+        """,
+        SMALLMAT_NATIVE="0",
+    )
+
+
 def test_spawned_processes():
     with multiprocessing.get_context("spawn").Pool(1) as workers:
         assert workers.apply(sm.cross, ([1, 0, 0], [0, 1, 0])).tolist() == [0, 0, 1]

@@ -8,6 +8,7 @@ from typing import TypeVar, cast
 import numpy as np
 
 from .._core.arrays import Array, ArrayLike
+from .._core.locking import cached_property
 from .._core.records import Scalar
 from .._core.take import Take
 from .._dispatch.arguments import read
@@ -59,7 +60,7 @@ class _IdentityInNjit:
     def __repr__(self) -> str:
         return f"<smallmat.{self.__name__}>"
 
-    @functools.cached_property
+    @cached_property
     def _numba_type_(self) -> object:
         numba = sys.modules["numba"]
         self._compiled = numba.njit(lambda x: x)  # its type refers to it only weakly

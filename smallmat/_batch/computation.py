@@ -8,13 +8,13 @@ A result is added up along every loop whose label it lacks, and by index along a
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._core.dtypes import POSITION, working
+from .._core.locking import cached_property
 from .._core.records import Dims
 from .._core.views import View
 from .._graph.ops import Op
@@ -91,7 +91,7 @@ class Computation:
     lookups: tuple[Lookup, ...] = ()
     supplied: tuple[Supplied, ...] = ()
 
-    @functools.cached_property
+    @cached_property
     def key(self) -> str:
         """Equal for computations that are the same, in any process."""
         fields = [getattr(self, field.name) for field in dataclasses.fields(self)]
@@ -115,12 +115,12 @@ class Computation:
         """What a kernel does at each position."""
         return self.op
 
-    @functools.cached_property
+    @cached_property
     def operands(self) -> tuple[Labels, ...]:
         """The labels of all that a kernel addresses: the inputs, the supplied values and the results."""
         return (*self.inputs, *(x.labels for x in self.supplied), *(result.labels for result in self.results))
 
-    @functools.cached_property
+    @cached_property
     def records(self) -> tuple[Dims, ...]:
         """The record shape of each operand."""
         outputs = self.step.outputs[: len(self.results)]

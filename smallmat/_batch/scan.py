@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from .._core.locking import cached_property
 from .._graph.arrays import Symbolic, where
 from .._graph.ops import Op, derived, trace
 from .computation import Computation, Result
@@ -111,7 +111,7 @@ class Scan(Computation):
         results, wrt = (tuple(items[k] for k in kept) for items in (self.results, self.wrt))
         return dataclasses.replace(self, results=results, wrt=wrt)  # type: ignore[arg-type]
 
-    @functools.cached_property
+    @cached_property
     def tour(self) -> np.ndarray:
         """A row (position, parent, parent's slot, own slot) for each position of a tree, with parents first.
 

@@ -1,11 +1,23 @@
 """Guards for work that must not be left half done, by a fork or by Ctrl-C."""
 
 import contextlib
+import functools
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    def cached_property(getter: Callable[..., object]) -> functools.cached_property:
+        """Without the lock that it has before Python 3.12, which a fork could leave held."""
+        descriptor = functools.cached_property(getter)
+        descriptor.lock = contextlib.nullcontext()
+        return descriptor
 
 
 def fork_safe_lock() -> contextlib.AbstractContextManager[bool]:
@@ -15,6 +27,9 @@ def fork_safe_lock() -> contextlib.AbstractContextManager[bool]:
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return lock
 
+
+patching = fork_safe_lock()
+"""Held to change NumPy's and torch's modules for a trace. No other lock is taken meanwhile."""
 
 building = fork_safe_lock()
 """Held to compile or to import on demand. Numba may ask for it while holding its own, so never the other way round."""

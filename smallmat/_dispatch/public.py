@@ -15,6 +15,7 @@ import numpy as np
 
 from .._batch.describing import Described
 from .._core.dtypes import working
+from .._core.locking import cached_property
 from .._core.views import contiguous_view
 from .._native import loading
 from .._native.callable import REQUIRED, NativeCallable
@@ -76,7 +77,7 @@ class Public(NativeCallable):
         """Numba asks this of any object that it does not know."""
         return cast(Any, frontend("numba")).type_of(self)
 
-    @functools.cached_property
+    @cached_property
     def _layout(self) -> _Layout:
         own = self._signature.parameters
         named = [own.get(name) for name in (*self._dispatcher.names, "out")]
@@ -159,7 +160,7 @@ class BuiltIn(Public):
         self._definition = formula, rule, warm
         super().__init__(f"{stub.__module__}.{stub.__qualname__}")
 
-    @functools.cached_property
+    @cached_property
     def _signature(self) -> inspect.Signature:  # type: ignore[override]
         return inspect.signature(self.__wrapped__)
 
@@ -167,7 +168,7 @@ class BuiltIn(Public):
     def __signature__(self) -> inspect.Signature:
         return self._signature
 
-    @functools.cached_property
+    @cached_property
     def _dispatcher(self) -> Function:  # type: ignore[override]
         formula, rule, warm = self._definition
         named = self._signature.parameters
@@ -201,7 +202,7 @@ class BuiltIn(Public):
 
 
 class _Kernel(BuiltIn):
-    @functools.cached_property
+    @cached_property
     def _signature(self) -> inspect.Signature:  # type: ignore[override]
         out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
         return inspect.Signature([*inspect.signature(self.__wrapped__).parameters.values(), out])

@@ -3,13 +3,13 @@
 Throughout, `s` is the squared distance from the centre before distortion.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from .._core.locking import cached_property
 from .._graph.arrays import Symbolic, plain, stop_gradient, traced, where, with_derivative
 from .._graph.derivatives import push_forward
 from .._graph.graph import iterate, record
@@ -78,7 +78,7 @@ class Distortion:
         (a, b), (c, d) = J = self._jacobian(xy)
         return traced([d * change[0] - b * change[1], a * change[1] - c * change[0]]) * (1 / determinant(J))
 
-    @functools.cached_property
+    @cached_property
     def _limit(self) -> Symbolic:
         """An `s` up to which a line from the centre, once it has crossed a fold, does not come out of it again.
 

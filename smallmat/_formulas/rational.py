@@ -4,12 +4,12 @@ Away from such a pair the lens is close to the *reduced* lens, which has neither
 lens, and a band round each pair is left out. It is just wide enough that the two sides' images do not overlap.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from .._core.locking import cached_property
 from .._graph.arrays import Symbolic, stop_gradient, traced, where
 from .._graph.graph import iterate
 from .._graph.special import epsilon, polynomial
@@ -55,7 +55,7 @@ def _pair_up(zeros: Symbolic, poles: Symbolic) -> tuple[list[_Pair], Symbolic, S
 class RationalDistortion(Distortion):
     """One whose `above` and `below` are cubics."""
 
-    @functools.cached_property
+    @cached_property
     def _reduction(self) -> tuple[Distortion, list[_Pair]]:
         above, below, tangential, prism = map(stop_gradient, (self.above, self.below, self.tangential, self.prism))
         pairs, zeros, poles = _pair_up(cubic_factors(above), cubic_factors(below))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from .._core.locking import cached_property
 from .kinds import COMMUTATIVE, LOGICAL, Gives, Kind
 from .nodes import Detail, Node, Real, build, condition, lift, number
 

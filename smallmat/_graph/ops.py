@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeVar
 
+from .._core.locking import cached_property
 from .._core.records import Dims
 from .arrays import Symbolic, as_numbers, plain, traced
 from .derivatives import pull_back, push_forward
@@ -49,7 +50,7 @@ class Op:
     def __reduce__(self) -> tuple[object, ...]:
         return Op, (self.name, self.graph, self.inputs, self.outputs)
 
-    @functools.cached_property
+    @cached_property
     def key(self) -> str:
         """Equal for ops that compute the same, in any process."""
         return f"{self.graph.digest}{self.inputs}{[tuple(output) for output in self.outputs]}"

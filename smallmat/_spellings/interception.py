@@ -16,6 +16,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from .._core.locking import patching
 from .._core.records import Values
 from .._graph.arrays import is_traced, traced
 from . import torch_functions
@@ -27,7 +28,6 @@ _LIBRARIES = ("smallmat", "numpy", "torch")
 _DEEPEST_HELPER = 4
 _Dispatcher = type(np.sum)
 
-_lock = threading.Lock()
 _tracing: Counter[int] = Counter()  # how many traces each thread is inside
 _classes: dict[types.ModuleType, type] = {}
 
@@ -93,7 +93,7 @@ def _watching(base: type) -> type:
 
 @contextmanager
 def intercepting() -> Iterator[None]:
-    with _lock:
+    with patching:
         _tracing[threading.get_ident()] += 1
         for module in filter(None, map(sys.modules.get, ("numpy", "numpy.linalg", "torch"))):
             if module not in _classes:
@@ -102,7 +102,7 @@ def intercepting() -> Iterator[None]:
     try:
         yield
     finally:
-        with _lock:
+        with patching:
             _tracing.subtract([threading.get_ident()])
             while _classes and not _tracing.total():
                 module, module.__class__ = _classes.popitem()

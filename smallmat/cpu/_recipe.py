@@ -10,6 +10,7 @@ from .._batch.loops import Loop, Outline, length_of, merged, walks_of
 from .._batch.scan import Scan
 from .._batch.wiring import Wiring
 from .._core.dtypes import CODES, ITEMSIZE
+from .._core.locking import cached_property
 from ._kernels import Finisher, Kernel, finisher_for, generic, kernel_for
 from ._spec import RECORDS, ROWS, UNTILED, Layout, Spec
 
@@ -52,11 +53,11 @@ class Recipe:
         """Whether the rows of a record must stay together when the work is cut into pieces."""
         return bool(self._scan or self._stored)
 
-    @functools.cached_property
+    @cached_property
     def kernel(self) -> Kernel:
         return kernel_for(self.spec)
 
-    @functools.cached_property
+    @cached_property
     def sums(self) -> list[Sum]:
         return [
             Sum(k, walk.dtype == "float64", self._lookup(walk.labels), finisher_for(walk.dtype))
