@@ -47,6 +47,7 @@ plugins:
         python:
           paths: [.]
           options:
+            preload_modules: [functools]  # or a re-export from it cannot be resolved
             show_source: false
             show_root_heading: true
             show_root_full_path: false
