@@ -1,10 +1,12 @@
 """The rounding errors of rotations, poses and elementary functions, against mpmath."""
 
+import re
+
 import mpmath as mp
 import numpy as np
 import oracles
 import pytest
-from accuracy import ANGLES, STEP, assert_accurate, exact, hat, in_epsilons, length, some_then_all
+from accuracy import ANGLES, STEP, assert_accurate, errors, exact, hat, in_epsilons, length, some_then_all
 from backends import on
 from helpers import both_dtypes
 
@@ -178,3 +180,23 @@ def test_inverses_lose_only_the_condition_number(size, dtype):
     for m, found, solved in zip(matrices, sm.inv(matrices), sm.solve(matrices, [1] * size)):
         assert in_epsilons(found, inverse(exact(m)), dtype) <= 8 * condition
         assert in_epsilons(solved, inverse(exact(m)).sum(1), dtype) <= 8 * condition
+
+
+def test_the_page_measures_or_excuses_every_public_function():
+    from measure_accuracy import PAGE, cases_by_function
+
+    measured, excused = PAGE.read_text(encoding="utf-8").split("## What is not in the table")
+    assert re.findall(r"^\| `([\w.]+)`", measured, re.M) == list(cases_by_function())
+    assert {name for name in sm.__all__ if name.islower()} <= {*cases_by_function(), *re.findall(r"`(\w+)`", excused)}
+
+
+@on("cpu")
+@both_dtypes
+def test_a_known_error_is_measured(dtype, backend):
+    from measure_accuracy import row
+
+    eps, x = float(np.finfo(dtype).eps), np.array([1.0, 4.0])
+    case = (lambda x: x * (1 + 20 * eps) + (x - x.detach()) * (300 * eps), lambda x: x, x)
+    np.testing.assert_allclose(list(errors(case, dtype, backend)), [[20, 320]] * 2)
+    cells, is_within = row("f", [(case, {})], backend)
+    assert not is_within and "past its bound" in cells[0]
