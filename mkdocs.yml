@@ -36,6 +36,7 @@ nav:
       - platforms.md
   - api.md
   - performance.md
+  - accuracy.md
   - architecture.md
 exclude_docs: |
   draw.py
