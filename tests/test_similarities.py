@@ -89,3 +89,13 @@ def test_jacobians_are_in_the_tangent_space():
 def test_second_derivatives_at_the_identity(f, at):
     torch = pytest.importorskip("torch")
     assert torch.autograd.gradgradcheck(f, torch.tensor(at, requires_grad=True), fast_mode=True)
+
+
+@pytest.mark.parametrize("rows", [3, 4])
+def test_a_fused_function_sees_the_last_row(rows):
+    @sm.fuse
+    def total(S: sm.Sim3) -> sm.Scalar:
+        return S.sum()
+
+    S = sm.sim3_exp([1, 2, 3, 0.3, -0.2, 0.1, 0.7])
+    assert_close(total(S[:rows]), S.sum())

@@ -35,7 +35,8 @@ def traced_shape(record: Record) -> tuple[int, ...]:
 
 
 def is_pose(record: Record | None) -> bool:
-    return record is not None and record.rigid and record.shapes[0] == (4, 4)
+    """Or a similarity: either may come without its last row."""
+    return record is not None and record.shapes == ((4, 4), (3, 4))
 
 
 def completed(value: Any, record: Record | None) -> Any:
