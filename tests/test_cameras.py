@@ -189,3 +189,8 @@ def test_the_checking_mode_warns_of_a_doubtful_camera():
         """
     transposed, full, scaled = run_python(code, SMALLMAT_CHECK="1").splitlines()
     assert "K looks transposed" in transposed and "K[1] is not upper triangular" in full and "not 1" in scaled
+
+
+def test_the_error_for_a_depth_with_a_channel_says_to_drop_it():
+    with pytest.raises(ValueError, match=r"pass depth\[\.\.\., 0\]"):
+        sm.unproject(np.ones((2, 5, 2)), np.ones((2, 5, 1)), np.eye(3))
