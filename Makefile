@@ -2,7 +2,7 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 RUN := .venv/bin/python
 
-.PHONY: demo test test-all test-oldest test-arm lint test-gpu accuracy compare figures dashboard regressions docs
+.PHONY: demo test test-all test-oldest test-arm lint test-gpu test-gpu-quick accuracy compare figures dashboard regressions docs
 
 $(RUN):
 	$(PYTHON) -m venv .venv
@@ -67,16 +67,23 @@ test-gpu:
 	$(PYTHON) -m pytest --quiet -m gpu $(ARGS)
 	$(PYTHON) -m asv_bench.compare gpu: --json asv_bench/results/gpu.json
 
+GPU_QUICK := test_values and float32 and (compose or matmul or project or se3 or kinematics or eigh or svd or accumulate) \
+	or summed_gradients or added_by_index or sums_by_group or flow_through or one_kernel or current_stream or graph_capture or driver
+
+test-gpu-quick:
+	$(PYTHON) -m pytest --quiet -m "gpu and not slow" -k "$(GPU_QUICK)" \
+		$(patsubst %,tests/test_%.py,gpu conformance take summed normal_equations) $(ARGS)
+
 accuracy: .venv/has-dev
 	$(RUN) tests/measure_accuracy.py
 
-compare: .venv/has-bench
+compare: .venv/has-bench .venv/has-warp
 	$(RUN) -m asv_bench.compare $(if $(ONLY),"$(ONLY)")
 
-figures: .venv/has-bench
-	$(RUN) -m asv_bench.report
+figures: .venv/has-bench .venv/has-warp
+	$(RUN) -m asv_bench.report $(ARGS)
 
-dashboard: .venv/has-bench
+dashboard: .venv/has-bench .venv/has-warp
 	cd asv_bench && ../$(RUN) -m asv machine --yes
 	cd asv_bench && ../$(RUN) -m asv run --python=same --set-commit-hash=$$(git rev-parse HEAD)
 	cd asv_bench && ../$(RUN) -m asv publish
