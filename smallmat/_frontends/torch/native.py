@@ -73,12 +73,13 @@ def _locate_fields() -> dict[str, int] | None:
     }
 
 
-def _mode_getters() -> dict[str, int]:
-    """The C++ functions behind the three checks of modes, whose Python bindings cost a sixth of a call."""
+def _cpp_getters() -> dict[str, int]:
+    """The C++ functions behind the checks of modes and gradients, whose Python bindings cost a third of a call."""
     symbols = {
         "tracing_state": "_ZN5torch3jit6tracer15getTracingStateEv",
         "dispatch_modes": "_ZN3c104impl20TorchDispatchModeTLS9stack_lenEv",
         "has_function_mode": "_ZN2at4impl27torch_function_mode_enabledEv",
+        "impl_requires_grad": "_ZNK3c1010TensorImpl13requires_gradEv",
     }
     try:
         library = ctypes.CDLL(torch._C.__file__)
@@ -100,11 +101,11 @@ def _connect() -> bool:
         torch._C._len_torch_dispatch_stack: 0,
         torch._C._is_torch_function_mode_enabled: False,
     }
-    if getters := _mode_getters():
+    if getters := _cpp_getters():
         fields, modes = fields | getters, {}
-    # A tensor that a transform has wrapped fails to export, and one with no autograd state is a constant to it.
+    # A tensor that a transform has wrapped fails to export, and one that needs no gradient is a constant to it.
     forward_level = functools.partial(vars(torch.autograd.forward_ad).get, "_current_level")
-    guards = {**modes, torch._C._are_functorch_transforms_active: False, forward_level: -1}
+    guards = {**modes, forward_level: -1, torch._C._are_functorch_transforms_active: False}
     pairs = (ctypes.c_int64 * (2 * len(guards)))(*(id(x) for pair in guards.items() for x in pair))
     objects = {
         "requires_grad": "requires_grad",

@@ -97,7 +97,7 @@ slot_at, axis_at, product_at, sum_at = map(struct_at, (structs.Slot, structs.Axi
 view_at, call_at = map(struct_at, (structs.View, structs.Call))
 new_scratch = stack_space(8 * (1 + structs.MOST_SLOTS))
 call_0, call_1, call_3, call_4, call_8 = map(calling, (0, 1, 3, 4, 8))
-call_for_status, call_for_flag = calling(2, types.int32), calling(0, types.uint8)
+call_for_status, call_for_flag, ask_for_flag = calling(2, types.int32), calling(0, types.uint8), calling(1, types.uint8)
 
 incref, decref = python_api("Py_IncRef", 1, types.void), python_api("Py_DecRef", 1, types.void)
 new_tuple, set_tuple_item = python_api("PyTuple_New", 1), python_api("PyTuple_SetItem", 3, types.int32)

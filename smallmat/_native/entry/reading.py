@@ -13,6 +13,7 @@ from .primitives import (
     array_at,
     as_double,
     as_integer,
+    ask_for_flag,
     call_0,
     call_at,
     call_for_flag,
@@ -206,10 +207,14 @@ def torch_is_plain(plan_address: int, address: int) -> bool:
     for k in range(plan.count):
         if slot_at(plan.slots, k).kind == TENSOR:
             tensor, no_gradient = words(address + OBJECTS)[k], True
-            fields = words(words(tensor)[runtime.impl_word])
+            impl = words(tensor)[runtime.impl_word]
+            fields, ask = words(impl), runtime.impl_requires_grad
             if fields[runtime.keys_word] & runtime.negative_key:
                 return False
-            if fields[runtime.autograd_word] != 0:
+            has_state = fields[runtime.autograd_word] != 0  # as even `torch.tensor(...)` gives it
+            if has_state and guard_count == runtime.mode_guards:
+                guard_count += 1
+            if has_state and (ask == 0 or ask_for_flag(ask, impl) != 0):
                 guard_count = runtime.all_guards
                 no_gradient = returned(get_attribute(tensor, runtime.requires_grad), runtime.false)
                 if error_occurred():
