@@ -121,9 +121,10 @@ def read(name: str, value: Any) -> Argument:
     return read_foreign(name, value)
 
 
-def read_foreign(name: str, value: object) -> Argument:
+def read_foreign(name: str, value: Any) -> Argument:
     """Anything else that NumPy makes an array of numbers from."""
-    array = np.asarray(value)
+    # NumPy would first ask for two other attributes, and xarray and pandas are slow to say that they lack them.
+    array = np.asarray(value.__array__() if hasattr(type(value), "__array__") else value)
     if array.dtype.kind in "OSU" and not hasattr(value, "__array__"):
         takes = "an array, a tensor or a list of real numbers"
         raise ArgumentTypeError(f"{name} is a {type(value).__name__}, but it takes {takes}")
