@@ -17,14 +17,16 @@ from ._frame import Found, Frame, Row
 from ._machine import Target
 from ._memory import Records
 from ._packing import Packing
-from ._spec import CHECK_ONLY, RECORDS, SLOTS, TILE, Layout, Spec
+from ._spec import CHECK_ONLY, RECORDS, ROWS, SLOTS, TILE, Layout, Spec
 from ._tiles import LaneSums, Tile
 
 _SUM_RUN = 32  # additions in the working precision before a sum moves to float64
-_WIDE_FORMULA = 80  # from this cost, 512-bit arithmetic gains more than its transposes lose
+_WIDE_FORMULA = 80  # from this cost, twice the lanes gain more than their transposes lose
+_MOST_DOUBLED = 48  # values in and out of a record, beyond which two vectors of each crowd the registers
 _LONG_FORMULA = 100  # from this cost, the processor cannot look ahead to the next records by itself
 _HUGE_FORMULA = 1500  # from this cost, a second copy for the last few records takes too long to compile
 _LOOKAHEAD = 16  # how many records ahead a long formula asks for what its lookups will read
+_TURNS = 4  # rows, of short records, in about a cache line
 _LONG_ROWS = range(5, 33)  # a matrix with such rows is packed one row to a vector
 Inputs = dict[int, dict[int, Value]]  # by operand and element
 
@@ -80,8 +82,6 @@ class _Kernel:
         spec, layouts = self.spec, self.spec.layouts
         self.real = Arithmetic(self.builder, spec.single).real
         self.width = target.vector_bytes // (4 if spec.single else 8)
-        is_wide = target.has_wider_vectors and spec.op.graph.cost >= _WIDE_FORMULA and not spec.scan
-        self.lanes = 1 if spec.loop != "vector" else 2 * self.width if is_wide else self.width
 
         scalars = [k for k in range(spec.inputs) if not spec.shapes[k] and layouts[k].dtype != POSITION]
         wide = [k for k in scalars if is_wider(layouts[k].dtype or "int64", "float32" if spec.single else "float64")]
@@ -96,12 +96,21 @@ class _Kernel:
         self.is_root, self.carried = spec.inputs, spec.inputs + 1
         self.varying = self.graph.depending_on(self.moving | ({self.carried} if spec.scan else set()))
 
+        self.lanes = self._lanes(target)
         self.lane_sums = [k for k in self.outputs if layouts[k].adds and k not in moves]
         self.row_sums = self._instructions_of(k for k in self.outputs if layouts[k].over_rows)
         self.rows_inside = bool(spec.per_row) and not self.gaps
         self.totals = Tile(self.builder, DOUBLE, len(self.row_sums), self.lanes if self.rows_inside else spec.tile)
         if spec.scan:
             self.carry = Tile(self.builder, self.real, math.prod(spec.op.inputs[-1]), spec.tile, frame.word(SLOTS))
+
+    def _lanes(self, target: Target) -> int:
+        """A long formula takes twice the width: one 512-bit vector, or else two whose waits for results overlap."""
+        if self.spec.loop != "vector":
+            return 1
+        moved = sum(map(len, map(self.graph.reads, self.moving))) + len(self._instructions_of(self.outputs))
+        has_room = target.has_wider_vectors or moved <= _MOST_DOUBLED
+        return self.width * (2 if has_room and self.spec.op.graph.cost >= _WIDE_FORMULA and not self.spec.scan else 1)
 
     def _instructions_of(self, operands: Iterable[int]) -> list[int]:
         return list(dict.fromkeys(i for k in operands for i in self.outputs[k]))
@@ -173,9 +182,8 @@ class _Kernel:
         if (packing := self._packing(operands)) is not None:
             with for_range(builder, start, stop) as index:
                 here = [operand.moved(index) for operand in operands]
-                for operand in here if spec.loop != "once" and self.graph.cost >= 2 * _LONG_FORMULA else ():
-                    operand.prefetch(1)
-                packing.emit(builder, spec.single, here[: spec.inputs], here[spec.inputs :])
+                is_long = spec.loop != "once" and self.graph.cost >= 2 * _LONG_FORMULA
+                packing.emit(builder, spec.single, here[: spec.inputs], here[spec.inputs :], prefetches=is_long)
             return
 
         fixed = {
@@ -196,7 +204,9 @@ class _Kernel:
             """Nothing is stored before all is loaded, so an output may be an input."""
             here = [operand.moved(index) for operand in operands]
             for operand in here if lanes > 1 and self.graph.cost >= _LONG_FORMULA else ():
-                operand.prefetch(lanes)
+                operand.prefetch(operand.lines(lanes))
+            for k in spec.crosswise if lanes > 1 else ():
+                self._prefetch_rows(here[k].moved(WORD(_LOOKAHEAD), self.frame.stride(ROWS, k)), k, row, lanes)
             if lanes > 1 and self.graph.cost >= _LONG_FORMULA:
                 self._prefetch_lookups(operands, index, stop)
             if repeats_last:
@@ -231,6 +241,13 @@ class _Kernel:
                 self._vector_loop(compute, operands, hoisted, start, tail)
         with for_range(builder, tail, stop) as index:
             compute(index, hoisted, None, 1)
+
+    def _prefetch_rows(self, ahead: Records, k: int, row: Row, lanes: int) -> None:
+        """Each record of a tile is a stream of its own, and those are too many for the processor. They take turns."""
+        turn = self.builder.and_(row.position, WORD(min(lanes, _TURNS) - 1))
+        for lane in range(0, lanes, _TURNS):
+            record = ahead.moved(self.builder.add(turn, WORD(lane)))
+            record.prefetch_record(self.graph.reads(k))
 
     def _prefetch_lookups(self, operands: list[Records], index: Value, stop: Value) -> None:
         builder, lanes = self.builder, self.lanes

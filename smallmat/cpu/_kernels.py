@@ -41,7 +41,9 @@ def generic(spec: Spec) -> Spec:
         dtype, over_rows = None if is_number and not layout.adds else layout.dtype, layout.over_rows and not layout.adds
         return Layout(dtype, lookup=layout.lookup, adds=layout.adds, over_rows=over_rows)
 
-    return spec._replace(layouts=tuple(loosened(*item) for item in enumerate(spec.layouts)), loop="scalar", per_row=())
+    return spec._replace(
+        layouts=tuple(loosened(*item) for item in enumerate(spec.layouts)), loop="scalar", per_row=(), crosswise=()
+    )
 
 
 def settle(spec: Spec) -> None:

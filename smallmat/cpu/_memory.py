@@ -141,16 +141,22 @@ class Records:
             module.globals.get(name) or ir.Function(module, kind, name), [address, INT(0), INT(3), INT(1)]
         )
 
-    def prefetch(self, lanes: int) -> None:
-        """Ask for records that the loop will soon reach."""
+    def lines(self, count: int) -> range:
+        """An offset in each cache line of so many records, if they follow one another."""
         is_stream = isinstance(self.step, int) and self.dtype != POSITION
-        for offset in range(0, self.step * lanes if is_stream else 0, _CACHE_LINE):
+        return range(0, self.step * count if is_stream else 0, _CACHE_LINE)
+
+    def prefetch(self, lines: Iterable[int]) -> None:
+        """Ask for these lines of the records that the loop will soon reach."""
+        for offset in lines:
             self._ask_for(self._plus(self.address, _PREFETCH_BYTES + offset))
 
     def prefetch_record(self, elements: Sequence[int]) -> None:
         """Ask for these elements of this record."""
         ordered = sorted(elements)
-        for element in sorted({*ordered[:: _CACHE_LINE // (self.itemsize or 8)], *ordered[-1:]}):
+        for element in sorted(
+            {*ordered[:: _CACHE_LINE // (self.itemsize or 8) if self.layout.strides else 1], *ordered[-1:]}
+        ):
             self._ask_for(self._element(element))
 
     def raw(self, element: int, lanes: int) -> Value:

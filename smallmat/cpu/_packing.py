@@ -91,8 +91,16 @@ class Packing:
         own_kind, args = self._operation(lane) if isinstance(lane, int) else ("const", ())
         return args if own_kind == kind else _PASSES_THROUGH[kind](lane)
 
-    def emit(self, builder: ir.IRBuilder, single: bool, inputs: Sequence[Records], outputs: Sequence[Records]) -> None:
-        """Compute one record."""
+    def emit(
+        self,
+        builder: ir.IRBuilder,
+        single: bool,
+        inputs: Sequence[Records],
+        outputs: Sequence[Records],
+        *,
+        prefetches: bool,
+    ) -> None:
+        """Compute one record. Prefetches are spread among the steps, since a burst of them stalls the processor."""
         arithmetic = Arithmetic(builder, single, self.width)
         windows: dict[tuple[int, int, int], Value] = {}
         vectors: dict[tuple[Lane, ...], Value] = {}
@@ -115,7 +123,10 @@ class Packing:
                 windows[operand, start, size] = value if size > 1 else splat(builder, value, self.width)
             return windows[operand, start, size], offset - start
 
-        for lanes, (kind, operands) in self._steps.items():
+        for step, (lanes, (kind, operands)) in enumerate(self._steps.items()):
+            for stream in (*inputs, *outputs) if prefetches else ():
+                lines, count = stream.lines(1), len(self._steps)
+                stream.prefetch(lines[step * len(lines) // count : (step + 1) * len(lines) // count])
             if kind not in ("load", "blend"):
                 vectors[lanes] = arithmetic(
                     Instruction(Kind(kind), (), None), [vectors[operand] for operand in operands]

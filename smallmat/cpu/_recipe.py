@@ -114,6 +114,14 @@ class Recipe:
         indexed = [k for k in range(count) if layouts[k].lookup is not None]
         return tuple(sorted({*along, *indexed, *(lookup.operand for lookup in self._computation.lookups)}))
 
+    def _crosswise(self) -> tuple[int, ...]:
+        """Those with so many rows that they are worth asking for ahead of time."""
+        records, rows = self.loops[: ROWS + 1]
+        if self._scan or not records or length_of(rows, self.outline.lengths) < _SHORT_SUM:
+            return ()
+        inputs = enumerate(self._walks[: len(self._computation.inputs)])
+        return tuple(k for k, x in inputs if x.is_denser(rows[0], records[0]) and not self._lookup(x.labels))
+
     def _specify(self) -> Spec:
         computation, records = self._computation, self.loops[RECORDS]
         layouts = []
@@ -133,6 +141,7 @@ class Recipe:
             len(computation.inputs) - 2 if is_backward else None,
             self._along_dense_rows(layouts),
             tuple(j for j, lookup in enumerate(computation.lookups) if lookup.missing is not None),
+            self._crosswise(),
         )
         is_plain_record = max(self.outline.lengths[: computation.rank], default=1) == 1 and all(
             form.is_contiguous for form in self.outline.forms

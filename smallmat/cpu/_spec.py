@@ -43,6 +43,7 @@ class Spec(NamedTuple):
     at_parent: int | None = None  # the input that a backward scan reads at the parent's row
     per_row: tuple[int, ...] = ()  # if any, the rows are the inner loop, and only these inputs are read in it
     may_miss: tuple[int, ...] = ()  # the lookups that have a missing index
+    crosswise: tuple[int, ...] = ()  # the inputs whose rows lie closer together than their records
 
     @property
     def inputs(self) -> int:
@@ -65,7 +66,7 @@ class Spec(NamedTuple):
     def tile(self) -> int:
         """How many records go through all the rows together, where that is needed to keep them in the cache."""
         held = sum(math.prod(shape) for shape, layout in zip(self.shapes, self.layouts) if layout.over_rows)
-        return max(16, min(256, _TILE_BYTES // (8 * held) // 16 * 16)) if held else 64
+        return max(16, min(256, _TILE_BYTES // (8 * held) // 16 * 16)) if held else 128 if self.crosswise else 64
 
     @property
     def key(self) -> str:
