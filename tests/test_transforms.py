@@ -208,3 +208,18 @@ def test_a_traced_take_reads_the_indices_of_each_call():
     points = torch.tensor([[3.0, 4, 0], [0, 0, 2]])
     traced = torch.jit.trace(lambda p, i: sm.norm(sm.take(p, i)), (points, torch.tensor([0, 1])))
     assert traced(points, torch.tensor([-1, 0])).tolist() == [2, 5]
+
+
+@pytest.mark.parametrize("make", [torch.tensor, torch.from_numpy])
+def test_a_constant_result_belongs_to_the_transform_however_often_it_was_computed(make):
+    twist = make(np.float32([0, 0, 0, 0, 0, 1]))
+
+    def placed(t):
+        T = sm.se3_exp(twist)
+        T[:3, 3] = t
+        return T.sum()
+
+    for _ in range(3):
+        sm.se3_exp(twist)
+        assert torch.func.grad(placed)(torch.ones(3)).tolist() == [1, 1, 1]
+        assert torch.func.functionalize(placed)(torch.ones(3)) == placed(torch.ones(3))

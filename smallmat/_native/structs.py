@@ -80,16 +80,16 @@ class Runtime(Structure):
     """What all plans share: Python's and NumPy's part, and then torch's.
 
     `codes` gives the dtype code of each NumPy type character. `guards` points to pairs of (callable, the object it
-    returns when all is plain). The first `mode_guards` are always asked, the next if a tensor has autograd state, and
-    the rest if one may require a gradient. The `_word` fields say where torch keeps the parts of a tensor and of its
-    storage. The last four are C++ functions of torch, which stand in for slower Python ones where they were found.
+    returns when all is plain). The first `mode_guards` are always asked, and the rest only if a tensor has autograd
+    state. The `_word` fields say where torch keeps the parts of a tensor and of its storage. The last five are C++
+    functions of torch, which stand in for slower Python ones where they were found.
     """
 
     _fields_ = _words(
         "thread_count exception false true ndarray list float float64 int bool take tuple_items bytes_data codes "
         "new_array as_scalar advise export_tensor import_tensor free guards mode_guards all_guards "
         "impl_word keys_word autograd_word storage_word data_word bytes_word negative_key requires_grad grad_enabled "
-        "harmless_mode tracing_state dispatch_modes has_function_mode impl_requires_grad"
+        "harmless_mode transform_key tracing_state dispatch_modes has_function_mode includes_key impl_requires_grad"
     )
 
 

@@ -79,11 +79,13 @@ def _cpp_getters() -> dict[str, int]:
         "tracing_state": "_ZN5torch3jit6tracer15getTracingStateEv",
         "dispatch_modes": "_ZN3c104impl20TorchDispatchModeTLS9stack_lenEv",
         "has_function_mode": "_ZN2at4impl27torch_function_mode_enabledEv",
+        "includes_key": "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
         "impl_requires_grad": "_ZNK3c1010TensorImpl13requires_gradEv",
     }
     try:
         library = ctypes.CDLL(torch._C.__file__)
-        return {field: capi.address_of(library[symbol]) for field, symbol in symbols.items()}
+        found = {field: capi.address_of(library[symbol]) for field, symbol in symbols.items()}
+        return found | {"transform_key": torch._C.DispatchKey.FuncTorchDynamicLayerFrontMode.value}
     except (OSError, AttributeError):
         return {}
 
@@ -100,12 +102,12 @@ def _connect() -> bool:
         torch._C._is_tracing: False,
         torch._C._len_torch_dispatch_stack: 0,
         torch._C._is_torch_function_mode_enabled: False,
+        torch._C._are_functorch_transforms_active: False,  # even a constant result must be wrapped for the transform
     }
     if getters := _cpp_getters():
         fields, modes = fields | getters, {}
-    # A tensor that a transform has wrapped fails to export, and one that needs no gradient is a constant to it.
     forward_level = functools.partial(vars(torch.autograd.forward_ad).get, "_current_level")
-    guards = {**modes, forward_level: -1, torch._C._are_functorch_transforms_active: False}
+    guards = {**modes, forward_level: -1}
     pairs = (ctypes.c_int64 * (2 * len(guards)))(*(id(x) for pair in guards.items() for x in pair))
     objects = {
         "requires_grad": "requires_grad",

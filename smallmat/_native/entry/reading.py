@@ -201,6 +201,8 @@ def torch_is_plain(plan_address: int, address: int) -> bool:
     if runtime.tracing_state != 0:
         if words(call_0(runtime.tracing_state))[0] != 0 or call_0(runtime.dispatch_modes) != 0:  # a shared_ptr first
             return False
+        if ask_for_flag(runtime.includes_key, runtime.transform_key) != 0:
+            return False
         has_mode = call_for_flag(runtime.has_function_mode) != 0
         if has_mode and not returned(vectorcall(runtime.harmless_mode, 0, 0, 0), runtime.true):
             return False
@@ -212,10 +214,8 @@ def torch_is_plain(plan_address: int, address: int) -> bool:
             if fields[runtime.keys_word] & runtime.negative_key:
                 return False
             has_state = fields[runtime.autograd_word] != 0  # as even `torch.tensor(...)` gives it
-            if has_state and guard_count == runtime.mode_guards:
-                guard_count += 1
+            guard_count = runtime.all_guards if has_state else guard_count
             if has_state and (ask == 0 or ask_for_flag(ask, impl) != 0):
-                guard_count = runtime.all_guards
                 no_gradient = returned(get_attribute(tensor, runtime.requires_grad), runtime.false)
                 if error_occurred():
                     return False
