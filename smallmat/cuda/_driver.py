@@ -1,4 +1,4 @@
-"""Launching a kernel that Triton has loaded by calling the CUDA driver, which takes a fraction of Triton's time."""
+"""Launching a kernel that Triton has loaded by calling the CUDA driver, which spares the host Triton's launcher."""
 
 from __future__ import annotations
 

@@ -96,7 +96,7 @@ def runner_for(spec: Spec, index: int) -> Runner:
     runner = _runners.get((spec, index))
     if runner is None:
         with building:
-            runner = _runners.setdefault((spec, index), runner_of(compile_kernel(spec)))
+            runner = _runners[spec, index] = _runners.get((spec, index)) or runner_of(compile_kernel(spec))
     return runner
 
 
