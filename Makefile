@@ -2,7 +2,7 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 RUN := .venv/bin/python
 
-.PHONY: demo test test-all test-oldest test-arm lint test-gpu test-gpu-quick accuracy compare figures dashboard regressions docs
+.PHONY: demo test test-all test-oldest test-arm lint has-gpu test-gpu test-gpu-quick accuracy compare figures dashboard regressions docs
 
 $(RUN):
 	$(PYTHON) -m venv .venv
@@ -62,17 +62,22 @@ lint: .venv/has-dev
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
 
-# Installs nothing: PYTHON must have torch, Triton, Numba, SciPy, OpenCV, mpmath, Hypothesis and pytest.
-test-gpu:
+# Without a card every test would be skipped, which would look like success.
+has-gpu:
+	$(PYTHON) -c "import torch; torch.zeros(1, device='cuda')"
+
+# These install nothing: PYTHON must have torch, Triton, Numba, SciPy, OpenCV, mpmath, Hypothesis and pytest.
+test-gpu: has-gpu
 	$(PYTHON) -m pytest --quiet -m gpu $(ARGS)
 	$(PYTHON) -m asv_bench.compare gpu: --json asv_bench/results/gpu.json
 
-GPU_QUICK := test_values and float32 and (compose or matmul or project or se3 or kinematics or eigh or svd or accumulate) \
-	or summed_gradients or added_by_index or sums_by_group or flow_through or one_kernel or current_stream or graph_capture or driver
+GPU_QUICK := test_values and float32 and (compose or matmul or project or se3 or kinematics or eigh or svd) \
+	or summed_gradients or added_by_index or sums_by_group or flow_through or covariance_against or pinocchios \
+	or one_kernel or current_stream or graph_capture or each_thread or repeated
 
-test-gpu-quick:
+test-gpu-quick: has-gpu
 	$(PYTHON) -m pytest --quiet -m "gpu and not slow" -k "$(GPU_QUICK)" \
-		$(patsubst %,tests/test_%.py,gpu conformance take summed normal_equations) $(ARGS)
+		$(patsubst %,tests/test_%.py,gpu conformance take summed normal_equations fitting robots) $(ARGS)
 
 accuracy: .venv/has-dev
 	$(RUN) tests/measure_accuracy.py

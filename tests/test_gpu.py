@@ -70,6 +70,24 @@ def test_graph_capture_forward_and_backward():
     torch.testing.assert_close(captured, step((2 * depth).requires_grad_(), T[0].requires_grad_()), rtol=0, atol=0)
 
 
+def test_graph_capture_of_gathers_and_sums():
+    T, points = on_gpu("transform_points", 3000)
+    ids = torch.arange(3000, device="cuda") % 7
+    equations, by_group = sm.normal_equations(sm.transform_points, wrt="T"), sm.summed(sm.dot, groups=ids, num_groups=7)
+
+    def step():
+        return *equations(T[0], sm.take(points, ids)), by_group(points, points)
+
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        step()
+    side.synchronize()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = step()
+    points.mul_(2)
+    graph.replay()
+    torch.testing.assert_close(captured, step())
+
+
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
 def test_torch_compile(mode):
     K = np.float32([[500, 0, 320], [0, 500, 240], [0, 0, 1]])

@@ -148,15 +148,17 @@ SIMULATED = {
         *("test_conformance.py", "test_take.py", "-k"),
         "test_values and float32 and (accumulate or se3_log) or half_types or added_by_index",
     ],
+    # The executor lacks the instructions of libdevice's sine of a huge angle.
+    "as interpreted": ["-m", "simulator and not slow", "-k", "not over_their_whole_range"],
+    "other values": ["-m", "simulator and slow", "test_conformance.py", "-k", "test_values and float32"],
+    "other gradients": ["-m", "simulator and slow", "test_conformance.py", "-k", "finite_differences and each"],
 }
 
 
-@pytest.mark.parametrize("part", [*SIMULATED, pytest.param("all", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("part", [pytest.param(x, marks=[pytest.mark.slow] * (k > 1)) for k, x in enumerate(SIMULATED)])
 def test_on_the_stand_in_driver(part):
-    """All is each quick test that runs in the interpreter. The executor lacks libdevice's sine of a huge angle."""
-    chosen = SIMULATED.get(part, ["-m", "simulator and not slow", "-k", "not over_their_whole_range"])
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "simulator", *chosen],
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "simulator", *SIMULATED[part]],
         cwd=Path(__file__).parent,
         env=python_environment(
             SMALLMAT_TEST_SIMULATOR="1", TRITON_CACHE_DIR=os.environ["SMALLMAT_TEST_FOLDER"] + "/simulator"
