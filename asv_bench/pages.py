@@ -54,14 +54,14 @@ def factor(x):
     return f"{float(f'{x:.2g}'):g}"
 
 
-def _against(row):
+def against(row):
     times = factor(max(row["ratio"], 1 / row["ratio"]))
     how = "about as fast as" if times == "1" else f"{times} times as {'fast' if row['ratio'] < 1 else 'slow'} as"
     return f"{how} {row['rival']} ({duration(row['theirs'])})"
 
 
 def sentence(rows):
-    *others, last = map(_against, rows)
+    *others, last = map(against, rows)
     return f"smallmat takes {duration(rows[0]['ours'])}, which is {', '.join(others)}{' and ' * bool(others)}{last}."
 
 

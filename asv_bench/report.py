@@ -32,6 +32,13 @@ from .pages import DOCS, table
 
 CPU_FIGURES = Path(__file__).parent / "results/cpu.json"
 GPU_FIGURES = Path(__file__).parent / "results/gpu.json"
+HEADLINES = {
+    "one compose 4x4": "One 4x4 `compose`",
+    "3x3 products, ten million": "Ten million 3x3 products",
+    "project, distorted, 100,000": "`project` with a pose and distortion, 100,000 points",
+    "eigh 3x3 float32, 20,000": "`eigh` of 20,000 3x3 matrices",
+    "reproject_depth and backward": "A depth warp with its backward pass",
+}
 SECTIONS = {
     "calls": [single],
     "forms": [forms],
@@ -115,6 +122,12 @@ def worst_sizes(rows):
     return [max(group, key=lambda row: row["ratio"]) for group in groups.values()]
 
 
+def headlines(rows):
+    """Each against its first rival, which is the usual way."""
+    found = [(title, row) for name, title in HEADLINES.items() for row in pages.measured(rows, name)[:1]]
+    return table(["Call", "smallmat is"], [[title, pages.against(row)] for title, row in found])
+
+
 def measure(contests, figures, seconds, path):
     """Add to `figures` what it lacks, and save it at each step."""
 
@@ -160,6 +173,7 @@ def publish(figures, docs=DOCS):
         rows = rows + gpu["rows"]
     pages.rewrite(docs / "performance.md", sections)
     pages.rewrite(docs / "deployment.md", {"latency": figures["latency"]})
+    pages.rewrite(docs.parent / "README.md", {"headlines": headlines(rows)})
     pages.write_speeds(rows, docs)
     plots.batch_sizes(sizes).savefig(docs / "batch_sizes.png", dpi=110)
     plots.jobs(jobs).savefig(docs / "jobs.png", dpi=130)

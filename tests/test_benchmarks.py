@@ -179,6 +179,7 @@ def test_only_the_worst_size_is_published():
 
 def test_every_contest_is_published(tmp_path, monkeypatch):
     docs = shutil.copytree(pages.DOCS, tmp_path / "docs", ignore=shutil.ignore_patterns("*.png"))
+    readme = shutil.copy(pages.DOCS.parent / "README.md", tmp_path / "README.md")
     monkeypatch.setattr(report, "GPU_FIGURES", tmp_path / "gpu.json")
     rows = [made_up_row(name, x.name, 0.123, x.goal) for name, contest in CONTESTS.items() for x in contest.rivals]
     on_gpu = [row for row in rows if row["contest"].startswith("gpu:")]
@@ -189,4 +190,5 @@ def test_every_contest_is_published(tmp_path, monkeypatch):
     text = (docs / "performance.md").read_text(encoding="utf-8")
     shown = [row for row in rows if not row["contest"].startswith(("sizes:", "each size:"))]
     assert text.count("| 16.3 µs | 0.12 |") == len(shown) + 6  # the worst sizes of three functions, singly and not
+    assert readme.read_text(encoding="utf-8").count("8.1 times as fast") == len(report.HEADLINES)
     assert "Some GPU." in text and (docs / "jobs.png").exists() and (docs / "batch_sizes.png").exists()
