@@ -78,7 +78,7 @@ class LeadingAxes(Rule):
         full = [part for part, batch in zip(splits, batches) if part is not points and len(batch) == most]
         hint = "".join(f"; to pair each of {x.name} with all of {points.name}, pass {x.with_none(1)}" for x in full[:1])
         for x in (x for x in full if x.name in self._beside and x.batch == (*points.batch, 1)):
-            hint += f"; for one value to each, pass {x.name}[..., 0]"
+            hint = f"; for one value to each, pass {x.name}[..., 0]{hint}"
         shape = broadcast(splits, [points.batch[:own], *(part.batch for part in full)], hint)
         for part, batch in zip(splits, batches):
             if part is not points and any(size != 1 and size != whole for size, whole in zip(batch, shape)):

@@ -150,7 +150,8 @@ def warmup(
         functions: Built-in or fused functions, or their Jacobians.
         dtypes: NumPy or torch dtypes, or their names. Lists and integers alone compute in float64.
         device: "cpu", or a CUDA device.
-        backward: Also compile gradients: those of every array together, and in `calls` of the tensors that need one.
+        backward: Also compile the gradients of `calls`, and of each function's commonest call: contiguous arrays that
+            all need one, with many points under one pose. Any other backward pass may still compile.
         calls: Triples `(f, args, kwargs)`. Each is called, with scratch memory in place of any `out`.
 
     Examples:
