@@ -64,7 +64,9 @@ def assert_compiles_without_spills(function, arguments, backend, folder):
 
 @on("recorder")
 @sampled_calls("compose", "project-radtan", "forward_kinematics-tree", "eigh")
-def test_compiles_without_spills(call, backend, tmp_path):
+def test_compiles_without_spills(call, backend, tmp_path, request):
+    reason = "its float64 gradient keeps every step of a long series, as gpu.md says"
+    request.applymarker(pytest.mark.xfail(call.name == "sim3_log", reason=reason, raises=AssertionError, strict=True))
     assert_compiles_without_spills(call, functools.partial(call.arguments, 256), backend, tmp_path)
 
 
