@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("threads")
 # These take seconds each to compile or to set up, or repeat a quick contest at another size.
 SLOW = re.compile(
     r"first call|start-up, empty|Dynamo|gradient of se3|vmap.*10,000|each size:(?!.* 5x5)|sizes:(?!.*\^[09]$)"
-    r"|1080 x 1920, permuted|kd-tree|looped inside|residual and Jacobians"
+    r"|1080 x 1920, permuted|kd-tree|looped inside|residual and Jacobians|drop-in.*10,000|of se3_log|float64, 2"
 )
 
 

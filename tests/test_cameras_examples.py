@@ -38,6 +38,7 @@ def test_every_colmap_model_projects_as_in_pycolmap(name, tmp_path):
     np.testing.assert_allclose(pixels, camera.img_from_cam(points), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_fitting_a_camera_reaches_the_loss_of_plain_torch():
     pytest.importorskip("torch")
     printed = run_python(EXAMPLES / "fit_camera.py", "--points", 500)

@@ -114,6 +114,7 @@ def test_a_filter_update():
     assert_close(sm.fuse(joseph)(root @ root.T, H, np.eye(6)), joseph(root @ root.T, H, np.eye(6)))
 
 
+@pytest.mark.slow
 def test_size_is_judged_by_cost():
     def sines(count):
         def f(x: Scalar) -> Scalar:

@@ -3,7 +3,7 @@
 import numpy as np
 import oracles
 import pytest
-from helpers import assert_close, several
+from helpers import SAMPLE, assert_close, several
 
 import smallmat as sm
 from asv_bench.benchmarks.calls import CALLS
@@ -32,7 +32,11 @@ def difference(after, before, record):
     return getattr(oracles, f"{group}_log")(step)
 
 
-@pytest.mark.parametrize("name", [name for name in PER_RECORD if name not in ("compose-rotations", "where")])
+NAMES = [name for name in PER_RECORD if name not in ("compose-rotations", "where")]
+QUICK = {*SAMPLE, "between", "se3_exp", "so3_log", "se2_compose", "sim3_transform", "quat_rotate"}
+
+
+@pytest.mark.parametrize("name", [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in NAMES])
 def test_jacobians_against_finite_differences_of_the_oracle(name):
     call = CALLS[name]
     arrays, function = call.arguments(4), call.function._dispatcher

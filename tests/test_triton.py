@@ -63,7 +63,7 @@ def assert_compiles_without_spills(function, arguments, backend, folder):
 
 
 @on("recorder")
-@sampled_calls("compose", "project-radtan", "forward_kinematics-tree", "eigh")
+@sampled_calls("compose", "project-radtan", "accumulate", "eigh")
 def test_compiles_without_spills(call, backend, tmp_path, request):
     reason = "its float64 gradient keeps every step of a long series, as gpu.md says"
     request.applymarker(pytest.mark.xfail(call.name == "sim3_log", reason=reason, raises=AssertionError, strict=True))
