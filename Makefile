@@ -30,7 +30,7 @@ test-all: .venv/has-dev
 
 # What the NumPy tests import. Those that need more are skipped.
 TEST_NEEDS := scipy opencv-python-headless mpmath hypothesis pytest pytest-xdist
-NUMPY_TESTS := -m pytest --quiet --numprocesses=auto --dist=worksteal -m "not (slow or triton or gpu)"
+NUMPY_TESTS := -m pytest --quiet --numprocesses=auto --dist=worksteal -rfE -m "not (slow or triton or gpu)"
 OLDEST_TESTS := njit conformance released arguments forms fuse fuse_spellings robots take summed normal_equations fitting
 ARM_TESTS := conformance concurrency njit
 
