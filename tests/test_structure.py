@@ -79,6 +79,18 @@ def test_only_the_table_of_front_ends_imports_by_name_and_little_is_run_from_tex
     assert callers_of("exec", "eval") == {"_frontends.numba.overloads", "_native.entry.primitives", "cuda._launcher"}
 
 
+def test_code_that_dynamo_traces_checks_types_with_tuples():
+    """On the oldest torch, `isinstance(x, A | B)` breaks the graph."""
+    unions = [
+        f"{'.'.join(module)}: {ast.unparse(node)}"
+        for module, tree in SOURCES.items()
+        if part_of(module) in ("compat", "_api", "_transforms") or module[-1] in ("dynamo", "public", "take")
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance" and isinstance(node.args[1], ast.BinOp)
+    ]
+    assert not unions
+
+
 def test_every_back_end_has_a_rule_for_every_operation():
     from llvmlite import ir
 

@@ -140,7 +140,7 @@ def normal_equations(
     """
     if loss is not None and loss not in tuple(LOSSES):
         raise ValueError(f"normal_equations: loss is {loss!r}, but it takes {', '.join(map(repr, LOSSES))} or None")
-    if isinstance(loss_scale, int | float | np.generic) and not 0 < loss_scale < math.inf:
+    if isinstance(loss_scale, (int, float, np.generic)) and not 0 < loss_scale < math.inf:
         raise ValueError(f"normal_equations: loss_scale is {loss_scale}, but it takes a positive finite number")
     equations = _equations(f, as_names("normal_equations", wrt), loss)
     return equations if loss is None else with_more(equations, _loss_scale=loss_scale)

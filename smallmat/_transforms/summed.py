@@ -116,7 +116,7 @@ def summed(
         array([1., 7.])
     """
     if groups is None and num_groups is None:
-        axes = batch_axis if isinstance(batch_axis, tuple | list) else [batch_axis]
+        axes = batch_axis if isinstance(batch_axis, (tuple, list)) else [batch_axis]
         return _summed(
             f, None if batch_axis is None else tuple([integer("summed", "batch_axis", axis) for axis in axes]), False
         )

@@ -102,7 +102,7 @@ class Timeline:
         may_repeat = self._check_order()
         self._count_dates()
         self.max_gap = math.inf if self.max_gap is None else self.max_gap
-        if isinstance(self.max_gap, int | float | np.number) and not self.max_gap >= 0:
+        if isinstance(self.max_gap, (int, float, np.number)) and not self.max_gap >= 0:
             raise ValueError(f"{_NAME}: max_gap is {max_gap!r}, but it takes 0 or more")
         self._indices = self._search(may_repeat)
 
@@ -124,7 +124,7 @@ class Timeline:
     def _count_dates(self) -> None:
         """Dates become integers in the finer of their two units."""
         kinds = [getattr(getattr(x, "dtype", None), "kind", "f") for x in (self.times, self.query)]
-        is_span = isinstance(self.max_gap, np.timedelta64 | datetime.timedelta)
+        is_span = isinstance(self.max_gap, (np.timedelta64, datetime.timedelta))
         if not (is_span or kinds[0] in "Mm" or kinds[1] in "Mm"):
             return
         if kinds[0] != kinds[1] or kinds[0] not in "Mm":

@@ -43,7 +43,7 @@ def _kernels_of(f: object) -> list[Public]:
 def _names(dtypes: object) -> list[str]:
     found = []
     for dtype in dtypes if isinstance(dtypes, Iterable) and not isinstance(dtypes, str) else [dtypes]:
-        found.append(np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else str(dtype).removeprefix("torch."))
+        found.append(np.dtype(dtype).name if isinstance(dtype, (type, np.dtype)) else str(dtype).removeprefix("torch."))
         if found[-1] not in FLOATS:
             raise TypeError(f"warmup: dtypes holds {dtype!r}, but it takes {', '.join(FLOATS)}")
     return list(dict.fromkeys(found))

@@ -199,5 +199,5 @@ def depth_from_disparity(disparity: Tensor, baseline: float | Tensor, focal: flo
             is_each = disparity.ndim >= 3 and value.shape == disparity.shape[:1]
             require_shape(is_each or value.shape in ((), (1,)), name, value, "(), (1,) or (B,)")
         else:
-            require(isinstance(value, int | float) and not isinstance(value, bool), f"{name} must be a number")
+            require(isinstance(value, (int, float)) and not isinstance(value, bool), f"{name} must be a number")
     return _stereo_depth(disparity, baseline, focal)
