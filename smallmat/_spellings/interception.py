@@ -23,6 +23,7 @@ from . import torch_functions
 from .numpy_functions import FUNCTIONS, apply_function
 
 _TORCH_MAKERS = ("tensor", "as_tensor", "zeros", "empty", "ones", "full", "eye")
+_TORCH_STAND_INS = (*_TORCH_MAKERS, "clamp", "clip")  # older torch refuses a traced bound beside a plain number
 _NUMPY_MAKERS = ("zeros", "empty", "ones", "full", "eye")
 _LIBRARIES = ("smallmat", "numpy", "torch")
 _DEEPEST_HELPER = 4
@@ -72,8 +73,8 @@ def stand_in(value: Values) -> object:
     function: Callable[..., object] = value
     if isinstance(value, _Dispatcher) or (name in FUNCTIONS and vars(np).get(name) is value):
         return _StandIn(function, functools.partial(_numpy_call, function), name in _NUMPY_MAKERS)
-    if name in _TORCH_MAKERS and vars(sys.modules.get("torch", np)).get(name) is value:
-        return _StandIn(function, functools.partial(torch_functions.call, name), True)
+    if name in _TORCH_STAND_INS and vars(sys.modules.get("torch", np)).get(name) is value:
+        return _StandIn(function, functools.partial(torch_functions.call, name), name in _TORCH_MAKERS)
     return value
 
 
