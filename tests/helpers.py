@@ -93,6 +93,14 @@ def native_entry_only():
         yield
 
 
+def native_torch():
+    """torch, for a test that needs the native entry to read tensors."""
+    torch = pytest.importorskip("torch")
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        pytest.skip("this torch has no DLPack exchange table")
+    return torch
+
+
 def python_environment(**variables):
     return {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]), **variables}
 

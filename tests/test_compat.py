@@ -144,11 +144,13 @@ def test_gradients(peer, call):
     def gradients(module):
         results = [x for x in drop_ins.parts(run(module, call, names)) if getattr(x, "requires_grad", False)]
         weights = [torch.arange(x.numel()).cos().reshape(x.shape).to(x) for x in results]
-        found = torch.autograd.grad(results, sources, weights, materialize_grads=True) if results else {}
+        if not results:
+            return {}
+        found = dict(zip(sources, torch.autograd.grad(results, [*sources.values()], weights, materialize_grads=True)))
         # Slerp normalises, so only the parts along the sphere agree.
         for name in {"u", "u2"} & set(found) if "slerp" in call else ():
             found[name] = found[name] - names[name] * (found[name] * names[name]).sum(-1, keepdim=True)
-        return dict(found)
+        return found
 
     torch.testing.assert_close(*map(gradients, modules(peer)), rtol=1e-6, atol=1e-6)
 

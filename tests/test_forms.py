@@ -16,7 +16,15 @@ import typing
 import numpy as np
 import pytest
 from guarded import guarded_copy
-from helpers import assert_close, assert_same, both_dtypes, native_entry_only, python_path_only, run_python
+from helpers import (
+    assert_close,
+    assert_same,
+    both_dtypes,
+    native_entry_only,
+    native_torch,
+    python_path_only,
+    run_python,
+)
 
 import smallmat as sm
 from asv_bench.benchmarks import makers
@@ -121,7 +129,7 @@ def test_no_dtype_takes_a_temporary(dtype):
 
 
 def test_tensors_of_every_kind_and_size_stay_native_with_their_gradients():
-    torch = pytest.importorskip("torch")
+    torch = native_torch()
     pose = torch.tensor(T, dtype=torch.float32, requires_grad=True)
     for dtype in (torch.bfloat16, torch.float16, torch.int32, torch.bool):
         points = torch.ones(40, 3, dtype=dtype)
@@ -245,7 +253,7 @@ def test_plans_are_evicted_one_at_a_time(monkeypatch):
 
 
 def test_warmed_calls_are_native_the_first_time_and_write_nothing():
-    pytest.importorskip("torch")
+    native_torch()
     run_python("""
         import numpy as np, torch, smallmat as sm
         from helpers import native_entry_only

@@ -9,6 +9,7 @@ import pytest
 from helpers import (
     DIFFERENTIABLE,
     native_entry_only,
+    native_torch,
     python_path_only,
     run_python,
     sampled_calls,
@@ -26,9 +27,6 @@ from torch.autograd import forward_ad  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
-needs_exchange_table = pytest.mark.skipif(
-    not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"), reason="this torch has no DLPack exchange table"
-)
 
 
 def tensors(name, count=3, trained=False, dtype=np.float64):
@@ -111,10 +109,10 @@ def test_a_shared_gradient_is_accurate_and_the_same_on_any_thread_count(threads)
     assert not found[0][3].any()
 
 
-@needs_exchange_table
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("clouds", [(), (5,)])
 def test_the_native_entry_sums_a_shared_gradient_as_the_python_path_does(clouds, dtype):
+    native_torch()
     T, generator = torch.randn(*clouds, 4, 4, dtype=dtype, requires_grad=True), torch.Generator().manual_seed(0)
     for size in (1000, 33, 3, 6, 100_000, 517):
         points = torch.randn(*clouds, size, 3, dtype=dtype, generator=generator, requires_grad=True)
@@ -174,8 +172,8 @@ def test_integers_alone_take_the_default_dtype():
         assert sm.dot(torch.tensor([1, 2]), [3, 4]).dtype == dtype
 
 
-@needs_exchange_table
 def test_plain_tensors_and_parameters_take_the_native_entry(pair):
+    native_torch()
     a, b = pair
     parameter = torch.nn.Parameter(a)
     with torch.no_grad():
@@ -399,6 +397,14 @@ def test_make_fx_sees_a_call_that_the_native_entry_knows(pair):
 
     a, b = pair
     assert_close(make_fx(lambda a, b: sm.matmul(a, b))(a, b)(b, a), b @ a)
+
+
+@needs_jit_trace
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_a_traced_take_reads_the_indices_of_each_call():
+    points = torch.tensor([[3.0, 4, 0], [0, 0, 2]])
+    traced = torch.jit.trace(lambda p, i: sm.norm(sm.take(p, i)), (points, torch.tensor([0, 1])))
+    assert traced(points, torch.tensor([-1, 0])).tolist() == [2, 5]
 
 
 @needs_jit_trace
