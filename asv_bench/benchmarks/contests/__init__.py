@@ -22,3 +22,8 @@ def use_threads(count, namespace):
         namespace["torch"].set_num_threads(count)
     with contextlib.suppress(KeyError):
         namespace["cv2"].setNumThreads(count)
+    if not namespace.get("on_gpu"):
+        from threadpoolctl import threadpool_limits
+
+        # Spare BLAS threads spin after a call. They slow NumPy's own code, and take turns on the next contender's core.
+        threadpool_limits(count, "blas")
