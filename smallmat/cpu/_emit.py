@@ -11,14 +11,14 @@ from llvmlite import ir
 from .._core.dtypes import POSITION, is_wider
 from .._graph.kinds import Kind
 from .._graph.lowering import for_kernel, with_gaps
-from ._arithmetic import DOUBLE, POINTER, WORD, Arithmetic, Value, constant, convert, for_range, smaller, splat
+from ._arithmetic import DOUBLE, POINTER, WORD, Arithmetic, Value, constant, convert, for_range, join, smaller, splat
 from ._conversions import Module, gap_between
 from ._frame import Found, Frame, Row
 from ._machine import Target
 from ._memory import Records
 from ._packing import Packing
 from ._spec import CHECK_ONLY, RECORDS, ROWS, SLOTS, TILE, Layout, Spec
-from ._tiles import LaneSums, Tile
+from ._tiles import LaneSums, Tile, add_through_loop
 
 _SUM_RUN = 32  # additions in the working precision before a sum moves to float64
 _WIDE_FORMULA = 80  # from this cost, twice the lanes gain more than their transposes lose
@@ -151,13 +151,13 @@ class _Kernel:
         hoisted = self._evaluate(
             (i for i in range(len(self.graph.instructions)) if i not in varying), {}, shared, lanes
         )
-        self.totals.store([constant(DOUBLE, 0.0, lanes)] * len(self.row_sums), WORD(0))
         with frame.rows() as row:
             here = frame.at_row(here, row)
             found = {j: frame.look_up(j, here[k], lanes) for j, k in enumerate(spec.indices)}
             inputs = self._load(spec.per_row, frame.through(found, here), found, lanes)
             values = self._evaluate(sorted(varying), hoisted, inputs, lanes)
-            self.totals.add([values[i] for i in self.row_sums], WORD(0))
+            sums = [add_through_loop(self.builder, row.position, values[i]) for i in self.row_sums]
+        self.totals.store([join(self.builder, *arrivals) for arrivals in sums], WORD(0))
         self._add_totals(operands, index, index, lanes)
 
     def _check_indices(self) -> None:

@@ -1,4 +1,4 @@
-"""What a kernel keeps on its stack while it runs: sums in progress, and what a scan carries from row to row."""
+"""What a kernel keeps while it runs: sums in progress, and what a scan carries from row to row."""
 
 from __future__ import annotations
 
@@ -6,7 +6,20 @@ from collections.abc import Iterable, Sequence
 
 from llvmlite import ir
 
-from ._arithmetic import DOUBLE, INT, WORD, Value, constant, convert, for_range, lanes_of, on_stack, shuffle, widened
+from ._arithmetic import (
+    DOUBLE,
+    INT,
+    WORD,
+    Value,
+    constant,
+    convert,
+    for_range,
+    join,
+    lanes_of,
+    on_stack,
+    shuffle,
+    widened,
+)
 
 
 class Tile:
@@ -42,6 +55,16 @@ class Tile:
             for_range(self._builder, WORD(0), records, lanes) as k,
         ):
             self.store([constant(self._element, 0.0, lanes)] * self._count, k, slot)
+
+
+def add_through_loop(builder: ir.IRBuilder, index: Value, value: Value) -> list[tuple[Value, ir.Block]]:
+    """Sum `value` in a float64 register, as the last thing in the loop of `index`. `join` the result after the loop."""
+    zero, (_, before) = constant(DOUBLE, 0.0, lanes_of(value)), index.incomings[0]
+    with builder.goto_block(index.parent):
+        builder.position_after(index)
+        total = join(builder, (zero, before))
+    total.add_incoming(builder.fadd(total, convert(builder, value, DOUBLE)), builder.block)
+    return list(total.incomings)
 
 
 class LaneSums:
