@@ -3,7 +3,7 @@
 import numpy as np
 import oracles
 import pytest
-from helpers import SAMPLE, assert_close, several
+from helpers import SAMPLE, assert_close, sampled_calls, several
 
 import smallmat as sm
 from asv_bench.benchmarks.calls import CALLS
@@ -36,9 +36,8 @@ NAMES = [name for name in PER_RECORD if name not in ("compose-rotations", "where
 QUICK = {*SAMPLE, "between", "se3_exp", "so3_log", "se2_compose", "sim3_transform", "quat_rotate"}
 
 
-@pytest.mark.parametrize("name", [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in NAMES])
-def test_jacobians_against_finite_differences_of_the_oracle(name):
-    call = CALLS[name]
+@sampled_calls(*QUICK.intersection(NAMES), among=NAMES)
+def test_jacobians_against_finite_differences_of_the_oracle(call):
     arrays, function = call.arguments(4), call.function._dispatcher
     value, jacobians = sm.jacobian(call.function, wrt=tuple(call.makers))(
         **dict(zip(call.makers, arrays)), **call.options
