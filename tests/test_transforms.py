@@ -205,11 +205,10 @@ def test_forward_mode_in_inference_mode():
     x = torch.tensor([3.0, 4, 0])
     with torch.inference_mode():
         try:
-            expected = func.jacfwd(torch.linalg.vector_norm)(x)
+            func.jacfwd(torch.linalg.vector_norm)(x)
         except RuntimeError:
             pytest.skip("this torch cannot do it for its own functions")
-        assert expected.tolist() == pytest.approx([0.6, 0.8, 0])
-        assert_close(func.jacfwd(sm.norm)(x), expected)
+        assert func.jacfwd(sm.norm)(x).tolist() == pytest.approx([0.6, 0.8, 0])
 
 
 @pytest.mark.parametrize("make", [torch.tensor, torch.from_numpy])
