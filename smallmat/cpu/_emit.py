@@ -100,6 +100,7 @@ class _Kernel:
         self.lane_sums = [k for k in self.outputs if layouts[k].adds and k not in moves]
         self.row_sums = self._instructions_of(k for k in self.outputs if layouts[k].over_rows)
         self.rows_inside = bool(spec.per_row) and not self.gaps
+        # This also makes LLVM align the stack. Without it, sums that spill are 1.6 times as slow in some processes.
         self.totals = Tile(self.builder, DOUBLE, len(self.row_sums), self.lanes if self.rows_inside else spec.tile)
         if spec.scan:
             self.carry = Tile(self.builder, self.real, math.prod(spec.op.inputs[-1]), spec.tile, frame.word(SLOTS))
