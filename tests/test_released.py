@@ -59,3 +59,22 @@ def test_the_pickles_use_every_op_of_format_1():
 
     stored = [AsData(io.BytesIO(path.read_bytes())).load() for path in RELEASES[0].glob("*.pickle")]
     assert {step[0] for function in stored for step in function["graph"][0]} == set(FORMAT_1_OPS.split())
+
+
+@pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
+def test_every_kind_of_object_that_a_release_pickled_opens(folder):
+    """Between them, these name each private module that a pickle can."""
+    stored, rows = pickle.loads((folder / "objects.pkl").read_bytes()), np.array([[3.0, 4], [1, 0], [0, 2]])
+
+    def first_rows(T, m):
+        return T[0], m[0]
+
+    first_rows.__annotations__ = {"T": stored["Pose"], "m": stored["Shape"], "return": tuple[sm.Vec4, sm.Shape(5)]}
+    assert [x.tolist() for x in sm.fuse(first_rows)(np.eye(4)[:3], np.ones((2, 5)))] == [[1, 0, 0, 0], [1] * 5]
+    assert stored["compose"] is sm.compose
+    if folder.name != "0.1.0":
+        assert stored["Sim3"].group == "sim3" and stored["NormalEquations"].used == 4
+        assert_close(stored["jacobian"](np.eye(4))[1], np.eye(6))
+        assert (stored["summed"](rows), stored["grouped"](rows).tolist()) == (8, [1, 7])
+        assert_close(stored["equations"](sm.se3_exp([4.0, 0, 0, 0, 0, 0])).cost, 6.0)
+        assert sm.hat(stored["take"])[0, 0, 1] == -1
