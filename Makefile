@@ -31,8 +31,10 @@ test-all: .venv/has-dev
 # What the NumPy tests import. Those that need more are skipped.
 TEST_NEEDS := scipy opencv-python-headless mpmath hypothesis pytest pytest-xdist
 NUMPY_TESTS := -m pytest --quiet --numprocesses=auto --dist=worksteal -rfE -m "not (slow or triton or gpu)"
-OLDEST_TESTS := njit conformance released arguments forms fuse fuse_spellings robots take summed normal_equations fitting
+OLDEST_TESTS := njit conformance released arguments forms_of_arguments fuse numpy_and_torch_calls robots take summed \
+	normal_equations fitting
 ARM_TESTS := conformance concurrency njit
+tests_named = $(wildcard $(1:%=tests/*/test_%.py))
 
 # The tests are copied without the package, so that they and their child processes can only import the wheel.
 test-oldest:
@@ -40,11 +42,11 @@ test-oldest:
 	.venv-oldest/bin/python -m pip wheel --quiet --no-deps --wheel-dir .venv-oldest .
 	.venv-oldest/bin/python -m pip install --quiet .venv-oldest/*.whl 'numpy==1.26.*' numba==0.61.0 $(TEST_NEEDS)
 	mkdir .venv-oldest/checkout
-	tar -c asv_bench/*.py asv_bench/benchmarks docs examples tests README.md pyproject.toml | tar -xC .venv-oldest/checkout
+	tar -c asv_bench/*.py asv_bench/benchmarks call_table docs examples tests README.md pyproject.toml | tar -xC .venv-oldest/checkout
 	cd .venv-oldest/checkout && export SMALLMAT_CACHE_DIR=$$PWD/cache PYTHONPATH= \
 		&& ../bin/python -m smallmat | grep 'NumPy calls *native entry' \
 		&& ../bin/python examples/demo.py \
-		&& ../bin/python $(NUMPY_TESTS) $(OLDEST_TESTS:%=tests/test_%.py) $(ARGS)
+		&& ../bin/python $(NUMPY_TESTS) $(call tests_named,$(OLDEST_TESTS)) $(ARGS)
 
 .venv-arm/usr/bin/python: tests/arm/install.sh pyproject.toml
 	tests/arm/install.sh .venv-arm $(PYTHON) numpy numba $(TEST_NEEDS)
@@ -55,7 +57,7 @@ test-arm: export SMALLMAT_CACHE_DIR := $(CURDIR)/.venv-arm/cache
 test-arm: export PYTHONDONTWRITEBYTECODE :=
 test-arm: .venv-arm/usr/bin/python
 	$< -m smallmat | grep 'NumPy calls *native entry'
-	$< $(NUMPY_TESTS) $(ARM_TESTS:%=tests/test_%.py) $(ARGS)
+	$< $(NUMPY_TESTS) $(call tests_named,$(ARM_TESTS)) $(ARGS)
 
 lint: .venv/has-dev
 	$(RUN) -m ruff check .
@@ -77,7 +79,7 @@ GPU_QUICK := test_values and float32 and (compose or matmul or project or se3 or
 
 test-gpu-quick: has-gpu
 	$(PYTHON) -m pytest --quiet -m "gpu and not slow" -k "$(GPU_QUICK)" \
-		$(patsubst %,tests/test_%.py,gpu conformance take summed normal_equations fitting robots) $(ARGS)
+		$(call tests_named,gpu conformance take summed normal_equations fitting robots) $(ARGS)
 
 accuracy: .venv/has-dev
 	$(RUN) tests/measure_accuracy.py

@@ -2,36 +2,36 @@
 
 __version__ = "0.2.0"
 
-from . import _spellings as _spellings
+from . import _tracing as _tracing
 from . import cpu as cpu
 from . import cuda as cuda
 from ._api import branches as _branches
 from ._api import cameras as _cameras
 from ._api import fitting as _fitting
+from ._api import kinematics as _kinematics
 from ._api import matrices as _matrices
 from ._api import planar as _planar
 from ._api import poses as _poses
-from ._api import robots as _robots
 from ._api import rotations as _rotations
 from ._api import similarities as _similarities
 from ._api import trajectories as _trajectories
 from ._api.branches import *  # noqa: F403
 from ._api.cameras import *  # noqa: F403
 from ._api.fitting import *  # noqa: F403
+from ._api.kinematics import *  # noqa: F403
 from ._api.matrices import *  # noqa: F403
 from ._api.planar import *  # noqa: F403
 from ._api.poses import *  # noqa: F403
-from ._api.robots import *  # noqa: F403
 from ._api.rotations import *  # noqa: F403
 from ._api.similarities import *  # noqa: F403
 from ._api.trajectories import *  # noqa: F403
+from ._api.warmup import warmup
 from ._core.records import Mat3, Mat4, Pose, Pose2, Quat, Rot3, Scalar, Shape, Sim3, Twist, Vec2, Vec3, Vec4
-from ._transforms.fuse import fuse
+from ._fuse.fused import fuse
 from ._transforms.jacobian import jacobian
 from ._transforms.normal_equations import NormalEquations, normal_equations
 from ._transforms.summed import summed
 from ._transforms.take import take
-from ._transforms.warmup import warmup
 from .cpu._pool import get_num_threads, set_num_threads
 
 __all__ = [
@@ -64,7 +64,7 @@ __all__ += _fitting.__all__
 __all__ += _matrices.__all__
 __all__ += _planar.__all__
 __all__ += _poses.__all__
-__all__ += _robots.__all__
+__all__ += _kinematics.__all__
 __all__ += _rotations.__all__
 __all__ += _similarities.__all__
 __all__ += _trajectories.__all__

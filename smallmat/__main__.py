@@ -8,9 +8,9 @@ import time
 
 import smallmat
 
+from ._api.warmup import built_in_functions, warm_each
 from ._dispatch import checking
 from ._native import loading
-from ._transforms.warmup import built_in_functions, warm_each
 from .cpu import _cache as cache
 from .cpu import _machine as machine
 from .cuda._support import has_triton

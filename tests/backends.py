@@ -133,7 +133,7 @@ class Interpreter(WithoutGpu):
         for k, dtype in self.pointers(job).items():
             values[k] = self.memory_at(values[k], dtype)
         with np.errstate(all="ignore"):
-            self.interpreted(define(Source(job.spec), job.spec.op.name))[(programs,)](*values)
+            self.interpreted(define(Source(job.spec), job.spec.routine.name))[(programs,)](*values)
 
 
 class Recorder(WithoutGpu):

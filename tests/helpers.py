@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from asv_bench.benchmarks.calls import CALLS
+from call_table import CALLS
 from smallmat._dispatch.dispatcher import Dispatcher
 from smallmat._dispatch.public import by_key
 from smallmat._native.table import Table

@@ -8,13 +8,15 @@ import sys
 
 import backends
 import numpy as np
-import test_accuracy
-import test_accuracy_of_the_rest
-import test_cameras_accuracy
-import test_planar
-import test_rotations
-import test_similarities
 from accuracy import ANGLES, DERIVATIVE_BOUND, VALUE_BOUND, errors, exact
+from api import (
+    test_accuracy_of_cameras,
+    test_accuracy_of_matrices_and_fits,
+    test_accuracy_of_rotations,
+    test_planar,
+    test_rotations,
+    test_similarities,
+)
 from helpers import DTYPES
 
 import smallmat as sm
@@ -25,13 +27,13 @@ PAGE = pages.DOCS / "accuracy.md"
 
 def _named_cases():
     """The tests' cases with their options. A name is a function's, and then any variant's after a hyphen."""
-    for name, case in test_accuracy.CASES.items():
-        yield name, (case, {"rigid": name in test_accuracy.RIGID})
+    for name, case in test_accuracy_of_rotations.CASES.items():
+        yield name, (case, {"rigid": name in test_accuracy_of_rotations.RIGID})
     for name, case in test_rotations.CASES.items():
         rigid = name in ("rotation_angle", "matrix_to_euler")
         yield name.replace("the long way", "quat_to_rotvec-long"), (case, {"rigid": rigid})
-    yield from ((name, (case, {})) for name, case in test_cameras_accuracy.CASES.items())
-    yield from test_accuracy_of_the_rest.CASES.items()
+    yield from ((name, (case, {})) for name, case in test_accuracy_of_cameras.CASES.items())
+    yield from test_accuracy_of_matrices_and_fits.CASES.items()
 
     rng = np.random.default_rng(0)
     arcs = np.column_stack([rng.standard_normal((len(ANGLES), 2)), ANGLES * rng.choice([-1, 1], len(ANGLES))])

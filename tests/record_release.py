@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import smallmat as sm
-from asv_bench.benchmarks.calls import CALLS
-from asv_bench.benchmarks.calls.fused import elementary, residual
+from call_table import CALLS
+from call_table.fused import elementary, residual
 
 
 def signature_of(value):

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from . import makers
+from call_table import makers
 
 PEERS = {"roma": "roma", "kornia": "kornia.geometry"}
 

@@ -8,9 +8,9 @@ import tracemalloc
 import numpy as np
 
 import smallmat as sm
+from call_table import CALLS
 
 from . import peers
-from .calls import CALLS
 from .contests import CONTESTS, use_threads
 from .contests.matrices import first_call
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from .._core.arrays import Array, ArrayLike
 from .._core.records import Mat3, Pose, PoseOrRotation, Record, Scalar, Values, Vec2, Vec3
+from .._dispatch.batch_rules import Image, LeadingAxes
 from .._dispatch.public import exposes
-from .._dispatch.rules import Image, LeadingAxes
 from .._formulas import lenses, se3
 from .._formulas.lenses import Lens, Model
 from .._graph.arrays import Symbolic, traced, where

@@ -8,8 +8,8 @@ import numpy as np
 
 from .._core.arrays import Array, ArrayLike
 from .._core.records import Mat3, Mat4, Pose, PoseOrRotation, Record, Scalar, Values, Vec3
+from .._dispatch.batch_rules import OverPoints
 from .._dispatch.public import kernel, made_of
-from .._dispatch.rules import OverPoints
 from .._formulas import moments, procrustes
 from .._formulas.linear import all_finite, mirrored
 from .._graph.arrays import where

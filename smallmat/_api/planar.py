@@ -6,8 +6,8 @@ import numpy as np
 
 from .._core.arrays import Array, ArrayLike
 from .._core.records import Mat3, Pose, Pose2, Record, Scalar, Values, Vec2, Vec3
+from .._dispatch.batch_rules import LeadingAxes
 from .._dispatch.public import exposes
-from .._dispatch.rules import LeadingAxes
 from .._formulas import se2, se3
 
 __all__ = [

@@ -8,8 +8,8 @@ import numpy as np
 
 from .._core.arrays import Array, ArrayLike
 from .._core.records import Pose, PoseOrRotation, Record, Rot3, Scalar, Twist, Values, Vec3
+from .._dispatch.batch_rules import AlongAxis, LeadingAxes
 from .._dispatch.public import exposes
-from .._dispatch.rules import AlongAxis, LeadingAxes
 from .._dispatch.signature import require
 from .._formulas import linear, procrustes, se3, so3
 from .._graph.arrays import norm, traced

@@ -8,8 +8,8 @@ import numpy as np
 
 from .._core.arrays import Array, ArrayLike
 from .._core.records import Pose, PoseOrRotation, Quat, Record, Rot3, Scalar, Values, Vec3
+from .._dispatch.batch_rules import LeadingAxes
 from .._dispatch.public import exposes
-from .._dispatch.rules import LeadingAxes
 from .._formulas import directions, euler, linear, se3, so3
 from .._graph.special import epsilon
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from .._core.arrays import Array, ArrayLike
 from .._core.records import Record, Sim3, Values, Vec3
+from .._dispatch.batch_rules import LeadingAxes
 from .._dispatch.public import exposes
-from .._dispatch.rules import LeadingAxes
 from .._formulas import se3, sim3
 
 __all__ = ["sim3_compose", "sim3_exp", "sim3_invert", "sim3_log", "sim3_transform"]

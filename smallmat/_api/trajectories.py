@@ -7,8 +7,8 @@ from .._core.arrays import Array, ArrayLike
 from .._core.records import Pose, Scalar, Values
 from .._dispatch.public import kernel, made_of
 from .._formulas import se3
+from .._frontends.timeline import Timeline
 from .._graph.arrays import where
-from .._transforms.timeline import Timeline
 
 __all__ = ["interpolate_trajectory"]
 

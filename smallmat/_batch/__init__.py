@@ -1,1 +1,1 @@
-"""An op applied to whole arrays: which axes go together, and the loops and frame that follow. Back ends share this."""
+"""A routine applied to whole arrays: which axes go together, and the loops and frame that follow."""

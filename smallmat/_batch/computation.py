@@ -1,4 +1,4 @@
-"""What a back end is asked to run: an op, and a label for each batch axis of each operand, as in einsum.
+"""What a back end is asked to run: a routine, and a label for each batch axis of each operand, as in einsum.
 
 Labels below `rank` are the loops over the batch, and rise from each operand's first axis to its last. `None` marks an
 axis of length 1 that is broadcast. Label `rank + i` marks an axis that is reached through the indices of lookup `i`.
@@ -17,7 +17,7 @@ from .._core.dtypes import POSITION, working
 from .._core.locking import cached_property
 from .._core.records import Dims
 from .._core.views import View
-from .._graph.ops import Op
+from .._graph.routines import Routine
 
 Labels: TypeAlias = tuple[int | None, ...]
 
@@ -30,9 +30,9 @@ class Result(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """Input `operand` holds the positions. To the op it is 1 where one is present, and an absent record is NaN.
+    """Input `operand` holds the positions. To the routine it is 1 where one is present, and an absent record is NaN.
 
-    A back end uses position 0 in place of an absent one, so the op must make what is added there zero.
+    A back end uses position 0 in place of an absent one, so the routine must make what is added there zero.
     """
 
     operand: int
@@ -82,9 +82,9 @@ class Supplied(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Computation:
-    """The op takes a record of each input, and then each supplied value."""
+    """The routine takes a record of each input, and then each supplied value."""
 
-    op: Op
+    routine: Routine
     rank: int
     inputs: tuple[Labels, ...]
     results: tuple[Result, ...]
@@ -95,7 +95,7 @@ class Computation:
     def key(self) -> str:
         """Equal for computations that are the same, in any process."""
         fields = [getattr(self, field.name) for field in dataclasses.fields(self)]
-        return repr([self.op.name, *(x.key if isinstance(x, Op) else x for x in fields)])
+        return repr([self.routine.name, *(x.key if isinstance(x, Routine) else x for x in fields)])
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -111,9 +111,9 @@ class Computation:
         return self.step.name
 
     @property
-    def step(self) -> Op:
+    def step(self) -> Routine:
         """What a kernel does at each position."""
-        return self.op
+        return self.routine
 
     @cached_property
     def operands(self) -> tuple[Labels, ...]:
@@ -182,7 +182,7 @@ class Computation:
         """From the inputs and the cotangents of the `given` results to the gradients of the inputs `wrt`."""
         return dataclasses.replace(
             self,
-            op=self.op.vjp(wrt, given, len(self.inputs)),
+            routine=self.routine.vjp(wrt, given, len(self.inputs)),
             inputs=(*self.inputs, *(self.results[k].labels for k in given)),
             results=tuple(Result(self.inputs[k], k) for k in wrt),
         )
@@ -191,7 +191,7 @@ class Computation:
         """From the inputs and the tangents of those `wrt` to the tangents of the `kept` results."""
         return dataclasses.replace(
             self,
-            op=self.op.jvp(wrt, kept, len(self.inputs)),
+            routine=self.routine.jvp(wrt, kept, len(self.inputs)),
             inputs=(*self.inputs, *(self.inputs[k] for k in wrt)),
             results=tuple(self.results[k] for k in kept),
         )
@@ -217,7 +217,7 @@ class Computation:
 
     def only(self, kept: tuple[int, ...]) -> Computation:
         """The computation of just these results."""
-        return dataclasses.replace(self, op=self.op.only(kept), results=tuple(self.results[k] for k in kept))
+        return dataclasses.replace(self, routine=self.routine.only(kept), results=tuple(self.results[k] for k in kept))
 
     def without_supplied(self) -> Computation:
         """The same with each supplied value as a further input, for which its `array` is passed."""

@@ -14,7 +14,7 @@ Loop: TypeAlias = tuple[int, ...]
 """Labels that run as one, from the innermost."""
 
 
-class Outline(NamedTuple):
+class LayoutKey(NamedTuple):
     """All that planning may know of a call. No two calls that differ in this share a plan, and all others do."""
 
     computation: Computation
@@ -23,8 +23,8 @@ class Outline(NamedTuple):
     lengths: Dims  # the class of each label's length
 
 
-def outline_of(computation: Computation, real: str, views: Sequence[View], sizes: Sequence[int]) -> Outline:
-    return Outline(computation, real, tuple(map(form_of, views)), tuple(map(length_class, sizes)))
+def layout_key(computation: Computation, real: str, views: Sequence[View], sizes: Sequence[int]) -> LayoutKey:
+    return LayoutKey(computation, real, tuple(map(form_of, views)), tuple(map(length_class, sizes)))
 
 
 class Walk:
@@ -69,8 +69,8 @@ class Walk:
         return a in self.axes and b in self.axes and order.index(a) < order.index(b)
 
 
-def walks_of(outline: Outline) -> list[Walk]:
-    return list(map(Walk, outline.computation.operands, outline.computation.records, outline.forms))
+def walks_of(key: LayoutKey) -> list[Walk]:
+    return list(map(Walk, key.computation.operands, key.computation.records, key.forms))
 
 
 def merged(walks: Sequence[Walk], lengths: Dims, labels: Iterable[int]) -> list[Loop]:

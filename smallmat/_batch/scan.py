@@ -9,12 +9,12 @@ import numpy as np
 
 from .._core.locking import cached_property
 from .._graph.arrays import Symbolic, where
-from .._graph.ops import Op, derived, trace
+from .._graph.routines import Routine, derived, trace
 from .computation import Computation, Result
 
 
 @derived
-def _forward(local: Op, combine: Op) -> Op:
+def _forward(local: Routine, combine: Routine) -> Routine:
     def step(*records: Symbolic) -> Symbolic:
         *inputs, is_root, parent = records
         (own,) = local.inline(*inputs)
@@ -24,7 +24,7 @@ def _forward(local: Op, combine: Op) -> Op:
 
 
 @derived
-def _backward(local: Op, combine: Op, wrt: tuple[int, ...], count: int) -> Op:
+def _backward(local: Routine, combine: Routine, wrt: tuple[int, ...], count: int) -> Routine:
     pull_back, link = _forward(local, combine).vjp((*wrt, len(local.inputs) + 1), (0,)), local.outputs[0].shape
 
     def step(*records: Symbolic) -> tuple[Symbolic, ...]:
@@ -35,45 +35,45 @@ def _backward(local: Op, combine: Op, wrt: tuple[int, ...], count: int) -> Op:
 
 
 @derived
-def _with_tangent(op: Op, wrt: tuple[int, ...], at: int) -> Op:
+def _with_tangent(routine: Routine, wrt: tuple[int, ...], at: int) -> Routine:
     """Its one result, stacked on that result's tangent."""
-    tangent = op.jvp(wrt, (0,), at)
+    tangent = routine.jvp(wrt, (0,), at)
 
     def both(*records: Symbolic) -> Symbolic:
-        return np.stack([*op.inline(*records[:at], *records[at + len(wrt) :]), *tangent.inline(*records)])
+        return np.stack([*routine.inline(*records[:at], *records[at + len(wrt) :]), *tangent.inline(*records)])
 
     return trace(tangent.name, both, tangent.inputs)
 
 
 @derived
-def _on_stacks(combine: Op) -> Op:
+def _on_stacks(combine: Routine) -> Routine:
     both = _with_tangent(combine, (0, 1), 2)
     return trace(combine.name, lambda a, b: both.inline(a[0], b[0], a[1], b[1])[0], [both.outputs[0].shape] * 2)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Scan(Computation):
-    """`link = combine(parent's link, op(inputs))` along `label`, with `combine` associative.
+    """`link = combine(parent's link, routine(inputs))` along `label`, with `combine` associative.
 
     No `parents` means that each position follows the one before. With `wrt` this is the scan's backward pass, whose
     last two inputs are the links and their cotangent, and whose results are the gradients of those inputs.
     """
 
-    combine: Op
+    combine: Routine
     label: int
     parents: tuple[int, ...] | None = None
     wrt: tuple[int, ...] = ()
 
     @property
-    def step(self) -> Op:
+    def step(self) -> Routine:
         """It takes two values more than the operands give: whether this is a root, and what is carried to it.
 
         Forward, that is the parent's link. Backward, it is the sum of the children's shares of the cotangent; the
         links are read at the parent, and the step's last output is the share that it carries there.
         """
         if self.wrt:
-            return _backward(self.op, self.combine, self.wrt, len(self.inputs) - 2)
-        return _forward(self.op, self.combine)
+            return _backward(self.routine, self.combine, self.wrt, len(self.inputs) - 2)
+        return _forward(self.routine, self.combine)
 
     @property
     def fixed_sizes(self) -> dict[int, int]:
@@ -101,8 +101,11 @@ class Scan(Computation):
 
     def dual(self, wrt: tuple[int, ...]) -> Scan:
         """From the inputs and the tangents of those `wrt` to each link, stacked on its tangent."""
-        op, inputs = _with_tangent(self.op, wrt, len(self.inputs)), (*self.inputs, *(self.inputs[k] for k in wrt))
-        return dataclasses.replace(self, op=op, inputs=inputs, combine=_on_stacks(self.combine))
+        routine, inputs = (
+            _with_tangent(self.routine, wrt, len(self.inputs)),
+            (*self.inputs, *(self.inputs[k] for k in wrt)),
+        )
+        return dataclasses.replace(self, routine=routine, inputs=inputs, combine=_on_stacks(self.combine))
 
     def batched(self, mapped: Sequence[bool]) -> Computation:
         return Computation.batched(dataclasses.replace(self, label=self.label + 1), mapped)

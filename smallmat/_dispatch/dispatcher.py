@@ -56,7 +56,7 @@ class Binding(NamedTuple):
 @functools.lru_cache(1024)
 def _with_largest(computation: Computation, limit: float) -> Computation:
     supplied = (*computation.supplied, Supplied(None, (limit,)))
-    return dataclasses.replace(computation, op=computation.op.taking_largest(), supplied=supplied)
+    return dataclasses.replace(computation, routine=computation.routine.taking_largest(), supplied=supplied)
 
 
 class Dispatcher:
@@ -127,7 +127,7 @@ class Dispatcher:
         if out is not None and len(computation.results) > 1:
             raise TypeError(f"{self.name}: out was given, but this call returns several arrays")
         dtype = self.dtype(arguments)
-        if computation.op.taking_largest() is not computation.op and kind != "traced":
+        if computation.routine.taking_largest() is not computation.routine and kind != "traced":
             own = dtype or frontend(kind).default_dtype()
             result = str(getattr(out, "dtype", own if computation.results[0].dtype == "call" else working(own)))
             computation = _with_largest(computation, largest(working(own), result.removeprefix("torch.")))

@@ -14,11 +14,11 @@ from .._batch.computation import Computation, Labels, Lookup, Result
 from .._batch.guards import with_lookups
 from .._core.records import Dims, Record
 from .._graph.arrays import Symbolic
-from .._graph.ops import Op, trace
+from .._graph.routines import Routine, trace
+from .batch_rules import BatchRule
 from .dispatcher import Binding, Call, Dispatcher
 from .errors import ArgumentError
 from .request import Pack
-from .rules import Rule
 from .shapes import Split, Symbols, split
 from .signature import Parameter, parameters_of, record_of, require, result_annotations
 
@@ -27,7 +27,7 @@ Warm = Callable[[Mapping[str, Any]], bool]
 _SHORT_SYMBOL = 4
 
 
-class Lined(NamedTuple):
+class Alignment(NamedTuple):
     """A call whose arguments are lined up. Each list has an entry for each array argument, until indices are added.
 
     `spans` has the labels of an argument as it stands, and `inputs` those of the array behind any `take`.
@@ -50,18 +50,18 @@ class Function(Dispatcher):
         self,
         name: str,
         formula: Callable[..., object],
-        rule: Rule | None = None,
+        rule: BatchRule | None = None,
         parameters: Sequence[Parameter] | None = None,
         results: Sequence[Record | None] | None = None,
         warm: Warm | None = None,
     ) -> None:
         super().__init__(name, parameters or parameters_of(formula))
-        self.formula, self.rule, self.warm = formula, rule or Rule(), warm or (lambda variant: True)
+        self.formula, self.rule, self.warm = formula, rule or BatchRule(), warm or (lambda variant: True)
         self.results = results or [record_of(x) for x in result_annotations(formula.__annotations__.get("return"))]
-        self._ops: dict[Variant, Op] = {}
+        self._routines: dict[Variant, Routine] = {}
 
-    def op(self, variant: Variant) -> Op:
-        if variant not in self._ops:
+    def routine(self, variant: Variant) -> Routine:
+        if variant not in self._routines:
             given = [k for k, p in enumerate(self.parameters) if p.record and not p.is_index and variant[k] is not None]
 
             def formula(*records: Symbolic) -> object:
@@ -70,9 +70,9 @@ class Function(Dispatcher):
                     args[k] = record
                 return self.formula(*args, *([records[len(given) :]] if self.rule.supplied else []))
 
-            op = trace(self.name, formula, [variant[k] for k in given] + [()] * self.rule.supplied)
-            self._ops.setdefault(variant, op)
-        return self._ops[variant]
+            routine = trace(self.name, formula, [variant[k] for k in given] + [()] * self.rule.supplied)
+            self._routines.setdefault(variant, routine)
+        return self._routines[variant]
 
     @property
     def has_symbols(self) -> bool:
@@ -94,7 +94,7 @@ class Function(Dispatcher):
         ):
             if admits(dict(zip(self.names, variant))):
                 with contextlib.suppress(ArgumentError):
-                    self.op(variant)
+                    self.routine(variant)
                     yield variant
 
     def _split(self, call: Call) -> tuple[dict[int, Split], Variant]:
@@ -113,41 +113,43 @@ class Function(Dispatcher):
                 raise ArgumentError(f"{name} is {value!r}, but it takes {' or '.join(map(repr, choices))}")
         return splits, tuple(variant)
 
-    def line_up(self, call: Call) -> Lined:
+    def line_up(self, call: Call) -> Alignment:
         splits, variant = self._split(call)
-        self.op(variant)  # its complaints come before those about batch axes
+        self.routine(variant)  # its complaints come before those about batch axes
         batch, starts = self.rule.place(list(splits.values()))
         spans = [labels_of(part.batch, start, batch) for part, start in zip(splits.values(), starts)]
-        lined = Lined(variant, batch, list(splits.values()), starts, spans, list(spans), list(splits), [])
+        aligned = Alignment(variant, batch, list(splits.values()), starts, spans, list(spans), list(splits), [])
         for j, (k, part) in enumerate(splits.items()):
             if k in call.takes:
                 indices, (axis, missing) = call.arrays[call.takes[k]], _options(call, k)
                 end = axis + len(indices.shape)
                 require(end <= len(part.batch), f"{part.name} is taken along axis {axis}, but it takes a batch axis")
-                lined.inputs[j] = (*spans[j][:axis], len(batch) + len(lined.lookups), *spans[j][end:])
-                lined.lookups.append(Lookup(len(lined.inputs), missing, True, indices.name))
-                lined.inputs.append(spans[j][axis:end])
-                lined.sources.append(call.takes[k])
-        return lined
+                aligned.inputs[j] = (*spans[j][:axis], len(batch) + len(aligned.lookups), *spans[j][end:])
+                aligned.lookups.append(Lookup(len(aligned.inputs), missing, True, indices.name))
+                aligned.inputs.append(spans[j][axis:end])
+                aligned.sources.append(call.takes[k])
+        return aligned
 
     def pack(self, variant: Variant) -> Pack | None:
         """What makes the return value from the results, if they are not returned as they are."""
         return None
 
-    def assemble(self, call: Call, lined: Lined, results: Sequence[Result], needed: Sequence[int] = ()) -> Binding:
+    def assemble(
+        self, call: Call, aligned: Alignment, results: Sequence[Result], needed: Sequence[int] = ()
+    ) -> Binding:
         """The binding with these results. A record adds nothing to them where a lookup that is `needed` is absent."""
-        rank, may_miss = len(lined.batch), tuple(lookup.missing is not None for lookup in lined.lookups)
-        op = with_lookups(
-            self.op(lined.variant), may_miss, tuple(lined.inputs[: len(lined.splits)]), rank, tuple(needed)
+        rank, may_miss = len(aligned.batch), tuple(lookup.missing is not None for lookup in aligned.lookups)
+        routine = with_lookups(
+            self.routine(aligned.variant), may_miss, tuple(aligned.inputs[: len(aligned.splits)]), rank, tuple(needed)
         )
-        mapped = Computation(op, rank, tuple(lined.inputs), tuple(results), tuple(lined.lookups))
-        computation = _interned(self.rule.complete(mapped, lined.splits, dict(zip(self.names, call.objects))))
-        return Binding(computation, tuple(lined.sources), pack=self.pack(lined.variant))
+        mapped = Computation(routine, rank, tuple(aligned.inputs), tuple(results), tuple(aligned.lookups))
+        computation = _interned(self.rule.complete(mapped, aligned.splits, dict(zip(self.names, call.objects))))
+        return Binding(computation, tuple(aligned.sources), pack=self.pack(aligned.variant))
 
     def bind(self, call: Call) -> Binding:
-        lined = self.line_up(call)
-        every, outputs = tuple(range(len(lined.batch))), self.op(lined.variant).outputs
-        return self.assemble(call, lined, [Result(every, "bool" if x.boolean else "call") for x in outputs])
+        aligned = self.line_up(call)
+        every, outputs = tuple(range(len(aligned.batch))), self.routine(aligned.variant).outputs
+        return self.assemble(call, aligned, [Result(every, "bool" if x.boolean else "call") for x in outputs])
 
 
 @functools.lru_cache(4096)

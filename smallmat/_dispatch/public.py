@@ -21,12 +21,12 @@ from .._native import loading
 from .._native.callable import REQUIRED, NativeCallable
 from .._native.table import Table
 from . import checking
+from .batch_rules import BatchRule
 from .dispatcher import Dispatcher
 from .frontends import frontend
 from .function import Function, Warm
 from .repeats import Repeats, exact_form
 from .request import Request
-from .rules import Rule
 from .signature import parameters_of
 
 _Stub = TypeVar("_Stub", bound=Callable[..., object])
@@ -36,7 +36,7 @@ by_key: defaultdict[str, weakref.WeakSet[Public]] = defaultdict(weakref.WeakSet)
 """Every public object, under a name that means the same function in any process."""
 
 
-class _Layout(NamedTuple):
+class _CallOrder(NamedTuple):
     """The keyword and the default of each of a dispatcher's parameters, and of `out`."""
 
     keywords: list[str | None]
@@ -46,7 +46,7 @@ class _Layout(NamedTuple):
 
 
 def call_while_compiling(self: Any, /, *args: object, **kwargs: object) -> object:
-    import smallmat._frontends.torch.dynamo as dynamo  # Dynamo runs imports for real, which registers our op
+    import smallmat._frontends.torch.dynamo as dynamo  # Dynamo runs imports for real, which registers our routine
 
     return dynamo.call(self._key, args, kwargs)
 
@@ -78,7 +78,7 @@ class Public(NativeCallable):
         return cast(Any, frontend("numba")).type_of(self)
 
     @cached_property
-    def _layout(self) -> _Layout:
+    def _call_order(self) -> _CallOrder:
         own = self._signature.parameters
         named = [own.get(name) for name in (*self._dispatcher.names, "out")]
         absent = [*(parameter.absent for parameter in self._dispatcher.parameters), None]
@@ -90,30 +90,30 @@ class Public(NativeCallable):
         ]
         keywords = [None if p is None or p.kind is p.POSITIONAL_ONLY else p.name for p in named]
         required = max((k + 1 for k, default in enumerate(defaults) if default is REQUIRED), default=0)
-        return _Layout(keywords, defaults, required, sum(by_position))
+        return _CallOrder(keywords, defaults, required, sum(by_position))
 
     def _go_native(self, wait: bool = False) -> bool:
         entry = self._can_connect and not checking.ENABLED and loading.entry_address(wait=wait)
         if entry:
-            keywords, defaults, _, positional = self._layout
+            keywords, defaults, _, positional = self._call_order
             self._connect(entry, loading.runtime, self._plans.holder, list(zip(keywords, defaults)), positional)
         return bool(entry)
 
     def _filled(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
-        ordered = [*args, *self._layout.defaults[len(args) :]]
+        ordered = [*args, *self._call_order.defaults[len(args) :]]
         for keyword, value in kwargs.items():
-            ordered[self._layout.keywords.index(keyword)] = value
+            ordered[self._call_order.keywords.index(keyword)] = value
         return ordered
 
     def _in_order(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
         """One argument for each of the dispatcher's parameters, and then `out`."""
-        if kwargs or not self._layout.required <= len(args) <= self._layout.positional:
+        if kwargs or not self._call_order.required <= len(args) <= self._call_order.positional:
             try:
                 self._signature.bind(*args, **kwargs)
             except TypeError as error:
                 raise TypeError(f"{self._dispatcher.name}() {error}") from None
-            if len(args) > self._layout.positional:
-                raise TypeError(f"{self._dispatcher.name}() takes at most {self._layout.positional} factors")
+            if len(args) > self._call_order.positional:
+                raise TypeError(f"{self._dispatcher.name}() takes at most {self._call_order.positional} factors")
         return self._filled(args, kwargs)
 
     def _request(self, args: Sequence[object], kwargs: dict[str, object]) -> tuple[str, Request]:
@@ -141,7 +141,7 @@ class Public(NativeCallable):
             )
         if not call.is_converted:
             return self._dispatcher.run(call, self._plans)
-        keywords, _, _, positional = self._layout
+        keywords, _, _, positional = self._call_order
         converted = call.converted()
         named = {keyword: x for keyword, x in zip(keywords[positional:], converted[positional:]) if keyword}
         return self(*[x for x in converted[:positional] if x is not _NO_FACTOR], **named)
@@ -153,7 +153,7 @@ class BuiltIn(Public):
     __wrapped__: Callable[..., object]
 
     def __init__(
-        self, stub: Callable[..., object], formula: Callable[..., object], rule: Rule | None, warm: Warm | None
+        self, stub: Callable[..., object], formula: Callable[..., object], rule: BatchRule | None, warm: Warm | None
     ) -> None:
         functools.update_wrapper(self, stub)
         self.__module__ = stub.__module__ if "compat" in stub.__module__ else "smallmat"
@@ -180,8 +180,8 @@ class BuiltIn(Public):
 
     def _python_path(self, /, *args: object, **kwargs: object) -> object:
         """More factors than the formula has go into it a few at a time."""
-        most = self._layout.positional
-        has_more = self._layout.defaults[most - 1] is _NO_FACTOR
+        most = self._call_order.positional
+        has_more = self._call_order.defaults[most - 1] is _NO_FACTOR
         if has_more and any(factor is None for factor in args[2:]):
             raise TypeError(f"{self.__name__}: a factor is None, but it takes an array; pass a result array as out=")
         if len(args) <= most or not has_more:
@@ -201,7 +201,7 @@ class BuiltIn(Public):
         return f"<function {self.__module__}.{self.__name__}>"
 
 
-class _Kernel(BuiltIn):
+class _Private(BuiltIn):
     @cached_property
     def _signature(self) -> inspect.Signature:  # type: ignore[override]
         out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
@@ -209,7 +209,7 @@ class _Kernel(BuiltIn):
 
 
 def exposes(
-    formula: Callable[..., object], rule: Rule | None = None, *, warm: Warm | None = None
+    formula: Callable[..., object], rule: BatchRule | None = None, *, warm: Warm | None = None
 ) -> Callable[[_Stub], _Stub]:
     """Make a public function of a signature with a docstring, and the formula that has the same parameters.
 
@@ -228,10 +228,10 @@ def function_of(f: object) -> Function | None:
 
 
 def kernel(
-    rule: Rule | None = None, *, warm: Warm | None = None
+    rule: BatchRule | None = None, *, warm: Warm | None = None
 ) -> Callable[[Callable[..., object]], Callable[..., Any]]:
     """Make a private function, which also takes `out`, of a formula alone."""
-    return lambda formula: _Kernel(formula, formula, rule, warm)
+    return lambda formula: _Private(formula, formula, rule, warm)
 
 
 def made_of(*kernels: Callable[..., object]) -> Callable[[_Stub], _Stub]:

@@ -12,8 +12,8 @@ import numpy as np
 from .._core.locking import cached_property
 from .._graph.arrays import Symbolic, plain, stop_gradient, traced, where, with_derivative
 from .._graph.derivatives import push_forward
-from .._graph.graph import iterate, record
-from .._graph.ops import trace
+from .._graph.graph import iterate, replay
+from .._graph.routines import trace
 from .._graph.special import epsilon, polynomial
 from .linear import all_finite, determinant
 from .polynomials import clearance, derivative, difference, product
@@ -149,7 +149,7 @@ class Distortion:
 
         def moved(inputs: Symbolic, xy: Symbolic, changes: Symbolic) -> list[Symbolic]:
             error = trace("error", lambda x, xy: x[:2] - lens_of(x).apply(xy), [inputs.shape, (2,)]).graph
-            values = error.values([list(plain(inputs)), list(plain(xy))], record)
+            values = error.values([list(plain(inputs)), list(plain(xy))], replay)
             (change,) = push_forward(error, values, {(0, k): x for k, x in enumerate(changes)})
             return [lens_of(inputs).solve(xy, traced(change))]
 

@@ -48,7 +48,7 @@ def run(request: Request) -> object:
             records.append(np.full(record, math.nan) if is_absent else array[_place(labels, positions)])
         for lookup_, position in zip(computation.lookups, found):
             records[lookup_.operand] = position >= 0
-        values = computation.op.inline(*records)
+        values = computation.routine.inline(*records)
         if isinstance(computation, Scan):
             positions[computation.label] = computation.parent_of(sizes[computation.label])[at[computation.label]]
             if positions[computation.label] >= 0:

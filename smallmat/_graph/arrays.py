@@ -1,4 +1,4 @@
-"""Arrays of traced scalars. NumPy moves their elements about, and `_spellings` gives them all else."""
+"""Arrays of traced scalars. NumPy moves their elements about, and `_tracing` gives them all else."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import numpy as np
 from numpy import asarray
 
 from .graph import with_tangents
-from .kinds import Kind
 from .nodes import Node, build, condition, lift, number, select
+from .opcodes import Opcode
 
 Symbolic: TypeAlias = np.ndarray
 """What formulas compute with: an array of nodes. As in NumPy, one with no axes is really a scalar, here a `Node`."""
@@ -63,7 +63,7 @@ def where(test: Any, a: Any, b: Any) -> Any:
 
 
 def stop_gradient(value: Any) -> Any:
-    return elementwise(lambda node: node if node.is_boolean else build(Kind.STOP, node), value)
+    return elementwise(lambda node: node if node.is_boolean else build(Opcode.STOP, node), value)
 
 
 def with_derivative(
@@ -88,7 +88,7 @@ def with_derivative(
 def norm(value: Any) -> Any:
     """The Euclidean norm of all elements, with derivative 0 at zero."""
     squared = sum(item * item for item in map(number, plain(value).flat))
-    return select(squared == 0, 0.0, build(Kind.SQRT, squared))
+    return select(squared == 0, 0.0, build(Opcode.SQRT, squared))
 
 
 def as_numbers(value: Any) -> Any:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from .._core.locking import cached_property
-from .kinds import COMMUTATIVE, LOGICAL, Gives, Kind
 from .nodes import Detail, Node, Real, build, condition, lift, number
+from .opcodes import COMMUTATIVE, LOGICAL, Gives, Opcode
 
 Value = TypeVar("Value")
 Elements: TypeAlias = Sequence[Value] | Mapping[int, Value]
@@ -19,7 +19,7 @@ Elements: TypeAlias = Sequence[Value] | Mapping[int, Value]
 class Instruction(NamedTuple):
     """`args` are the positions of earlier instructions."""
 
-    kind: Kind
+    opcode: Opcode
     args: tuple[int, ...]
     detail: Detail
 
@@ -57,12 +57,14 @@ class Graph:
     @cached_property
     def cost(self) -> int:
         """Roughly how many arithmetic instructions one record takes."""
-        return sum(4 * detail.body.cost if kind is Kind.LOOP else kind.cost for kind, _, detail in self.instructions)
+        return sum(
+            4 * detail.body.cost if opcode is Opcode.LOOP else opcode.cost for opcode, _, detail in self.instructions
+        )
 
     @cached_property
     def _reads(self) -> dict[int, list[int]]:
         found = defaultdict(list)
-        for operand, element in sorted(i.detail for i in self.instructions if i.kind is Kind.INPUT):
+        for operand, element in sorted(i.detail for i in self.instructions if i.opcode is Opcode.INPUT):
             found[operand].append(element)
         return dict(found)
 
@@ -73,8 +75,8 @@ class Graph:
     def depending_on(self, operands: Collection[int]) -> set[int]:
         """The instructions whose values change with these operands."""
         found: set[int] = set()
-        for i, (kind, args, detail) in enumerate(self.instructions):
-            if detail[0] in operands if kind is Kind.INPUT else not found.isdisjoint(args):
+        for i, (opcode, args, detail) in enumerate(self.instructions):
+            if detail[0] in operands if opcode is Opcode.INPUT else not found.isdisjoint(args):
                 found.add(i)
         return found
 
@@ -84,7 +86,7 @@ class Graph:
         """Every instruction's value, given `inputs[operand][element]` and a rule for all the others."""
         values: list[Value] = []
         for instruction in self.instructions:
-            if instruction.kind is Kind.INPUT:
+            if instruction.opcode is Opcode.INPUT:
                 operand, element = instruction.detail
                 values.append(inputs[operand][element])
             else:
@@ -100,32 +102,36 @@ class Graph:
     def rewrite(self, rule: Callable[[Instruction, list[Node]], Node]) -> Graph:
         """The graph that results from recording every instruction again through `rule`."""
         operands = range(max(self._reads, default=0) + 1)
-        inputs = [{e: Node(Kind.INPUT, detail=(k, e)) for e in self.reads(k)} for k in operands]
+        inputs = [{e: Node(Opcode.INPUT, detail=(k, e)) for e in self.reads(k)} for k in operands]
         return freeze(self.evaluate(inputs, rule))
 
-    def validate(self, allowed: Collection[Kind] = frozenset(Kind)) -> None:
+    def validate(self, allowed: Collection[Opcode] = frozenset(Opcode)) -> None:
         """Raise unless every instruction is `allowed`, and has earlier arguments of the right number and type."""
-        for i, (kind, args, detail) in enumerate(self.instructions):
-            if kind not in allowed or kind.arity not in (None, len(args)) or not all(0 <= arg < i for arg in args):
-                raise ValueError(f"instruction {i} is a misplaced {kind.value} of {args}")
+        for i, (opcode, args, detail) in enumerate(self.instructions):
+            if opcode not in allowed or opcode.arity not in (None, len(args)) or not all(0 <= arg < i for arg in args):
+                raise ValueError(f"instruction {i} is a misplaced {opcode.value} of {args}")
             for k, arg in enumerate(args):
-                tests = kind in LOGICAL or (k == 0 and kind in (Kind.SELECT, Kind.LIBM, Kind.GATE))
+                tests = opcode in LOGICAL or (k == 0 and opcode in (Opcode.SELECT, Opcode.LIBM, Opcode.GATE))
                 wanted = (
-                    [Gives.BOOLEAN] if tests else [Gives.SEVERAL] if kind is Kind.ITEM else [Gives.NUMBER, Gives.STEP]
+                    [Gives.BOOLEAN]
+                    if tests
+                    else [Gives.SEVERAL]
+                    if opcode is Opcode.ITEM
+                    else [Gives.NUMBER, Gives.STEP]
                 )
-                if self.instructions[arg].kind.gives not in wanted:
-                    raise ValueError(f"instruction {i} is a {kind.value} whose argument {k} has the wrong type")
-            if kind.gives is Gives.SEVERAL:
+                if self.instructions[arg].opcode.gives not in wanted:
+                    raise ValueError(f"instruction {i} is a {opcode.value} whose argument {k} has the wrong type")
+            if opcode.gives is Gives.SEVERAL:
                 detail.body.validate(allowed)
 
 
-def record(instruction: Instruction, args: list[Node]) -> Node:
+def replay(instruction: Instruction, args: list[Node]) -> Node:
     """The rule that turns instructions back into nodes."""
-    return build(instruction.kind, *args, detail=instruction.detail)
+    return build(instruction.opcode, *args, detail=instruction.detail)
 
 
 def placeholders(operand: int, count: int) -> list[Node]:
-    return [Node(Kind.INPUT, detail=(operand, element)) for element in range(count)]
+    return [Node(Opcode.INPUT, detail=(operand, element)) for element in range(count)]
 
 
 def _ancestors(roots: Iterable[Node], leaves: Collection[Node]) -> list[Node]:
@@ -145,17 +151,17 @@ def freeze(outputs: Sequence[Iterable[Real]], inputs: Sequence[Sequence[Node]] |
     roots = [[lift(value) for value in output] for output in outputs]
     leaves = {node: (k, e) for k, operand in enumerate(inputs or ()) for e, node in enumerate(operand)}
     instructions: list[Instruction] = []
-    known: dict[tuple[Kind, tuple[int, ...], str], int] = {}
+    known: dict[tuple[Opcode, tuple[int, ...], str], int] = {}
     position: dict[Node, int] = {}
     for node in _ancestors((node for output in roots for node in output), leaves):
         if node in leaves:
-            instruction = Instruction(Kind.INPUT, (), leaves[node])
-        elif node.kind is Kind.INPUT and inputs is not None:
+            instruction = Instruction(Opcode.INPUT, (), leaves[node])
+        elif node.opcode is Opcode.INPUT and inputs is not None:
             raise TypeError("a traced value escaped from another fused function; pass it as an argument")
         else:
-            instruction = Instruction(node.kind, tuple([position[arg] for arg in node.args]), node.detail)
-        kind, args, detail = instruction
-        key = kind, tuple(sorted(args)) if kind in COMMUTATIVE else args, repr(detail)
+            instruction = Instruction(node.opcode, tuple([position[arg] for arg in node.args]), node.detail)
+        opcode, args, detail = instruction
+        key = opcode, tuple(sorted(args)) if opcode in COMMUTATIVE else args, repr(detail)
         if key not in known:
             known[key] = len(instructions)
             instructions.append(instruction)
@@ -164,7 +170,7 @@ def freeze(outputs: Sequence[Iterable[Real]], inputs: Sequence[Sequence[Node]] |
 
 
 def items(several: Node, count: int) -> list[Node]:
-    return [build(Kind.ITEM, several, detail=k) for k in range(count)]
+    return [build(Opcode.ITEM, several, detail=k) for k in range(count)]
 
 
 def iterate(step: Callable[..., tuple[Iterable[object], object]], start: Iterable[object], limit: int) -> list[Node]:
@@ -181,10 +187,10 @@ def iterate(step: Callable[..., tuple[Iterable[object], object]], start: Iterabl
         if any(arg in varying for arg in node.args):
             varying.add(node)
     used = roots + [arg for node in sorted(varying, key=lambda node: node.serial) for arg in node.args]
-    captured = list(dict.fromkeys(n for n in used if n not in varying and n.kind not in (Kind.CONST, Kind.FLAG)))
+    captured = list(dict.fromkeys(n for n in used if n not in varying and n.opcode not in (Opcode.CONST, Opcode.FLAG)))
 
-    body = freeze(outputs, [state, captured]).rewrite(record)  # captured conditions arrive as numbers
-    return items(build(Kind.LOOP, *first, *map(number, captured), detail=Loop(body, limit)), len(state))
+    body = freeze(outputs, [state, captured]).rewrite(replay)  # captured conditions arrive as numbers
+    return items(build(Opcode.LOOP, *first, *map(number, captured), detail=Loop(body, limit)), len(state))
 
 
 def with_tangents(
@@ -196,4 +202,4 @@ def with_tangents(
     """
     operands = [placeholders(0, len(x)), placeholders(1, len(y)), placeholders(2, len(x))]
     body = freeze([map(number, rule(*operands))], operands)
-    return items(build(Kind.RULED, *x, *(build(Kind.STOP, v) for v in y), detail=Tangents(body, len(x))), len(y))
+    return items(build(Opcode.RULED, *x, *(build(Opcode.STOP, v) for v in y), detail=Tangents(body, len(x))), len(y))

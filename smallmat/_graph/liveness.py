@@ -12,8 +12,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from .graph import Graph
-from .kinds import Gives, Kind
 from .nodes import Node, lift
+from .opcodes import Gives, Opcode
 
 # An OR of ANDs of (test, wanted value). A test is an instruction's position or, if negative, a named condition.
 Condition = frozenset[frozenset[tuple[int, bool]]]
@@ -41,9 +41,9 @@ def _either(conditions: Collection[Condition]) -> Condition:
 def active_in(graph: Graph, wrt: Collection[int]) -> set[int]:
     """The instructions that have a derivative with respect to these operands."""
     active: set[int] = set()
-    for i, (kind, args, detail) in enumerate(graph.instructions):
-        passes_on = (kind.gives is Gives.NUMBER or kind is Kind.RULED) and not active.isdisjoint(args)
-        if passes_on or (kind is Kind.INPUT and detail[0] in wrt):
+    for i, (opcode, args, detail) in enumerate(graph.instructions):
+        passes_on = (opcode.gives is Gives.NUMBER or opcode is Opcode.RULED) and not active.isdisjoint(args)
+        if passes_on or (opcode is Opcode.INPUT and detail[0] in wrt):
             active.add(i)
     return active
 
@@ -59,7 +59,7 @@ class Liveness:
         self.of: dict[int, Condition] = {}
         for i in reversed(range(len(graph.instructions))):
             if i in uses:
-                self.of[i] = ALWAYS if graph.instructions[i].kind is Kind.INPUT else self._short(uses[i])
+                self.of[i] = ALWAYS if graph.instructions[i].opcode is Opcode.INPUT else self._short(uses[i])
                 for _, arg, condition in self.edges(i):
                     uses[arg].add(condition)
 
@@ -74,11 +74,11 @@ class Liveness:
 
     def edges(self, i: int) -> Iterator[tuple[int, int, Condition]]:
         """For each active argument of an instruction: its place, its position, and when this use of it matters."""
-        kind, args, _ = self._graph.instructions[i]
+        opcode, args, _ = self._graph.instructions[i]
         for k, arg in enumerate(args):
             if arg not in self._active:
                 continue
-            if kind is Kind.SELECT and self._graph.instructions[args[0]].kind is not Kind.SINGLE:
+            if opcode is Opcode.SELECT and self._graph.instructions[args[0]].opcode is not Opcode.SINGLE:
                 yield k, arg, frozenset(term | {(args[0], k == 1)} for term in self.of[i])
             else:
                 yield k, arg, self.of[i]

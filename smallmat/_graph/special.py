@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .kinds import Kind
 from .nodes import SINGLE, Node, build, select
+from .opcodes import Opcode
 
 _Term = TypeVar("_Term", Node, np.ndarray)
 
-LARGEST: Any = Node(Kind.LARGEST)
+LARGEST: Any = Node(Opcode.LARGEST)
 """The largest value that is still finite once it is cast to the dtype of the call's result."""
 
 
@@ -29,11 +29,11 @@ def binary_exponent(size: Any) -> Any:
     """floor(log2(size)), kept within the range in which both it and its negative give a normal power of two."""
     least, most = by_precision(2.0**-126, 2.0**-1022), by_precision(2.0**126, 2.0**1022)
     size = select(size > least, size, least)
-    return build(Kind.EXPONENT, select(size < most, size, most))
+    return build(Opcode.EXPONENT, select(size < most, size, most))
 
 
 def power_of_two(exponent: Any) -> Any:
-    return build(Kind.POW2, exponent)
+    return build(Opcode.POW2, exponent)
 
 
 def polynomial(x: _Term, coefficients: Sequence[Any] | np.ndarray) -> _Term:
@@ -52,7 +52,7 @@ def series(x: Any, coefficients: Sequence[float], single_terms: int) -> Any:
 
     It stays one node until the precision is known, so its derivative is another series and no partial sum is kept.
     """
-    return build(Kind.SERIES, x, detail=(tuple(coefficients[:single_terms]), tuple(coefficients)))
+    return build(Opcode.SERIES, x, detail=(tuple(coefficients[:single_terms]), tuple(coefficients)))
 
 
 def _nearest_integer(x: Node, single: bool) -> Node:
@@ -67,7 +67,7 @@ _HALF_PI = {
 }
 
 
-def _sine(kind: Kind, x: Node, single: bool) -> Node:
+def _sine(opcode: Opcode, x: Node, single: bool) -> Node:
     quadrant = _nearest_integer(x * (2 / math.pi), single)
     r = x
     for part in _HALF_PI[single]:
@@ -77,12 +77,12 @@ def _sine(kind: Kind, x: Node, single: bool) -> Node:
     cosine = polynomial(r2, [(-1) ** k / math.factorial(2 * k) for k in range(terms + single)])
     turn = quadrant - 4 * _nearest_integer(quadrant * 0.25 - 0.375, single)  # 0, 1, 2 or 3
     odd = abs(turn - 2) == 1
-    if kind is Kind.SIN:
+    if opcode is Opcode.SIN:
         value, negative = select(odd, cosine, sine), turn > 1.5
     else:
         value, negative = select(odd, sine, cosine), abs(turn - 1.5) < 1
     too_large = abs(x) > (2.0**12 if single else 2.0**20)
-    return Node(Kind.LIBM, (too_large, x, select(negative, -value, value)), kind.value)
+    return Node(Opcode.LIBM, (too_large, x, select(negative, -value, value)), opcode.value)
 
 
 # Chebyshev fits of (atan(t) / t - 1) / t^2 in t^2, for |t| <= tan(pi / 8).
@@ -104,8 +104,8 @@ def _arctangent(y: Node, x: Node, single: bool) -> Node:
     angle = t + (t * t * t) * polynomial(t * t, _ARCTANGENT[single]) + select(shifted, math.pi / 4, 0)
     angle = select(low == high, select(high == 0, 0, math.pi / 4), angle)
     angle = select(steep, math.pi / 2 - angle, angle)
-    angle = select(build(Kind.COPYSIGN, 1.0, x) < 0, math.pi - angle, angle)
-    return build(Kind.COPYSIGN, angle, y)
+    angle = select(build(Opcode.COPYSIGN, 1.0, x) < 0, math.pi - angle, angle)
+    return build(Opcode.COPYSIGN, angle, y)
 
 
 _LOG_TWO = {True: (0.693359375, -2.1219444005469057e-4), False: (0.6931471803691238, 1.9082149292705877e-10)}
@@ -119,14 +119,14 @@ def _exponential(x: Node, single: bool) -> Node:
     value = polynomial(r, [1 / math.factorial(n) for n in range(8 if single else 14)])
     k = select(k == k, k, 0)
     half = _nearest_integer(k * 0.5, single)  # two factors reach subnormal and infinite results
-    return value * build(Kind.POW2, half) * build(Kind.POW2, k - half)
+    return value * build(Opcode.POW2, half) * build(Opcode.POW2, k - half)
 
 
 def _logarithm(x: Node, single: bool) -> Node:
     small, large = x < 2.0**-100, x > 2.0**100
     scaled = x * select(small, 2.0**60, select(large, 2.0**-60, 1))
-    k = build(Kind.EXPONENT, scaled * math.sqrt(2))
-    m = scaled * build(Kind.POW2, -k)  # within a factor sqrt(2) of 1
+    k = build(Opcode.EXPONENT, scaled * math.sqrt(2))
+    m = scaled * build(Opcode.POW2, -k)  # within a factor sqrt(2) of 1
     s = (m - 1) / (m + 1)
     k = k + select(small, -60, select(large, 60, 0))
     value = s * polynomial(s * s, [2 / (2 * n + 1) for n in range(5 if single else 11)])
@@ -134,10 +134,10 @@ def _logarithm(x: Node, single: bool) -> Node:
     return select(x > 0, select(x < math.inf, value, x), select(x == 0, -math.inf, math.nan))
 
 
-def expand(kind: Kind, args: list[Node], single: bool) -> Node:
+def expand(opcode: Opcode, args: list[Node], single: bool) -> Node:
     """An elementary function in terms of arithmetic."""
-    if kind in (Kind.SIN, Kind.COS):
-        return _sine(kind, args[0], single)
-    if kind is Kind.ATAN2:
+    if opcode in (Opcode.SIN, Opcode.COS):
+        return _sine(opcode, args[0], single)
+    if opcode is Opcode.ATAN2:
         return _arctangent(args[0], args[1], single)
-    return (_exponential if kind is Kind.EXP else _logarithm)(args[0], single)
+    return (_exponential if opcode is Opcode.EXP else _logarithm)(args[0], single)

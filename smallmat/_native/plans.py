@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._batch.computation import Computation
-from .._batch.wiring import Wiring
+from .._batch.frames import FrameLayout
 from .._core.dtypes import CODES, EXACT_INTEGERS, ITEMSIZE, NUMPY_NAMES
 from .._core.views import LENGTH_CLASSES, View, form_of, length_class
 from ..cpu import _pieces as pieces
-from ..cpu._recipe import FEW_RECORDS, Recipe
 from ..cpu._run import Job
+from ..cpu._schedule import FEW_RECORDS, Schedule
 from . import structs
 from .capi import Owner, words_at
 from .structs import ANY_STEP, ARRAY, INTEGER, LENGTH, OPTION, REAL, RECORD, SEQUENCE, TENSOR, UNUSED_WORD, Axis, Slot
@@ -115,39 +115,39 @@ class _Draft:
         slot = self.slots[position]
         slot.ndim, slot.axes = len(shape), self.owner.array(self._axes(operand, shape), Axis)
 
-    def wire(self, wiring: Wiring, views: Sequence[View]) -> None:
-        """Require each operand's form, and have the entry fill the frame as `wiring` does."""
+    def wire(self, frame_layout: FrameLayout, views: Sequence[View]) -> None:
+        """Require each operand's form, and have the entry fill the frame as `frame_layout` does."""
         computation, example = self.computation, self.example
-        self.frame = wiring.fill(views, [1 if label in self.bounds else n for label, n in enumerate(self.sizes)])
-        self.products = [(label, word) for label, word in wiring.products if label in self.bounds]
+        self.frame = frame_layout.fill(views, [1 if label in self.bounds else n for label, n in enumerate(self.sizes)])
+        self.products = [(label, word) for label, word in frame_layout.products if label in self.bounds]
         for k, supplied in enumerate(computation.supplied, len(computation.inputs)):
             if supplied.source == "length":
-                self._set_product(wiring.addresses[k], [supplied.label], 1)
+                self._set_product(frame_layout.addresses[k], [supplied.label], 1)
         given = dict(enumerate(example.sources)) | ({} if example.out is None else {len(views) - 1: example.out})
         for k, position in given.items():
-            self._require_form(self.slots[position], k, views[k], wiring)
+            self._require_form(self.slots[position], k, views[k], frame_layout)
             if example.out is not None and position != example.out:
                 self.slots[position].may_be_out = computation.may_overwrite(k, views[k], views[-1])
         first = len(views) - len(computation.results)
-        for k, axis, word in wiring.strides:
+        for k, axis, word in frame_layout.strides:
             if k >= first and example.out is None:  # a new result is contiguous
                 labels = computation.operands[k]
                 within = math.prod(views[k].shape[max(len(labels), axis + 1) :])
-                self._set_product(word, labels[axis + 1 :], wiring.units[k] * within)
+                self._set_product(word, labels[axis + 1 :], frame_layout.units[k] * within)
 
     def _set_product(self, word: int, labels: Sequence[int | None], factor: int) -> None:
         free = [label for label in labels if label is not None and label in self.bounds]
         self.frame[word] = factor * math.prod(self.sizes[x] for x in labels if x is not None and x not in free)
         self.products += [(label, word) for label in free]
 
-    def _require_form(self, slot: Slot, operand: int, view: View, wiring: Wiring) -> None:
+    def _require_form(self, slot: Slot, operand: int, view: View, frame_layout: FrameLayout) -> None:
         axes, form = self._axes(operand, view.shape), form_of(view)
-        words = {axis: word for k, axis, word in wiring.strides if k == operand}
+        words = {axis: word for k, axis, word in frame_layout.strides if k == operand}
         for axis, step in form.steps:
             axes[axis].step, axes[axis].word = step, words.get(axis, UNUSED_WORD)
         ordered = [x for x in axes if x.step == ANY_STEP] + [axes[axis] for axis, _ in form.steps]
         slot.ndim, slot.axes = len(axes), self.owner.array(ordered, Axis)
-        slot.word, slot.unit = wiring.addresses.get(operand, UNUSED_WORD), wiring.units[operand]
+        slot.word, slot.unit = frame_layout.addresses.get(operand, UNUSED_WORD), frame_layout.units[operand]
         if slot.kind == ARRAY and form.is_contiguous and all(axis.label < 0 for axis in axes):
             slot.kind, slot.shape = RECORD, self.owner.array(list(view.shape))
             slot.span = math.prod(view.shape) * ITEMSIZE[view.dtype]
@@ -209,7 +209,7 @@ def _begin(
         identities,
         tuple(id(type(x)) for _, _, detail in identities if isinstance(detail, tuple) for x in detail),  # as True == 1
         example.takes,
-        computation.op,
+        computation.routine,
         computation.inputs,
         variety,
         *map(bounds.get, range(len(sizes)), sizes),
@@ -240,7 +240,7 @@ class Launch(NamedTuple):
     """Work on a device that takes one frame. An operand's alignment is part of the kernel if it is in `aligned`."""
 
     computation: Computation
-    wiring: Wiring
+    frame_layout: FrameLayout
     views: Sequence[View]
     sizes: Sequence[int]
     aligned: Mapping[int, bool]
@@ -250,11 +250,11 @@ def learn_launch(
     example: Example, launch: Launch, handler_for: Callable[[list[int]], Handler], tensor_code: TensorCode
 ) -> None:
     """Have calls like this one go to `handler(frame, *inputs, out)`, made from where each result's shape is."""
-    computation, wiring, views, sizes, aligned = launch
+    computation, frame_layout, views, sizes, aligned = launch
     variety = tuple(map(form_of, views)), tuple(aligned.values())
     if begun := _begin(example, computation, sizes, tensor_code, is_wired=True, variety=variety):
         draft, key = begun
-        draft.wire(wiring, views)
+        draft.wire(frame_layout, views)
         outs = [] if example.out is None else [example.out]
         for k, position in [*enumerate(example.sources), *((len(views) - 1, position) for position in outs)]:
             if k in aligned:
@@ -265,20 +265,20 @@ def learn_launch(
         draft.install(key)
 
 
-def _run_large(recipe: Recipe, frame_address: int, *owners: object) -> bool:
-    return pieces.run_frame(recipe, words_at(frame_address, len(recipe.wiring.template)), owners)
+def _run_large(schedule: Schedule, frame_address: int, *owners: object) -> bool:
+    return pieces.run_frame(schedule, words_at(frame_address, len(schedule.frame_layout.template)), owners)
 
 
 def learn_kernel(
     example: Example, job: Job, tensor_code: TensorCode | None = None, claim_out: Handler | None = None
 ) -> None:
-    """Have calls of this job's outline run its kernel without coming back to Python. Results are tensors if any is."""
-    recipe, views, sizes = job
-    computation = recipe.outline.computation
+    """Have calls laid out like this job run its kernel without coming back to Python. Results are tensors if any is."""
+    schedule, views, sizes = job
+    computation = schedule.key.computation
     first, is_empty = len(views) - len(computation.results), 0 in sizes[: computation.rank]
     if 0 in sizes[computation.rank :] or (is_empty and any(0 not in view.shape for view in views[first:])):
         return
-    variety = None if is_empty else (recipe.outline.forms, recipe.is_few)
+    variety = None if is_empty else (schedule.key.forms, schedule.is_few)
     if not (begun := _begin(example, computation, sizes, tensor_code, is_wired=True, variety=variety)):
         return
     draft, key = begun
@@ -286,11 +286,11 @@ def learn_kernel(
         for k, position in [*enumerate(example.sources), *[(first, example.out)] * (example.out is not None)]:
             draft.require_shape(position or 0, k, views[k].shape)
     else:
-        draft.wire(recipe.wiring, views)
-        _set_kernel(draft.plan, draft.owner, recipe, checks_first=example.out is not None)
+        draft.wire(schedule.frame_layout, views)
+        _set_kernel(draft.plan, draft.owner, schedule, checks_first=example.out is not None)
     for k, view in enumerate(views[first:] if example.out is None else (), first):
         slot = Slot(kind=TENSOR if tensor_code else ARRAY, code=CODES[view.dtype], ndim=len(view.shape))
-        slot.shape, slot.word = draft.add_shape(k), UNUSED_WORD if is_empty else recipe.wiring.addresses[k]
+        slot.shape, slot.word = draft.add_shape(k), UNUSED_WORD if is_empty else schedule.frame_layout.addresses[k]
         if not tensor_code:
             slot.value = draft.owner.pointer(np.dtype(view.dtype))
         draft.slots.append(slot)
@@ -298,12 +298,14 @@ def learn_kernel(
     draft.install(key)
 
 
-def _set_kernel(plan: structs.Plan, owner: Owner, recipe: Recipe, checks_first: bool) -> None:
-    each = recipe.nanoseconds_per_record
-    plan.kernel, plan.run_large = recipe.kernel.address, owner.pointer(functools.partial(_run_large, recipe))
-    plan.checks_first = checks_first and bool(recipe.spec.indices)
-    plan.fewest, plan.fewer_than = (0, FEW_RECORDS) if recipe.is_few else (FEW_RECORDS, _UNLIMITED)
+def _set_kernel(plan: structs.Plan, owner: Owner, schedule: Schedule, checks_first: bool) -> None:
+    each = schedule.nanoseconds_per_record
+    plan.kernel, plan.run_large = schedule.kernel.address, owner.pointer(functools.partial(_run_large, schedule))
+    plan.checks_first = checks_first and bool(schedule.spec.indices)
+    plan.fewest, plan.fewer_than = (0, FEW_RECORDS) if schedule.is_few else (FEW_RECORDS, _UNLIMITED)
     plan.most_with_gil = int(_GIL_NANOSECONDS / each)
-    plan.most_unsplit = int((pieces.SPLIT_SUM_NANOSECONDS if recipe.sums else pieces.THREADED_NANOSECONDS) / each) - 1
-    sums = [(recipe.offsets[x.operand], 0 if x.is_in_place else x.finisher.address, x.is_indexed) for x in recipe.sums]
+    plan.most_unsplit = int((pieces.SPLIT_SUM_NANOSECONDS if schedule.sums else pieces.THREADED_NANOSECONDS) / each) - 1
+    sums = [
+        (schedule.offsets[x.operand], 0 if x.is_in_place else x.finisher.address, x.is_indexed) for x in schedule.sums
+    ]
     plan.sums, plan.sum_count = owner.array(sums, structs.Sum), len(sums)

@@ -1,1 +1,1 @@
-"""What takes a function: fusing, differentiating, summing, warming, and calling it inside Numba."""
+"""What makes one function from another, as `jacobian` and `summed` do, and `take`."""

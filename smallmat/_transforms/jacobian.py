@@ -43,7 +43,7 @@ class Differentiated(Function):
         self._function, self._names = function, None if isinstance(wrt, str) else len(wrt)
 
     def pack(self, variant: Variant) -> Pack | None:
-        nesting = _Nesting(tuple(output.boolean for output in self._function.op(variant).outputs), self._names)
+        nesting = _Nesting(tuple(output.boolean for output in self._function.routine(variant).outputs), self._names)
         return None if nesting == _Nesting((False,), None) else nesting
 
 

@@ -11,9 +11,9 @@ from .._dispatch.function import Function
 from .._dispatch.signature import require
 from .._graph.arrays import Symbolic, as_numbers, plain, traced
 from .._graph.derivatives import pull_back
-from .._graph.graph import Graph, record
-from .._graph.kinds import Kind
+from .._graph.graph import Graph, replay
 from .._graph.nodes import Node, Real, select
+from .._graph.opcodes import Opcode
 from .tangents import Direction, cotangents, tangents
 
 # For each result that is not boolean, its coordinates; and for each operand to differentiate by, likewise.
@@ -29,17 +29,17 @@ class Linearisation(NamedTuple):
 
 
 def _is_masked(x: Node, mask: Node) -> bool:
-    return x.kind is Kind.SELECT and x.args[0] is mask and x.args[2].equals(0)
+    return x.opcode is Opcode.SELECT and x.args[0] is mask and x.args[2].equals(0)
 
 
 def _dot(weights: Sequence[Node], terms: Sequence[Node]) -> Real:
     """A mask or a factor that all the terms have is applied once, to their sum."""
     first = terms[0]
-    if all(weight.kind is Kind.NEG for weight in weights):
+    if all(weight.opcode is Opcode.NEG for weight in weights):
         return -_dot([weight.args[0] for weight in weights], terms)
-    if len(terms) > 1 and first.kind is Kind.SELECT and all(_is_masked(x, first.args[0]) for x in terms):
+    if len(terms) > 1 and first.opcode is Opcode.SELECT and all(_is_masked(x, first.args[0]) for x in terms):
         return select(first.args[0], _dot(weights, [x.args[1] for x in terms]), 0)
-    for factor in first.args if len(terms) > 1 and all(x.kind is Kind.MUL for x in terms) else ():
+    for factor in first.args if len(terms) > 1 and all(x.opcode is Opcode.MUL for x in terms) else ():
         if all(x.args[0] is factor or x.args[1] is factor for x in terms):
             return _dot(weights, [x.args[x.args[0] is factor] for x in terms]) * factor
     return sum(x * weight for weight, x in zip(weights, terms))
@@ -66,10 +66,12 @@ def linearise(function: Function, args: Sequence[Any], wrt: Sequence[str]) -> Li
     """`args` is what the function's formula takes: traced records, options and None, then any supplied values."""
     count = len(function.parameters)
     given = [k for k, p in enumerate(function.parameters) if p.record is not None and args[k] is not None]
-    op = function.op(tuple(args[k].shape if k in given else args[k] for k in range(count)))
+    routine = function.routine(tuple(args[k].shape if k in given else args[k] for k in range(count)))
     records = [plain(as_numbers(x)) for x in [*(args[k] for k in given), *(x for more in args[count:] for x in more)]]
-    values = op.graph.values([list(x.flat) for x in records], record)
-    results = [np.reshape(plain([values[i] for i in ids]), o.shape) for ids, o in zip(op.graph.outputs, op.outputs)]
+    values = routine.graph.values([list(x.flat) for x in records], replay)
+    results = [
+        np.reshape(plain([values[i] for i in ids]), o.shape) for ids, o in zip(routine.graph.outputs, routine.outputs)
+    ]
 
     columns: _Coordinates = {}
     for name in wrt:
@@ -77,8 +79,8 @@ def linearise(function: Function, args: Sequence[Any], wrt: Sequence[str]) -> Li
         require(k in given, f"{name} is None, but it takes an array to differentiate with respect to")
         columns[given.index(k)] = tangents(records[given.index(k)], function.parameters[k].record)
     annotated = dict(enumerate(function.results))
-    rows = {r: cotangents(y, annotated.get(r)) for r, y in enumerate(results) if not op.outputs[r].boolean}
+    rows = {r: cotangents(y, annotated.get(r)) for r, y in enumerate(results) if not routine.outputs[r].boolean}
 
-    entries = _by_rows(op.graph, values, rows, columns)
+    entries = _by_rows(routine.graph, values, rows, columns)
     jacobians = [[traced(entries[r, k]) for k in columns] if r in rows else None for r in range(len(results))]
     return Linearisation(list(map(traced, results)), jacobians)

@@ -14,7 +14,7 @@ from .._batch.computation import Labels, Result
 from .._core.records import Record
 from .._dispatch.dispatcher import Binding, Call
 from .._dispatch.errors import ArgumentTypeError
-from .._dispatch.function import Function, Lined, Variant
+from .._dispatch.function import Alignment, Function, Variant
 from .._dispatch.public import Public
 from .._dispatch.request import Pack
 from .._dispatch.signature import Parameter, require
@@ -51,11 +51,11 @@ def _blocks(r: Symbolic, jacobians: Sequence[Symbolic], loss: str | None, scale:
     return *own, *cross, *(a @ r for a in weighted), cost, as_numbers(is_used)
 
 
-def _together(lined: Lined, arguments: Iterable[int]) -> Labels:
+def _together(aligned: Alignment, arguments: Iterable[int]) -> Labels:
     """The batch axes of these arguments, broadcast together."""
     labels: dict[int, int | None] = {}
     for k in arguments:
-        for axis, label in enumerate(lined.spans[k], lined.starts[k]):
+        for axis, label in enumerate(aligned.spans[k], aligned.starts[k]):
             labels[axis] = labels.get(axis) if label is None else label
     return tuple(labels[axis] for axis in sorted(labels))
 
@@ -85,20 +85,20 @@ class _Equations(Reduction):
         return NormalEquations._make if self._is_single else self._nested
 
     def bind(self, call: Call) -> Binding:
-        lined = self.line_up(call)
-        require(not (lined.splits[-1].name == _SCALE.title and lined.splits[-1].shape), "loss_scale takes a scalar")
-        wrt = [lined.sources.index(self.names.index(name)) for name in self._names]
+        aligned = self.line_up(call)
+        require(not (aligned.splits[-1].name == _SCALE.title and aligned.splits[-1].shape), "loss_scale takes a scalar")
+        wrt = [aligned.sources.index(self.names.index(name)) for name in self._names]
         lookups = {
-            k: label - len(lined.batch)
+            k: label - len(aligned.batch)
             for k in wrt
-            for label in lined.inputs[k]
-            if (label or 0) >= len(lined.batch) and label is not None
+            for label in aligned.inputs[k]
+            if (label or 0) >= len(aligned.batch) and label is not None
         }
-        own, whole = [lined.inputs[k] for k in wrt], _together(lined, (k for k in wrt if k not in lookups))
-        cross = [_together(lined, pair) for pair in itertools.combinations(wrt, 2)]
+        own, whole = [aligned.inputs[k] for k in wrt], _together(aligned, (k for k in wrt if k not in lookups))
+        cross = [_together(aligned, pair) for pair in itertools.combinations(wrt, 2)]
         results = [*(Result(labels, "working") for labels in (*own, *cross, *own, whole)), Result(whole, "int64")]
         return self.assemble(
-            call, lined, results, [j for j in lookups.values() if lined.lookups[j].missing is not None]
+            call, aligned, results, [j for j in lookups.values() if aligned.lookups[j].missing is not None]
         )
 
 

@@ -11,7 +11,7 @@ from .._core.arrays import ArrayLike
 from .._core.records import Record
 from .._dispatch.dispatcher import Binding, Call
 from .._dispatch.errors import integer
-from .._dispatch.function import Function, Lined, Variant, labels_of
+from .._dispatch.function import Alignment, Function, Variant, labels_of
 from .._dispatch.public import Public
 from .._dispatch.request import Pack
 from .._dispatch.signature import Parameter, require
@@ -62,28 +62,29 @@ class _Summed(Reduction):
         require(len(summed) == len(axes), f"batch_axis is {axes}, but it takes each axis of {batch} once")
         return tuple(label for label in range(len(batch)) if label not in summed)
 
-    def _group(self, call: Call, lined: Lined) -> Labels:
+    def _group(self, call: Call, aligned: Alignment) -> Labels:
         """Add the lookup through the groups."""
-        at, batch = len(self.origin.parameters), lined.batch
+        at, batch = len(self.origin.parameters), aligned.batch
         groups, count = call.arrays[at], call.objects[at + 1]
         require(len(batch) == 1, f"the batch is {batch}, but with groups it takes one axis")
         require(groups.shape == batch, f"groups has shape {groups.shape}, but it takes one id for each record, {batch}")
         assert isinstance(count, int)
-        lined.lookups.append(Lookup(len(lined.inputs), -1, False, "groups", count))
-        lined.inputs.append(labels_of(batch, 0, batch))
-        lined.sources.append(at)
-        return (len(batch) + len(lined.lookups) - 1,)
+        aligned.lookups.append(Lookup(len(aligned.inputs), -1, False, "groups", count))
+        aligned.inputs.append(labels_of(batch, 0, batch))
+        aligned.sources.append(at)
+        return (len(batch) + len(aligned.lookups) - 1,)
 
     def bind(self, call: Call) -> Binding:
-        lined, count = self.line_up(call), len(self.origin.parameters)
-        labels = self._group(call, lined) if self._by_group else self._kept(lined.batch)
+        aligned, count = self.line_up(call), len(self.origin.parameters)
+        labels = self._group(call, aligned) if self._by_group else self._kept(aligned.batch)
         results = [
-            Result(labels, "int64" if x.boolean else "working") for x in self.origin.op(lined.variant[:count]).outputs
+            Result(labels, "int64" if x.boolean else "working")
+            for x in self.origin.routine(aligned.variant[:count]).outputs
         ]
         if not self._by_group:
-            return self.assemble(call, lined, results)
-        binding = self.assemble(call, lined, results, [len(lined.lookups) - 1])
-        return binding._replace(lengths={count + 1: len(lined.batch) + len(lined.lookups) - 1})
+            return self.assemble(call, aligned, results)
+        binding = self.assemble(call, aligned, results, [len(aligned.lookups) - 1])
+        return binding._replace(lengths={count + 1: len(aligned.batch) + len(aligned.lookups) - 1})
 
 
 @derivation

@@ -16,4 +16,6 @@ def source(f: Callable[..., object], /, *args: object, **kwargs: object) -> str:
         True
     """
     call = _describe(f, args, kwargs)
-    return _kernels.source_of(_run.plan(call.computation, call.real, call.inputs, call.results, call.sizes).recipe.spec)
+    return _kernels.source_of(
+        _run.plan(call.computation, call.real, call.inputs, call.results, call.sizes).schedule.spec
+    )

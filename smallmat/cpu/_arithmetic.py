@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 
 from .._graph.graph import Instruction, Loop
-from .._graph.kinds import Kind
+from .._graph.opcodes import Opcode
 
 BIT, BYTE, INT, WORD = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 POINTER = BYTE.as_pointer()
@@ -17,16 +17,22 @@ FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
 Value = Any  # llvmlite's, which has no annotations
 
 _BINARY = {
-    Kind.ADD: "fadd",
-    Kind.SUB: "fsub",
-    Kind.MUL: "fmul",
-    Kind.DIV: "fdiv",
-    Kind.FMOD: "frem",
-    Kind.AND: "and_",
-    Kind.OR: "or_",
+    Opcode.ADD: "fadd",
+    Opcode.SUB: "fsub",
+    Opcode.MUL: "fmul",
+    Opcode.DIV: "fdiv",
+    Opcode.FMOD: "frem",
+    Opcode.AND: "and_",
+    Opcode.OR: "or_",
 }
-_COMPARISONS = {Kind.LT: "<", Kind.LE: "<=", Kind.EQ: "=="}
-_INTRINSICS = {Kind.ABS: "fabs", Kind.SQRT: "sqrt", Kind.FLOOR: "floor", Kind.FMA: "fmuladd", Kind.COPYSIGN: "copysign"}
+_COMPARISONS = {Opcode.LT: "<", Opcode.LE: "<=", Opcode.EQ: "=="}
+_INTRINSICS = {
+    Opcode.ABS: "fabs",
+    Opcode.SQRT: "sqrt",
+    Opcode.FLOOR: "floor",
+    Opcode.FMA: "fmuladd",
+    Opcode.COPYSIGN: "copysign",
+}
 
 
 def lanes_of(value: Value) -> int:
@@ -110,33 +116,33 @@ class Arithmetic:
         self.real = FLOAT if single else DOUBLE
 
     def __call__(self, instruction: Instruction, args: list[Value]) -> Value:
-        builder, (kind, _, detail) = self.builder, instruction
-        if kind in _BINARY:
-            return getattr(builder, _BINARY[kind])(*args)
-        if kind in _COMPARISONS:
-            return builder.fcmp_ordered(_COMPARISONS[kind], *args)
-        if kind in _INTRINSICS:
-            return self._intrinsic(_INTRINSICS[kind], args)
-        match kind:
-            case Kind.CONST:
+        builder, (opcode, _, detail) = self.builder, instruction
+        if opcode in _BINARY:
+            return getattr(builder, _BINARY[opcode])(*args)
+        if opcode in _COMPARISONS:
+            return builder.fcmp_ordered(_COMPARISONS[opcode], *args)
+        if opcode in _INTRINSICS:
+            return self._intrinsic(_INTRINSICS[opcode], args)
+        match opcode:
+            case Opcode.CONST:
                 return constant(self.real, detail, self.lanes)
-            case Kind.FLAG:
+            case Opcode.FLAG:
                 return constant(BIT, int(detail), self.lanes)
-            case Kind.NEG:
+            case Opcode.NEG:
                 return builder.fneg(args[0])
-            case Kind.NOT:
+            case Opcode.NOT:
                 return builder.xor(args[0], constant(BIT, 1, self.lanes))
-            case Kind.SELECT:
+            case Opcode.SELECT:
                 return builder.select(*args)
-            case Kind.POW2 | Kind.EXPONENT:
-                return self._exponent_field(kind, args[0])
-            case Kind.LIBM:
+            case Opcode.POW2 | Opcode.EXPONENT:
+                return self._exponent_field(opcode, args[0])
+            case Opcode.LIBM:
                 return self._rarely(detail, *args)
-            case Kind.LOOP:
+            case Opcode.LOOP:
                 return self._loop(detail, args)
-            case Kind.ITEM:
+            case Opcode.ITEM:
                 return args[0][detail]
-        raise NotImplementedError(f"the CPU back end has no rule for {kind}")
+        raise NotImplementedError(f"the CPU back end has no rule for {opcode}")
 
     def _intrinsic(self, name: str, args: list[Value]) -> Value:
         module, kind = self.builder.module, args[0].type
@@ -144,13 +150,13 @@ class Arithmetic:
         function = module.globals.get(name) or ir.Function(module, ir.FunctionType(kind, [kind] * len(args)), name)
         return self.builder.call(function, args)
 
-    def _exponent_field(self, kind: Kind, x: Value) -> Value:
+    def _exponent_field(self, opcode: Opcode, x: Value) -> Value:
         """2**x for a whole x, or the floor of log2(x), both for normal numbers."""
         builder, lanes = self.builder, self.lanes
         integer, bits, bias = (INT, 23, 127) if self.single else (WORD, 52, 1023)
         # Adding 2**bits puts a whole number in the low bits, with no conversion instruction.
         shift, places = constant(self.real, 2.0**bits + bias, lanes), constant(integer, bits, lanes)
-        if kind is Kind.POW2:
+        if opcode is Opcode.POW2:
             return builder.bitcast(builder.shl(builder.bitcast(builder.fadd(x, shift), places.type), places), x.type)
         field = builder.lshr(builder.bitcast(x, places.type), places)
         field = builder.or_(field, constant(integer, (bias + bits) << bits, lanes))
@@ -174,7 +180,7 @@ class Arithmetic:
         count, running, *state = phis = [join(builder, (start, before)) for start in starts]
         following, (finished,) = loop.body.evaluate([state, args[size:]], self)
         state = [builder.select(running, new, old) for new, old in zip(following, state)]
-        running = builder.and_(running, self(Instruction(Kind.NOT, (), None), [finished]))
+        running = builder.and_(running, self(Instruction(Opcode.NOT, (), None), [finished]))
         for phi, value in zip(phis, [builder.add(count, WORD(1)), running, *state]):
             phi.add_incoming(value, builder.block)
         again = builder.and_(any_lane(builder, running), builder.icmp_signed("<", count, WORD(loop.limit)))

@@ -14,7 +14,10 @@ MOST_BYTES = 128 * 2**20
 _SUFFIX, _UNFINISHED = ".smallmat", ".smallmat-part"
 _DAY = 86400
 # What these folders contribute to a kernel is all in its graph. Listing them, not the others, makes a rename harmless.
-_NOT_HASHED = ("_api", "_dispatch", "_formulas", "_frontends", "_spellings", "_transforms", "compat", "cuda")
+_NOT_HASHED = (
+    "_api", "_dispatch", "_formulas", "_frontends", "_fuse", "_robots", "_solvers", "_tracing", "_transforms", "compat",
+    "cuda",
+)  # fmt: skip
 
 
 def source_digest(leaving_out: Collection[str] = _NOT_HASHED) -> bytes | None:

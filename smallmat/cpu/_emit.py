@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterable, Sequence
 from llvmlite import ir
 
 from .._core.dtypes import POSITION, is_wider
-from .._graph.kinds import Kind
 from .._graph.lowering import for_kernel, with_gaps
+from .._graph.opcodes import Opcode
 from ._arithmetic import DOUBLE, POINTER, WORD, Arithmetic, Value, constant, convert, for_range, join, smaller, splat
 from ._conversions import Module, gap_between
 from ._frame import Found, Frame, Row
 from ._machine import Target
 from ._memory import Records
 from ._packing import Packing
-from ._spec import CHECK_ONLY, RECORDS, ROWS, SLOTS, TILE, Layout, Spec
+from ._spec import CHECK_ONLY, RECORDS, ROWS, SLOTS, TILE, Access, Spec
 from ._tiles import LaneSums, Tile, add_through_loop
 
 _SUM_RUN = 32  # additions in the working precision before a sum moves to float64
@@ -40,7 +40,7 @@ def _start(name: str, target: Target, parameters: Sequence[ir.Type]) -> ir.IRBui
 def kernel_module(spec: Spec, name: str, target: Target) -> ir.Module:
     builder = _start(name, target, [WORD.as_pointer()])
     frame = Frame(builder, spec, builder.function.args[0])
-    _Kernel(frame, target).emit()
+    _Emitter(frame, target).emit()
     builder.ret(builder.load(frame.status))
     return builder.module
 
@@ -60,7 +60,7 @@ def finishing_module(dtype: str, name: str, target: Target) -> ir.Module:
     builder = _start(name, target, [POINTER, POINTER, WORD, WORD])
     result_address, sums_address, count, parts = builder.function.args
     result, sums = (
-        Records(builder, Layout(own, 1, ()), (), address, None, ())
+        Records(builder, Access(own, 1, ()), (), address, None, ())
         for own, address in ((dtype, result_address), ("float64", sums_address))
     )
     total = Tile(builder, DOUBLE, 1, 8)
@@ -76,34 +76,36 @@ def finishing_module(dtype: str, name: str, target: Target) -> ir.Module:
     return builder.module
 
 
-class _Kernel:
+class _Emitter:
     def __init__(self, frame: Frame, target: Target) -> None:
         self.frame, self.builder, self.spec = frame, frame.builder, frame.spec
-        spec, layouts = self.spec, self.spec.layouts
+        spec, accesses = self.spec, self.spec.accesses
         self.real = Arithmetic(self.builder, spec.single).real
         self.width = target.vector_bytes // (4 if spec.single else 8)
 
-        scalars = [k for k in range(spec.inputs) if not spec.shapes[k] and layouts[k].dtype != POSITION]
-        wide = [k for k in scalars if is_wider(layouts[k].dtype or "int64", "float32" if spec.single else "float64")]
-        self.graph, gaps = with_gaps(for_kernel(spec.op.graph, spec.single), wide, scalars, len(spec.op.inputs))
-        self.gaps = dict(enumerate(gaps, len(spec.op.inputs)))
-        self.outputs = dict(zip(range(spec.inputs, len(layouts)), self.graph.outputs))
+        scalars = [k for k in range(spec.inputs) if not spec.shapes[k] and accesses[k].dtype != POSITION]
+        wide = [k for k in scalars if is_wider(accesses[k].dtype or "int64", "float32" if spec.single else "float64")]
+        self.graph, gaps = with_gaps(
+            for_kernel(spec.routine.graph, spec.single), wide, scalars, len(spec.routine.inputs)
+        )
+        self.gaps = dict(enumerate(gaps, len(spec.routine.inputs)))
+        self.outputs = dict(zip(range(spec.inputs, len(accesses)), self.graph.outputs))
 
         # What changes from one record to the next. The rest is done once for each row.
-        self.moving_lookups = {lookup for lookup, k in enumerate(spec.indices) if layouts[k].step != 0}
-        moves = {k for k, layout in enumerate(layouts) if layout.step != 0 or layout.lookup in self.moving_lookups}
+        self.moving_lookups = {lookup for lookup, k in enumerate(spec.indices) if accesses[k].step != 0}
+        moves = {k for k, access in enumerate(accesses) if access.step != 0 or access.lookup in self.moving_lookups}
         self.moving = {k for k in moves if k < spec.inputs} | {k for k, pair in self.gaps.items() if moves & set(pair)}
         self.is_root, self.carried = spec.inputs, spec.inputs + 1
         self.varying = self.graph.depending_on(self.moving | ({self.carried} if spec.scan else set()))
 
         self.lanes = self._lanes(target)
-        self.lane_sums = [k for k in self.outputs if layouts[k].adds and k not in moves]
-        self.row_sums = self._instructions_of(k for k in self.outputs if layouts[k].over_rows)
+        self.lane_sums = [k for k in self.outputs if accesses[k].adds and k not in moves]
+        self.row_sums = self._instructions_of(k for k in self.outputs if accesses[k].over_rows)
         self.rows_inside = bool(spec.per_row) and not self.gaps
         # This also makes LLVM align the stack. Without it, sums that spill are 1.6 times as slow in some processes.
         self.totals = Tile(self.builder, DOUBLE, len(self.row_sums), self.lanes if self.rows_inside else spec.tile)
         if spec.scan:
-            self.carry = Tile(self.builder, self.real, math.prod(spec.op.inputs[-1]), spec.tile, frame.word(SLOTS))
+            self.carry = Tile(self.builder, self.real, math.prod(spec.routine.inputs[-1]), spec.tile, frame.word(SLOTS))
 
     def _lanes(self, target: Target) -> int:
         """A long formula takes twice the width: one 512-bit vector, or else two whose waits for results overlap."""
@@ -111,7 +113,9 @@ class _Kernel:
             return 1
         moved = sum(map(len, map(self.graph.reads, self.moving))) + len(self._instructions_of(self.outputs))
         has_room = target.has_wider_vectors or moved <= _MOST_DOUBLED
-        return self.width * (2 if has_room and self.spec.op.graph.cost >= _WIDE_FORMULA and not self.spec.scan else 1)
+        return self.width * (
+            2 if has_room and self.spec.routine.graph.cost >= _WIDE_FORMULA and not self.spec.scan else 1
+        )
 
     def _instructions_of(self, operands: Iterable[int]) -> list[int]:
         return list(dict.fromkeys(i for k in operands for i in self.outputs[k]))
@@ -119,7 +123,7 @@ class _Kernel:
     def _zeros_in(self, output: Sequence[int]) -> list[int]:
         """Such as the last row of a pose's gradient."""
         instructions = [self.graph.instructions[i] for i in output]
-        return [element for element, x in enumerate(instructions) if x.kind is Kind.CONST and x.detail == 0]
+        return [element for element, x in enumerate(instructions) if x.opcode is Opcode.CONST and x.detail == 0]
 
     def emit(self) -> None:
         builder, frame = self.builder, self.frame
@@ -175,7 +179,7 @@ class _Kernel:
     def _add_totals(self, operands: list[Records], start: Value, index: Value, lanes: int) -> None:
         totals = dict(zip(self.row_sums, self.totals.load(self.builder.sub(index, start), lanes)))
         for k, output in self.outputs.items():
-            if self.spec.layouts[k].over_rows:
+            if self.spec.accesses[k].over_rows:
                 operands[k].moved(index).store([totals[i] for i in output])
 
     def _row(self, operands: list[Records], row: Row, start: Value, stop: Value) -> None:
@@ -223,7 +227,7 @@ class _Kernel:
                 inputs[self.carried] = dict(enumerate(self.carry.load(within, lanes, slot)))
             values = self._evaluate(sorted(self.varying), known, inputs, lanes)
             for k, output in self.outputs.items():
-                if not (spec.layouts[k].over_rows or (sums and k in self.lane_sums)):
+                if not (spec.accesses[k].over_rows or (sums and k in self.lane_sums)):
                     here[k].store([values[i] for i in output], self._zeros_in(output))
             if sums:
                 sums.add(values)
@@ -259,7 +263,7 @@ class _Kernel:
                 j: self.frame.guess(operands[self.spec.indices[j]].moved(at)) for j in sorted(self.moving_lookups)
             }
             for k, operand in enumerate(self.frame.through(guesses, operands)[: self.spec.inputs]):
-                if operand.layout.lookup in guesses:
+                if operand.access.lookup in guesses:
                     operand.moved(at).prefetch_record(self.graph.reads(k))
 
     def _pass_on(self, values: list[Value], within: Value, row: Row, lanes: int) -> None:
@@ -272,12 +276,12 @@ class _Kernel:
     def _only_maps(self) -> bool:
         """Whether each record is read from memory, and stored, by itself."""
         spec = self.spec
-        is_plain = all(x.dtype not in (None, POSITION) and not (x.adds or x.over_rows) for x in spec.layouts)
+        is_plain = all(x.dtype not in (None, POSITION) and not (x.adds or x.over_rows) for x in spec.accesses)
         return is_plain and not (spec.scan or spec.indices or self.gaps)
 
     def _packing(self, operands: list[Records]) -> Packing | None:
         """The within-record lowering, where it applies and beats transposing."""
-        if not self._only_maps() or any(x.strides is None for x in self.spec.layouts):
+        if not self._only_maps() or any(x.strides is None for x in self.spec.accesses):
             return None
         for k, output in self.outputs.items():
             if any(operands[k].offset(element) != element for element in range(len(output))):
@@ -331,7 +335,7 @@ class _Kernel:
                 inputs[k] = {0: convert(builder, gap, self.real)}
             else:
                 inputs[k] = operands[k].load(self.graph.reads(k), lanes, self.real)
-            for lookup in {operands[j].layout.lookup for j in self.gaps.get(k, (k,))}:
+            for lookup in {operands[j].access.lookup for j in self.gaps.get(k, (k,))}:
                 if lookup is not None:
                     inputs[k] = {e: builder.select(found[lookup].present, x, nan) for e, x in inputs[k].items()}
         return inputs
@@ -341,8 +345,8 @@ class _Kernel:
     ) -> dict[int, Value]:
         arithmetic, values = Arithmetic(self.builder, self.spec.single, lanes), dict(known)
         for i in positions:
-            kind, args, detail = instruction = self.graph.instructions[i]
-            if kind is Kind.INPUT:
+            opcode, args, detail = instruction = self.graph.instructions[i]
+            if opcode is Opcode.INPUT:
                 values[i] = inputs[detail[0]][detail[1]]
             else:
                 values[i] = arithmetic(instruction, [values[arg] for arg in args])

@@ -34,7 +34,7 @@ class Found(NamedTuple):
 class Frame:
     def __init__(self, builder: ir.IRBuilder, spec: Spec, pointer: Value) -> None:
         self.builder, self.spec, self._pointer = builder, spec, pointer
-        self._offsets, self._first_loop, self._loop_words = spec.offsets, spec.first_loop, 1 + len(spec.layouts)
+        self._offsets, self._first_loop, self._loop_words = spec.offsets, spec.first_loop, 1 + len(spec.accesses)
         self.status = builder.alloca(WORD)
         builder.store(WORD(0), self.status)
 
@@ -51,11 +51,11 @@ class Frame:
     def operands(self, addresses: Sequence[Value] = ()) -> list[Records]:
         """Each operand at its first record, or at these addresses."""
         found = []
-        for k, (layout, shape, at) in enumerate(zip(self.spec.layouts, self.spec.shapes, self._offsets)):
+        for k, (access, shape, at) in enumerate(zip(self.spec.accesses, self.spec.shapes, self._offsets)):
             address = self.builder.inttoptr(addresses[k] if addresses else self.word(at + words.ADDRESS), POINTER)
             strides = [self.word(at + words.RECORD_STRIDES + axis) for axis in range(len(shape))]
             step, code = self.stride(words.RECORDS, k), self.word(at + words.DTYPE)
-            found.append(Records(self.builder, layout, shape, address, step, strides, code))
+            found.append(Records(self.builder, access, shape, address, step, strides, code))
         return found
 
     @contextmanager
@@ -69,7 +69,7 @@ class Frame:
     def planes(self) -> Iterator[list[Records]]:
         """Loops over all but the rows and records, however many such loops there are, and gives the operands."""
         builder = self.builder
-        count, rest, *addresses = (on_stack(builder, WORD) for _ in range(2 + len(self.spec.layouts)))
+        count, rest, *addresses = (on_stack(builder, WORD) for _ in range(2 + len(self.spec.accesses)))
         builder.store(WORD(1), count)
         with self._outer_loops() as skipped:
             builder.store(builder.mul(builder.load(count), self.word(self._first_loop, skipped)), count)
@@ -140,8 +140,8 @@ class Frame:
     def through(self, found: dict[int, Found], operands: Sequence[Records]) -> list[Records]:
         """The operands, with those that these lookups reach moved to where they point."""
         return [
-            x.looked_up(found[x.layout.lookup].positions, self.word(at + words.LOOKUP_STRIDE))
-            if x.layout.lookup in found
+            x.looked_up(found[x.access.lookup].positions, self.word(at + words.LOOKUP_STRIDE))
+            if x.access.lookup in found
             else x
             for x, at in zip(operands, self._offsets)
         ]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .._core.dtypes import FLOATS, POSITION
 from .._core.locking import building, importing, warming
 from . import _machine as machine
-from ._spec import Layout, Spec
+from ._spec import Access, Spec
 
 
 class Kernel(NamedTuple):
@@ -36,23 +36,23 @@ stand_ins: set[int] = set()  # the addresses of generic kernels that were given 
 def generic(spec: Spec) -> Spec:
     """The scalar kernel that takes any strides, and any dtype of number."""
 
-    def loosened(k: int, layout: Layout) -> Layout:
-        is_number = layout.dtype != POSITION and k not in spec.indices and (k < spec.inputs or layout.dtype in FLOATS)
-        dtype, over_rows = None if is_number and not layout.adds else layout.dtype, layout.over_rows and not layout.adds
-        return Layout(dtype, lookup=layout.lookup, adds=layout.adds, over_rows=over_rows)
+    def loosened(k: int, access: Access) -> Access:
+        is_number = access.dtype != POSITION and k not in spec.indices and (k < spec.inputs or access.dtype in FLOATS)
+        dtype, over_rows = None if is_number and not access.adds else access.dtype, access.over_rows and not access.adds
+        return Access(dtype, lookup=access.lookup, adds=access.adds, over_rows=over_rows)
 
     return spec._replace(
-        layouts=tuple(loosened(*item) for item in enumerate(spec.layouts)), loop="scalar", per_row=(), crosswise=()
+        accesses=tuple(loosened(*item) for item in enumerate(spec.accesses)), loop="scalar", per_row=(), crosswise=()
     )
 
 
 def settle(spec: Spec) -> None:
-    """From now on the generic kernel stands in for every one of this op that would need compiling.
+    """From now on the generic kernel stands in for every one of this routine that would need compiling.
 
     That is not so for sums, which it would add in another order.
     """
     kernel_for(generic(spec))
-    if not any(layout.adds or layout.over_rows for layout in spec.layouts):
+    if not any(access.adds or access.over_rows for access in spec.accesses):
         _settled.add(generic(spec).key)
 
 

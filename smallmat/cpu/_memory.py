@@ -16,7 +16,7 @@ from .._core.dtypes import CODES, ITEMSIZE, POSITION
 from .._core.records import Dims
 from ._arithmetic import DOUBLE, INT, POINTER, WORD, Value, convert, join, lanes_of, shuffle, splat, widened
 from ._conversions import carrier, decode, encode, exact_parts, load_any, store_any, stored_type, to_carrier
-from ._spec import Layout
+from ._spec import Access
 
 _CACHE_LINE, _PREFETCH_BYTES = 64, 2048
 
@@ -63,18 +63,18 @@ class Records:
     def __init__(
         self,
         builder: ir.IRBuilder,
-        layout: Layout,
+        access: Access,
         shape: Dims,
         address: Value,
         step: Value,
         strides: Sequence[Value],
         code: Value = None,
     ) -> None:
-        self.builder, self.layout, self.shape, self.address, self.code = builder, layout, shape, address, code
-        self.dtype = layout.dtype or ""
+        self.builder, self.access, self.shape, self.address, self.code = builder, access, shape, address, code
+        self.dtype = access.dtype or ""
         self.itemsize = ITEMSIZE.get(self.dtype, 0)
-        self.step = step if layout.step is None else layout.step * self.itemsize
-        self.strides = strides if layout.strides is None else [s * self.itemsize for s in layout.strides]
+        self.step = step if access.step is None else access.step * self.itemsize
+        self.strides = strides if access.strides is None else [s * self.itemsize for s in access.strides]
         self.offsets: Sequence[Value] = ()
 
     def moved(self, count: Value, stride: Value = None) -> Records:
@@ -93,8 +93,8 @@ class Records:
 
     def offset(self, element: int) -> int:
         """An element's place within its record, in elements, where the strides are known."""
-        assert self.layout.strides is not None
-        return sum(i * stride for i, stride in zip(_index(element, self.shape), self.layout.strides))
+        assert self.access.strides is not None
+        return sum(i * stride for i, stride in zip(_index(element, self.shape), self.access.strides))
 
     def _times(self, a: Value, b: Value) -> Value:
         if isinstance(b, int) and b == 0:
@@ -130,7 +130,7 @@ class Records:
 
     def _put(self, raw: Value, address: Value) -> None:
         pointer = self._pointer(address, lanes_of(raw))
-        total = self.builder.fadd(self.builder.load(pointer, align=1), raw) if self.layout.adds else raw
+        total = self.builder.fadd(self.builder.load(pointer, align=1), raw) if self.access.adds else raw
         self.builder.store(total, pointer, align=1)
 
     def _ask_for(self, address: Value) -> None:
@@ -155,13 +155,13 @@ class Records:
         """Ask for these elements of this record."""
         ordered = sorted(elements)
         for element in sorted(
-            {*ordered[:: _CACHE_LINE // (self.itemsize or 8) if self.layout.strides else 1], *ordered[-1:]}
+            {*ordered[:: _CACHE_LINE // (self.itemsize or 8) if self.access.strides else 1], *ordered[-1:]}
         ):
             self._ask_for(self._element(element))
 
     def raw(self, element: int, lanes: int) -> Value:
         """One element of each lane's record, as it is stored."""
-        if self.layout.step == 1 and self.layout.strides is not None and not self.offsets:
+        if self.access.step == 1 and self.access.strides is not None and not self.offsets:
             return self.read(self.offset(element), lanes)
         scalars = [self.builder.load(self._pointer(self._element(element, lane)), align=1) for lane in range(lanes)]
         if lanes == 1:
@@ -188,7 +188,7 @@ class Records:
             return {0: builder.sitofp(positions, widened(real, lanes))}
         if not self.dtype:
             return self._load_any(elements, real)
-        values = self._load_pieces(elements, lanes) if lanes > 1 and self.layout.strides is not None else {}
+        values = self._load_pieces(elements, lanes) if lanes > 1 and self.access.strides is not None else {}
         values |= {e: decode(builder, self.raw(e, lanes), self.dtype) for e in elements if e not in values}
         return {e: convert(builder, values[e], real) for e in elements}
 
@@ -214,9 +214,9 @@ class Records:
         if not self.dtype:
             self._store_any(values)
             return
-        has_pieces = lanes > 1 and self.layout.strides is not None
-        stored = set(zeros if self.layout.adds else ())
-        stored |= self._scatter_pieces(values, stored) if has_pieces and self.offsets and self.layout.adds else set()
+        has_pieces = lanes > 1 and self.access.strides is not None
+        stored = set(zeros if self.access.adds else ())
+        stored |= self._scatter_pieces(values, stored) if has_pieces and self.offsets and self.access.adds else set()
         values = [to_carrier(builder, value, self.dtype) for value in values] if self.dtype != "bool" else values
         stored = self._store_pieces(values, stored) if has_pieces else stored
         for element, value in enumerate(values):
@@ -245,7 +245,7 @@ class Records:
         return min(2 if carrier(self.dtype) == DOUBLE else 4, lanes)
 
     def _load_pieces(self, elements: Sequence[int], lanes: int) -> dict[int, Value]:
-        builder, step, size = self.builder, None if self.offsets else self.layout.step, self._piece_size(lanes)
+        builder, step, size = self.builder, None if self.offsets else self.access.step, self._piece_size(lanes)
         offsets = {element: self.offset(element) for element in elements}
         first, end = min(offsets.values()), max(offsets.values()) + 1
         groups = range(0, lanes, size)
@@ -299,7 +299,7 @@ class Records:
 
     def _store_pieces(self, values: Sequence[Value], done: set[int]) -> set[int]:
         """Store what can be stored in whole pieces, and say which elements are then done."""
-        builder, step, lanes = self.builder, None if self.offsets else self.layout.step, lanes_of(values[0])
+        builder, step, lanes = self.builder, None if self.offsets else self.access.step, lanes_of(values[0])
         element_at = {self.offset(element): element for element in range(len(values)) if element not in done}
         size = self._piece_size(lanes)
         groups = range(0, lanes, size)

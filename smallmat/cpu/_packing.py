@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from .._graph.graph import Graph, Instruction
-from .._graph.kinds import Kind
+from .._graph.opcodes import Opcode
 from ._arithmetic import Arithmetic, Value, convert, shuffle, splat
 from ._conversions import decode, encode, to_carrier
 from ._memory import Records, pick
@@ -38,9 +38,9 @@ class Packing:
         for instruction in graph.instructions:
             self._depths.append(max((self._depths[i] + 1 for i in instruction.args), default=0))
         self._steps: dict[tuple[Lane, ...], _Step] = {}
-        self.possible = all(i.kind in (*_PASSES_THROUGH, "neg", "input", "const") for i in graph.instructions) and all(
-            len(output) % row == 0 for output, row in zip(graph.outputs, self._rows)
-        )
+        self.possible = all(
+            i.opcode in (*_PASSES_THROUGH, "neg", "input", "const") for i in graph.instructions
+        ) and all(len(output) % row == 0 for output, row in zip(graph.outputs, self._rows))
         self._chunks = [
             (k, start, (*map(self._lane, output[start : start + row]), *[None] * (width - row)))
             for k, (output, row) in enumerate(zip(graph.outputs, self._rows))
@@ -55,12 +55,12 @@ class Packing:
         return len(self._steps) + len(self._chunks)
 
     def _lane(self, i: int) -> Lane:
-        kind, _, detail = self._graph.instructions[i]
-        return float(detail).hex() if kind is Kind.CONST else i
+        opcode, _, detail = self._graph.instructions[i]
+        return float(detail).hex() if opcode is Opcode.CONST else i
 
     def _operation(self, lane: int) -> tuple[str, tuple[Lane, ...]]:
-        kind, args, _ = self._graph.instructions[lane]
-        return ("mul", (args[0], _MINUS_ONE)) if kind is Kind.NEG else (kind, tuple(map(self._lane, args)))
+        opcode, args, _ = self._graph.instructions[lane]
+        return ("mul", (args[0], _MINUS_ONE)) if opcode is Opcode.NEG else (opcode, tuple(map(self._lane, args)))
 
     def _plan(self, lanes: tuple[Lane, ...]) -> None:
         """Find the step that makes these lanes, and the steps before it."""
@@ -80,16 +80,16 @@ class Packing:
             return "load", []
         operands: list[tuple[Lane, ...]]
         if len(computed) < len(lanes) - lanes.count(None) and self._depths[deepest] > 1:
-            kind, operands = "blend", [tuple(lane if isinstance(lane, int) else None for lane in lanes)]
+            opcode, operands = "blend", [tuple(lane if isinstance(lane, int) else None for lane in lanes)]
         else:
-            kind, args = self._operation(deepest)
-            rows = [self._operands(lane, kind) if lane is not None else [None] * len(args) for lane in lanes]
+            opcode, args = self._operation(deepest)
+            rows = [self._operands(lane, opcode) if lane is not None else [None] * len(args) for lane in lanes]
             operands = list(zip(*rows))
-        return kind, operands
+        return opcode, operands
 
-    def _operands(self, lane: int | str, kind: str) -> Sequence[Lane]:
-        own_kind, args = self._operation(lane) if isinstance(lane, int) else ("const", ())
-        return args if own_kind == kind else _PASSES_THROUGH[kind](lane)
+    def _operands(self, lane: int | str, opcode: str) -> Sequence[Lane]:
+        own_opcode, args = self._operation(lane) if isinstance(lane, int) else ("const", ())
+        return args if own_opcode == opcode else _PASSES_THROUGH[opcode](lane)
 
     def emit(
         self,
@@ -123,20 +123,20 @@ class Packing:
                 windows[operand, start, size] = value if size > 1 else splat(builder, value, self.width)
             return windows[operand, start, size], offset - start
 
-        for step, (lanes, (kind, operands)) in enumerate(self._steps.items()):
+        for step, (lanes, (opcode, operands)) in enumerate(self._steps.items()):
             for stream in (*inputs, *outputs) if prefetches else ():
                 lines, count = stream.lines(1), len(self._steps)
                 stream.prefetch(lines[step * len(lines) // count : (step + 1) * len(lines) // count])
-            if kind not in ("load", "blend"):
+            if opcode not in ("load", "blend"):
                 vectors[lanes] = arithmetic(
-                    Instruction(Kind(kind), (), None), [vectors[operand] for operand in operands]
+                    Instruction(Opcode(opcode), (), None), [vectors[operand] for operand in operands]
                 )
                 continue
             numbers = [arithmetic.real(float.fromhex(lane) if isinstance(lane, str) else 0.0) for lane in lanes]
             constants = ir.Constant(ir.VectorType(arithmetic.real, self.width), numbers)
             choices = {k: (constants, k) for k, lane in enumerate(lanes) if isinstance(lane, str)}
             variable = {k: lane for k, lane in enumerate(lanes) if isinstance(lane, int)}
-            if kind == "blend":
+            if opcode == "blend":
                 choices |= {k: (vectors[operands[0]], k) for k in variable}
             else:
                 places = {k: self._graph.instructions[lane].detail for k, lane in variable.items()}

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from .._batch.computation import Computation, Supplied
-from .._batch.loops import outline_of
+from .._batch.loops import layout_key
 from .._batch.scan import Scan
 from .._core.records import Dims
 from .._core.views import View, view_of
 from . import _pieces as pieces
 from . import _pool as pool
-from ._recipe import FEW_RECORDS, Recipe, recipe_for
+from ._schedule import FEW_RECORDS, Schedule, schedule_for
 
 _NOTHING = np.zeros(1)  # what lookups into an empty array read
 
@@ -25,7 +25,7 @@ _NOTHING = np.zeros(1)  # what lookups into an empty array read
 class Job(NamedTuple):
     """A call that has been planned. `views` has every operand."""
 
-    recipe: Recipe
+    schedule: Schedule
     views: Sequence[View]
     sizes: Sequence[int]
 
@@ -41,19 +41,21 @@ def _view_of(supplied: Supplied, sizes: Sequence[int]) -> View:
 
 
 @functools.lru_cache(1024)
-def _recipe(computation: Computation, real: str, layouts: tuple[tuple[Dims, Dims, str], ...], sizes: Dims) -> Recipe:
-    outline = outline_of(computation, real, [View(0, *layout) for layout in layouts], sizes)
-    return recipe_for(outline, math.prod(sizes[: computation.rank]) < FEW_RECORDS)
+def _schedule(
+    computation: Computation, real: str, accesses: tuple[tuple[Dims, Dims, str], ...], sizes: Dims
+) -> Schedule:
+    key = layout_key(computation, real, [View(0, *access) for access in accesses], sizes)
+    return schedule_for(key, math.prod(sizes[: computation.rank]) < FEW_RECORDS)
 
 
 def forget() -> None:
     """Plan every call afresh, so that none keeps a stand-in for a kernel that now exists."""
-    _recipe.cache_clear()
-    recipe_for.cache_clear()
+    _schedule.cache_clear()
+    schedule_for.cache_clear()
 
 
 def _planned(computation: Computation, real: str, views: Sequence[View], sizes: Sequence[int]) -> Job:
-    return Job(_recipe(computation, real, tuple([view[1:] for view in views]), tuple(sizes)), views, sizes)
+    return Job(_schedule(computation, real, tuple([view[1:] for view in views]), tuple(sizes)), views, sizes)
 
 
 def plan(computation: Computation, real: str, inputs: list[View], results: list[View], sizes: Sequence[int]) -> Job:
@@ -72,8 +74,8 @@ def _padded(view: View) -> View:
 
 def run(job: Job, *, check_first: bool, owners: object) -> None:
     """Fill the results. A bad index raises, and with `check_first` it does so before anything is written."""
-    recipe, views, sizes = job
-    computation = recipe.outline.computation
+    schedule, views, sizes = job
+    computation = schedule.key.computation
     if 0 in sizes[: computation.rank]:
         for view in views[-len(computation.results) :]:
             view.as_array()[...] = 0  # a sum over nothing
@@ -81,7 +83,7 @@ def run(job: Job, *, check_first: bool, owners: object) -> None:
     if (
         computation.lookups
         and (check_first or 0 in sizes)
-        and not pieces.check_indices(recipe, recipe.wiring.fill(views, sizes))
+        and not pieces.check_indices(schedule, schedule.frame_layout.fill(views, sizes))
     ):
         raise _bad_index(job)
     if not fill_results(job, owners):
@@ -90,30 +92,30 @@ def run(job: Job, *, check_first: bool, owners: object) -> None:
 
 def fill_results(job: Job, owners: object = None) -> bool:
     """For a batch that is not empty. Returns whether every index was in range."""
-    return _run_sums(job, owners) if job.recipe.sums else _run_block(job, owners)
+    return _run_sums(job, owners) if job.schedule.sums else _run_block(job, owners)
 
 
 def rerunner(job: Job) -> Callable[[Sequence[np.ndarray]], None] | None:
     """The function that runs a plain job on other inputs and results of exactly the same layouts."""
-    recipe, views, sizes = job
-    computation = recipe.outline.computation
-    if recipe.sums or computation.lookups or 0 in sizes:
+    schedule, views, sizes = job
+    computation = schedule.key.computation
+    if schedule.sums or computation.lookups or 0 in sizes:
         return None
-    filled, words = recipe.wiring.fill(views, sizes), recipe.argument_words
+    filled, words = schedule.frame_layout.fill(views, sizes), schedule.argument_words
 
     def rerun(arrays: Sequence[np.ndarray]) -> None:
         frame = filled.copy()
         for word, array in zip(words, arrays):
             frame[word] = array.ctypes.data
-        pieces.run_frame(recipe, frame, arrays)
+        pieces.run_frame(schedule, frame, arrays)
 
     return rerun
 
 
 def _run_sums(job: Job, owners: object) -> bool:
     """Sums that would need a large workspace are formed in blocks."""
-    recipe, views, sizes = job
-    computation, real = recipe.outline.computation, recipe.outline.real
+    schedule, views, sizes = job
+    computation, real = schedule.key.computation, schedule.key.real
     first = len(views) - len(computation.results)
     results = dict(enumerate(computation.results, first))
 
@@ -124,7 +126,7 @@ def _run_sums(job: Job, owners: object) -> bool:
     if empty := [k for k, x in results.items() if any(label is not None and not sizes[label] for label in x.labels)]:
         return len(empty) == len(results) or run_part([k for k in results if k not in empty])
     staged = {
-        x.operand: 8 * math.prod(views[x.operand].shape) for x in recipe.sums if not (x.is_in_place or x.is_indexed)
+        x.operand: 8 * math.prod(views[x.operand].shape) for x in schedule.sums if not (x.is_in_place or x.is_indexed)
     }
     kept = []
     if sum(staged.values()) > pieces.WORKSPACE_BYTES:
@@ -133,20 +135,20 @@ def _run_sums(job: Job, owners: object) -> bool:
         if isinstance(computation, Scan):
             kept = list(itertools.takewhile(lambda label: label != computation.label, kept))
     if not kept:
-        return pieces.run_frame(recipe, recipe.wiring.fill(views, sizes), owners)
-    if others := [k for k in recipe.summed if results[k].labels != labels]:  # not cut the same way
+        return pieces.run_frame(schedule, schedule.frame_layout.fill(views, sizes), owners)
+    if others := [k for k in schedule.summed if results[k].labels != labels]:  # not cut the same way
         return run_part(others) and run_part([k for k in results if k not in others])
 
     most = math.prod(sizes[label] for label in kept) * pieces.WORKSPACE_BYTES // (2 * sum(staged.values()))
     blocks = [_planned(computation, real, *block) for block in _blocks(job, kept, most)]
     for block in blocks:
-        block.recipe.kernel  # noqa: B018 (compile here, not in a worker)
+        block.schedule.kernel  # noqa: B018 (compile here, not in a worker)
     tasks = [functools.partial(_run_block, block, owners) for block in blocks]
     return all(pool.run_all(tasks))
 
 
 def _run_block(job: Job, owners: object) -> bool:
-    return pieces.run_frame(job.recipe, job.recipe.wiring.fill(job.views, job.sizes), owners)
+    return pieces.run_frame(job.schedule, job.schedule.frame_layout.fill(job.views, job.sizes), owners)
 
 
 def _blocks(job: Job, labels: Sequence[int], most: int) -> Iterator[tuple[list[View], list[int]]]:
@@ -159,14 +161,14 @@ def _blocks(job: Job, labels: Sequence[int], most: int) -> Iterator[tuple[list[V
         views, sizes = list(job.views), list(job.sizes)
         for label, start in zip(labels, starts):
             sizes[label] = min(lengths[label], sizes[label] - start)
-            for k, own in enumerate(job.recipe.outline.computation.operands):
+            for k, own in enumerate(job.schedule.key.computation.operands):
                 if label in own:
                     views[k] = views[k].cut(own.index(label), start, sizes[label])
         yield views, sizes
 
 
 def _bad_index(job: Job) -> IndexError:
-    computation = job.recipe.outline.computation
+    computation = job.schedule.key.computation
     for lookup, length in zip(computation.lookups, job.sizes[computation.rank :]):
         if error := lookup.error(computation.name, map(int, np.unique(job.views[lookup.operand].as_array())), length):
             return error

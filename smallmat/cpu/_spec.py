@@ -12,7 +12,7 @@ import math
 from typing import Literal, NamedTuple
 
 from .._core.records import Dims
-from .._graph.ops import Op
+from .._graph.routines import Routine
 
 LOOP_COUNT, TILE, CHECK_ONLY, TOUR, SLOTS, HEADER_WORDS = range(6)
 ADDRESS, DTYPE, ELEMENTS, LOOKUP_STRIDE, RECORD_STRIDES = range(5)
@@ -22,7 +22,7 @@ UNTILED = 2**62
 _TILE_BYTES = 32 * 1024  # of sums over rows, which should stay in the first cache
 
 
-class Layout(NamedTuple):
+class Access(NamedTuple):
     """What is known of an operand at compile time. `None` stands for "read it from the frame"."""
 
     dtype: str | None = None
@@ -34,9 +34,9 @@ class Layout(NamedTuple):
 
 
 class Spec(NamedTuple):
-    op: Op
+    routine: Routine
     single: bool  # computes in float32
-    layouts: tuple[Layout, ...]  # inputs, then outputs
+    accesses: tuple[Access, ...]  # inputs, then outputs
     loop: Literal["vector", "scalar", "once"]  # "once" is for a single record
     indices: tuple[int, ...] = ()  # the operand of each lookup
     scan: Literal["forward", "backward"] | None = None  # along the rows
@@ -47,11 +47,13 @@ class Spec(NamedTuple):
 
     @property
     def inputs(self) -> int:
-        return len(self.op.inputs) - (2 if self.scan else 0)
+        return len(self.routine.inputs) - (2 if self.scan else 0)
 
     @property
     def shapes(self) -> list[Dims]:
-        return [*self.op.inputs[: self.inputs], *(output.shape for output in self.op.outputs)][: len(self.layouts)]
+        return [*self.routine.inputs[: self.inputs], *(output.shape for output in self.routine.outputs)][
+            : len(self.accesses)
+        ]
 
     @property
     def offsets(self) -> list[int]:
@@ -65,12 +67,12 @@ class Spec(NamedTuple):
     @property
     def tile(self) -> int:
         """How many records go through all the rows together, where that is needed to keep them in the cache."""
-        held = sum(math.prod(shape) for shape, layout in zip(self.shapes, self.layouts) if layout.over_rows)
+        held = sum(math.prod(shape) for shape, access in zip(self.shapes, self.accesses) if access.over_rows)
         return max(16, min(256, _TILE_BYTES // (8 * held) // 16 * 16)) if held else 128 if self.crosswise else 64
 
     @property
     def key(self) -> str:
         # An input's first length does not change the code, so (3,4) and (4,4) poses share kernels.
-        inputs = [(len(shape), shape[1:]) for shape in self.op.inputs]
-        outputs = [output.shape for output in self.op.outputs]
-        return f"{self.op.graph.digest}{inputs}{outputs}{self[1:]}"
+        inputs = [(len(shape), shape[1:]) for shape in self.routine.inputs]
+        outputs = [output.shape for output in self.routine.outputs]
+        return f"{self.routine.graph.digest}{inputs}{outputs}{self[1:]}"

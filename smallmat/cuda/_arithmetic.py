@@ -8,27 +8,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .._graph.graph import Graph, Instruction, Loop
-from .._graph.kinds import Kind
 from .._graph.lowering import for_kernel
+from .._graph.opcodes import Opcode
 from ._spec import BLOCK
 
 _OPERATORS = {
-    Kind.ADD: "+",
-    Kind.SUB: "-",
-    Kind.MUL: "*",
-    Kind.FMOD: "%",
-    Kind.LT: "<",
-    Kind.LE: "<=",
-    Kind.EQ: "==",
-    Kind.AND: "&",
-    Kind.OR: "|",
+    Opcode.ADD: "+",
+    Opcode.SUB: "-",
+    Opcode.MUL: "*",
+    Opcode.FMOD: "%",
+    Opcode.LT: "<",
+    Opcode.LE: "<=",
+    Opcode.EQ: "==",
+    Opcode.AND: "&",
+    Opcode.OR: "|",
 }
-_CALLS = {Kind.ABS: "abs", Kind.FLOOR: "floor", Kind.SIN: "sin", Kind.COS: "cos", Kind.FMA: "fma", Kind.SELECT: "where"}
+_CALLS = {
+    Opcode.ABS: "abs",
+    Opcode.FLOOR: "floor",
+    Opcode.SIN: "sin",
+    Opcode.COS: "cos",
+    Opcode.FMA: "fma",
+    Opcode.SELECT: "where",
+}
 
 
 def lowered(graph: Graph, single: bool) -> Graph:
     """The graph in terms of what `Writer` has rules for."""
-    return for_kernel(graph, single, frozenset({Kind.ATAN2, Kind.EXP, Kind.LOG}))
+    return for_kernel(graph, single, frozenset({Opcode.ATAN2, Opcode.EXP, Opcode.LOG}))
 
 
 class Writer:
@@ -65,40 +72,40 @@ class Writer:
         return f"tl.full((), {value if math.isfinite(value) else f'float({str(value)!r})'}, {self.real})"
 
     def __call__(self, instruction: Instruction, args: list[str]) -> str:
-        kind, _, detail = instruction
-        if kind is Kind.LOOP:
+        opcode, _, detail = instruction
+        if opcode is Opcode.LOOP:
             return ", ".join(self._loop(detail, args))
-        if kind is Kind.ITEM:
+        if opcode is Opcode.ITEM:
             return args[0].split(", ")[detail]
-        return self.let(self._expression(kind, detail, args), per_lane=not self.per_lane.isdisjoint(args))
+        return self.let(self._expression(opcode, detail, args), per_lane=not self.per_lane.isdisjoint(args))
 
-    def _expression(self, kind: Kind, detail: float, args: list[str]) -> str:
+    def _expression(self, opcode: Opcode, detail: float, args: list[str]) -> str:
         integer, bits, bias = ("tl.int32", 23, 127) if self.single else ("tl.int64", 52, 1023)
         raw = [f"{arg}.to({integer}, bitcast=True)" for arg in args]
-        if kind in _OPERATORS:
-            return f" {_OPERATORS[kind]} ".join(args)
-        if kind in _CALLS:
-            return f"tl.{_CALLS[kind]}({', '.join(args)})"
-        match kind:
-            case Kind.CONST:
+        if opcode in _OPERATORS:
+            return f" {_OPERATORS[opcode]} ".join(args)
+        if opcode in _CALLS:
+            return f"tl.{_CALLS[opcode]}({', '.join(args)})"
+        match opcode:
+            case Opcode.CONST:
                 return self.number(detail)
-            case Kind.FLAG:
+            case Opcode.FLAG:
                 return f"tl.full((), {int(detail)}, tl.int1)"
-            case Kind.NOT:
+            case Opcode.NOT:
                 return f"{args[0]} == 0"
-            case Kind.NEG:  # Triton's own is 0 - x, which loses the sign of zero
+            case Opcode.NEG:  # Triton's own is 0 - x, which loses the sign of zero
                 return f"{args[0]} * {self.number(-1.0)}"
-            case Kind.DIV:  # the plain float32 forms are approximate, and the exact ones refuse float64
+            case Opcode.DIV:  # the plain float32 forms are approximate, and the exact ones refuse float64
                 return f"tl.div_rn({args[0]}, {args[1]})" if self.single else f"{args[0]} / {args[1]}"
-            case Kind.SQRT:
+            case Opcode.SQRT:
                 return f"tl.sqrt{'_rn' if self.single else ''}({args[0]})"
-            case Kind.COPYSIGN:
+            case Opcode.COPYSIGN:
                 return f"tl.where({raw[1]} < 0, tl.abs({args[0]}) * {self.number(-1.0)}, tl.abs({args[0]}))"
-            case Kind.POW2:
+            case Opcode.POW2:
                 return f"(({args[0]}.to({integer}) + {bias}) << {bits}).to({self.real}, bitcast=True)"
-            case Kind.EXPONENT:
+            case Opcode.EXPONENT:
                 return f"(({raw[0]} >> {bits}) - {bias}).to({self.real})"
-        raise NotImplementedError(f"the GPU back end has no rule for {kind}")
+        raise NotImplementedError(f"the GPU back end has no rule for {opcode}")
 
     def _loop(self, loop: Loop, args: list[str]) -> list[str]:
         size, per_lane = len(loop.body.outputs[0]), not self.per_lane.isdisjoint(args)

@@ -57,9 +57,9 @@ def compile_kernel(spec: Spec, target: Any = None) -> Any:
     """For the current device, or ahead of time for a `GPUTarget`."""
     source = Source(spec)
     hints = {(position,): [["tt.divisibility", 16]] for position in source.aligned}
-    function = triton.JITFunction(define(source, spec.op.name))
+    function = triton.JITFunction(define(source, spec.routine.name))
     # With no limit given, ptxas trades a few spills for occupancy, which long formulas do not need.
-    options = _OPTIONS if spec.single and spec.op.graph.cost < 300 else {**_OPTIONS, "maxnreg": 255}
+    options = _OPTIONS if spec.single and spec.routine.graph.cost < 300 else {**_OPTIONS, "maxnreg": 255}
     return triton.compile(ASTSource(function, source.signature, attrs=hints), target=target, options=options)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from .._batch.describing import describe
 from .._core.records import Dims
 from .._core.views import View, contiguous_view
-from ._schedule import launches, travels_with_launch
+from ._launches import launches, travels_with_launch
 from ._source import Source
 
 

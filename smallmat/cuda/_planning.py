@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from .._batch.computation import Computation
-from .._batch.loops import Loop, Outline, Walk, length_of, merged, outline_of, walks_of
+from .._batch.frames import FrameLayout
+from .._batch.loops import LayoutKey, Loop, Walk, layout_key, length_of, merged, walks_of
 from .._batch.scan import Scan
-from .._batch.wiring import Wiring
 from .._core.dtypes import ITEMSIZE, POSITION
 from .._core.views import CONTINUES, Form, View, view_of
 from ._spec import BLOCK, STYLES, Access, Launch, Mode, Operand, Spec, Style
@@ -43,19 +43,19 @@ class Division(NamedTuple):
     links: tuple[int, ...] = ()
 
 
-def _levels(outline: Outline, walks: list[Walk], division: Division) -> tuple[list[Loop], list[Loop], list[Loop]]:
+def _levels(key: LayoutKey, walks: list[Walk], division: Division) -> tuple[list[Loop], list[Loop], list[Loop]]:
     """The groups, the lanes and the turns, each from the outermost."""
 
     def loops(labels: Iterable[int]) -> list[Loop]:
-        return merged(walks, outline.lengths, labels)[::-1]
+        return merged(walks, key.lengths, labels)[::-1]
 
-    rest = [label for label in range(outline.computation.rank) if label not in division.turns]
+    rest = [label for label in range(key.computation.rank) if label not in division.turns]
     turns = [tuple(division.turns)] if division.links else loops(division.turns)
     if division.lanes is not None:
         return loops(set(rest) - division.lanes), loops(division.lanes) or [()], turns
     groups, lanes = loops(rest), list[Loop]()
     # In a map, outer loops go to programs, where an operand that they alone move costs one load for each block.
-    while groups and (turns or length_of(sum(lanes, ()), outline.lengths) < 8 * BLOCK):
+    while groups and (turns or length_of(sum(lanes, ()), key.lengths) < 8 * BLOCK):
         lanes.insert(0, groups.pop())
     return groups, lanes or [()], turns
 
@@ -76,27 +76,27 @@ def _could_align(walk: Walk, form: Form) -> bool:
 
 @functools.lru_cache(1024)
 def _lay_out(
-    outline: Outline,
+    key: LayoutKey,
     division: Division,
     hosted: Collection[int],
     on_16: Collection[int],
     long_lanes: bool,
     style: Style,
-) -> tuple[Spec, Wiring]:
-    computation, walks, apart = outline.computation, walks_of(outline), dict(division.apart)
-    groups, lanes, turns = _levels(outline, walks, division)
+) -> tuple[Spec, FrameLayout]:
+    computation, walks, apart = key.computation, walks_of(key), dict(division.apart)
+    groups, lanes, turns = _levels(key, walks, division)
     levels, in_lanes = groups + lanes + turns, range(len(groups), len(groups) + len(lanes))
-    wiring, accesses = Wiring([1] * len(walks)), []
+    frame_layout, accesses = FrameLayout([1] * len(walks)), []
     for k in range(len(walks)):
         if k not in hosted:
-            wiring.address(k)
-    wiring.product(sum(lanes, ()))
-    wiring.constant(division.blocks_per_program)
-    wiring.product(sum(turns, ()), division.blocks_per_program)
+            frame_layout.address(k)
+    frame_layout.product(sum(lanes, ()))
+    frame_layout.constant(division.blocks_per_program)
+    frame_layout.product(sum(turns, ()), division.blocks_per_program)
     for level in levels:
-        wiring.product(level)
-    wiring.constant(*division.links)
-    for k, (walk, form) in enumerate(zip(walks, outline.forms)):
+        frame_layout.product(level)
+    frame_layout.constant(*division.links)
+    for k, (walk, form) in enumerate(zip(walks, key.forms)):
         if k in hosted:
             accesses.append(Access("value"))
             continue
@@ -116,14 +116,14 @@ def _lay_out(
         )
         for at, level in enumerate(levels):
             if moves[at] and not (dense and at in in_lanes):
-                wiring.stride(k, walk.axis(level))
-        wiring.constant(*[apart[k]] if k in apart else ())
+                frame_layout.stride(k, walk.axis(level))
+        frame_layout.constant(*[apart[k]] if k in apart else ())
         if lookup is not None:
-            wiring.stride(k, walk.axis((computation.rank + lookup,)))
+            frame_layout.stride(k, walk.axis((computation.rank + lookup,)))
         for axis, size in enumerate(() if packed else walk.record, len(walk.labels)):
-            wiring.stride(k, axis if size > 1 else None)
-    wiring.lookups(computation)
-    wiring.product(sum(groups, ()))
+            frame_layout.stride(k, axis if size > 1 else None)
+    frame_layout.lookups(computation)
+    frame_layout.product(sum(groups, ()))
 
     spaces = ("group",) * len(groups) + ("lane",) * len(lanes) + ("turn",) * len(turns)
     at_parent = (
@@ -133,7 +133,7 @@ def _lay_out(
         if computation.wrt
         else len(walks) - 1
     )
-    indices, single = tuple(lookup.operand for lookup in computation.lookups), outline.real == "float32"
+    indices, single = tuple(lookup.operand for lookup in computation.lookups), key.real == "float32"
     spec = Spec(
         computation.step,
         single,
@@ -145,7 +145,7 @@ def _lay_out(
         long_lanes and len(lanes) > 1,
         style,
     )
-    return spec, wiring
+    return spec, frame_layout
 
 
 def launch_of(
@@ -155,5 +155,7 @@ def launch_of(
     hosted = frozenset(k for k, x in enumerate(operands) if not isinstance(x, View))
     on_16 = frozenset(k for k, view in enumerate(views) if view.address % 16 == 0)
     long_lanes = math.prod(sizes[: computation.rank]) >= 2**30
-    spec, wiring = _lay_out(outline_of(computation, real, views, sizes), division, hosted, on_16, long_lanes, style)
-    return Launch(spec, wiring, operands, sizes, division.blocks_per_program)
+    spec, frame_layout = _lay_out(
+        layout_key(computation, real, views, sizes), division, hosted, on_16, long_lanes, style
+    )
+    return Launch(spec, frame_layout, operands, sizes, division.blocks_per_program)

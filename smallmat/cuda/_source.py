@@ -29,7 +29,9 @@ class Source:
         }
         real = "float32" if spec.single else "float64"
         wide = [k for k, dtype in scalars.items() if is_wider("float64" if dtype == "value" else dtype, real)]
-        self._graph, self._gaps = with_gaps(lowered(spec.op.graph, spec.single), wide, scalars, len(spec.op.inputs))
+        self._graph, self._gaps = with_gaps(
+            lowered(spec.routine.graph, spec.single), wide, scalars, len(spec.routine.inputs)
+        )
 
         hosted = [x for x in self._operands if x.access.dtype == "value"]
         self.signature = {f"p{x.k}_{element}": "fp64" for x in hosted for element in range(x.size)}

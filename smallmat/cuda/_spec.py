@@ -11,10 +11,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._batch.wiring import Wiring
+from .._batch.frames import FrameLayout
 from .._core.records import Dims
 from .._core.views import View, view_of
-from .._graph.ops import Op
+from .._graph.routines import Routine
 
 BLOCK = 128
 STYLES = ("scalar", "chunk", "tile")
@@ -43,7 +43,7 @@ class Access(NamedTuple):
 class Spec(NamedTuple):
     """A backward scan has one more result, in which each position's children leave their shares."""
 
-    op: Op
+    routine: Routine
     single: bool
     mode: Mode
     spaces: tuple[str, ...]  # of each level, outermost first within a space
@@ -59,11 +59,11 @@ class Spec(NamedTuple):
 
     @property
     def inputs(self) -> int:
-        return len(self.op.inputs) - 2 * self.is_scan
+        return len(self.routine.inputs) - 2 * self.is_scan
 
     @property
     def shapes(self) -> list[Dims]:
-        return [*self.op.inputs[: self.inputs], *(output.shape for output in self.op.outputs)]
+        return [*self.routine.inputs[: self.inputs], *(output.shape for output in self.routine.outputs)]
 
 
 class Launch(NamedTuple):
@@ -74,7 +74,7 @@ class Launch(NamedTuple):
     """
 
     spec: Spec
-    wiring: Wiring
+    frame_layout: FrameLayout
     operands: Sequence[Operand]
     sizes: Sequence[int]
     blocks_per_program: int
@@ -85,10 +85,10 @@ class Launch(NamedTuple):
 
     @property
     def argument_count(self) -> int:
-        return len(self.wiring.template) - 1
+        return len(self.frame_layout.template) - 1
 
     def programs_and_arguments(self) -> tuple[int, list[float]]:
-        *words, groups = self.wiring.fill(self.views, self.sizes)
-        lanes = words[len(self.wiring.addresses)]
+        *words, groups = self.frame_layout.fill(self.views, self.sizes)
+        lanes = words[len(self.frame_layout.addresses)]
         values = [value for x in self.operands if isinstance(x, np.ndarray) for value in x.ravel().tolist()]
         return groups * -(-lanes // (BLOCK * self.blocks_per_program)), [*values, *words]

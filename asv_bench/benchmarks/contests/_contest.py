@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 import smallmat as sm
+from call_table import makers
 
-from .. import makers, peers
+from .. import peers
 
 MOST_RECORDS = 10**9  # the tests lower it
 

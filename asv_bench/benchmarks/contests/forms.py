@@ -7,8 +7,8 @@ import itertools
 import numpy as np
 
 import smallmat as sm
+from call_table import makers
 
-from .. import makers
 from ._contest import Contest, Rival, arrays, as_tensors, camera_scene, pair_of
 
 _Point = collections.namedtuple("_Point", "x y z")

@@ -5,9 +5,10 @@ import functools
 import numpy as np
 
 import smallmat as sm
+from call_table import makers
 from smallmat import Mat3, Pose, Scalar, Vec2, Vec3, Vec4
 
-from .. import makers, warp_peers
+from .. import warp_peers
 from ._contest import Contest, Rival, warp
 from ._data_sets import colmap_model, scan
 

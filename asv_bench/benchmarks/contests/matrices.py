@@ -4,7 +4,9 @@ import functools
 
 import numpy as np
 
-from .. import makers, peers, warp_peers
+from call_table import makers
+
+from .. import peers, warp_peers
 from ._contest import DTYPES, Contest, Rival, arrays, warp
 
 _FIRST_CALLS = {

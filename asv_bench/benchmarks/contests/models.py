@@ -5,9 +5,10 @@ import functools
 import numpy as np
 
 import smallmat as sm
+from call_table import makers
 from smallmat import Mat3, Pose, Quat, Scalar, Vec2, Vec3, Vec4
 
-from .. import makers, warp_peers
+from .. import warp_peers
 from ._contest import Contest, Rival, arrays, as_tensors, warp
 
 _SMPL_PARENTS = (-1, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 9, 9, 12, 13, 14, 16, 17, 18, 19, 20, 21)

@@ -5,9 +5,9 @@ from scipy.linalg import lapack
 from scipy.spatial.transform import Rotation
 
 import smallmat as sm
+from call_table import makers
 from smallmat import Rot3, Shape, Vec3
 
-from .. import makers
 from ._contest import Contest, Rival
 
 # The error state is position, velocity, attitude, and the biases of the accelerometer and the gyroscope.

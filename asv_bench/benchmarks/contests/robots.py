@@ -6,8 +6,9 @@ import io
 import numpy as np
 
 import smallmat as sm
+from call_table import makers
 
-from .. import makers, peers
+from .. import peers
 from ._contest import Contest, Rival, arrays, as_tensors
 
 _DAMPING = 1e-2 * np.eye(6)

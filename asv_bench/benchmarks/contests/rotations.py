@@ -4,7 +4,8 @@ import functools
 
 from scipy.spatial.transform import Rotation
 
-from .. import makers
+from call_table import makers
+
 from ._contest import Contest, Rival, arrays
 
 

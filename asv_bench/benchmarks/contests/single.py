@@ -6,8 +6,9 @@ import math
 import numpy as np
 
 import smallmat as sm
+from call_table import makers
 
-from .. import makers, peers
+from .. import peers
 from ._contest import MATRICES, PROJECT, Contest, Rival, arrays, as_tensors, camera_scene, pair_of, panda
 
 

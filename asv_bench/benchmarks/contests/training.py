@@ -5,9 +5,10 @@ import functools
 import numpy as np
 
 import smallmat as sm
+from call_table import makers
+from call_table.fused import residual
 
-from .. import makers, peers
-from ..calls.fused import residual
+from .. import peers
 from ._contest import Contest, Rival, arrays, as_tensors, camera_scene, pair_of
 
 

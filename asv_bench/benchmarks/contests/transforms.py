@@ -5,8 +5,9 @@ import functools
 import numpy as np
 
 import smallmat as sm
+from call_table import makers
 
-from .. import makers, peers
+from .. import peers
 from ._contest import Contest, Rival, arrays, as_tensors, camera_scene, pair_of
 
 

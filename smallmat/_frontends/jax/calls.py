@@ -57,9 +57,9 @@ def _check_time_stamps(request: Request, operands: list[Any]) -> None:
         and x.dtype == "float64"
         and not np.allclose(narrow, np.asarray(x.value), rtol=0, atol=_LARGEST_ROUNDING, equal_nan=True)
     }
-    op = request.computation.op
-    scalars = tuple(k for k, record in enumerate(op.inputs) if not record)
-    if (wide := tuple(k for k in scalars if k in rounded)) and with_gap_inputs(op, wide, scalars)[1]:
+    routine = request.computation.routine
+    scalars = tuple(k for k, record in enumerate(routine.inputs) if not record)
+    if (wide := tuple(k for k in scalars if k in rounded)) and with_gap_inputs(routine, wide, scalars)[1]:
         raise ValueError(
             f"{request.name}: float32 would round these times; subtract the start, or turn on jax_enable_x64"
         )

@@ -135,15 +135,15 @@ def is_known() -> bool:
 
 
 def _enter(digest: int, job: cpu.Job) -> None:
-    recipe, computation = job.recipe, job.recipe.outline.computation
-    kernel, _ = recipe.kernel, recipe.sums  # compiled now, and not on one of XLA's threads
+    schedule, computation = job.schedule, job.schedule.key.computation
+    kernel, _ = schedule.kernel, schedule.sums  # compiled now, and not on one of XLA's threads
     _jobs[digest] = job
     if (
-        not recipe.sums
-        and math.prod(job.sizes[: computation.rank]) * recipe.nanoseconds_per_record <= pieces.THREADED_NANOSECONDS
+        not schedule.sums
+        and math.prod(job.sizes[: computation.rank]) * schedule.nanoseconds_per_record <= pieces.THREADED_NANOSECONDS
     ):
-        frame = recipe.wiring.fill(job.views, job.sizes)
-        words = [_newest.value, digest, kernel.address, len(frame), *recipe.argument_words, *frame]
+        frame = schedule.frame_layout.fill(job.views, job.sizes)
+        words = [_newest.value, digest, kernel.address, len(frame), *schedule.argument_words, *frame]
         _newest.value = ctypes.addressof(keep_forever((ctypes.c_int64 * len(words))(*words)))
 
 

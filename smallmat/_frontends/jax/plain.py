@@ -16,17 +16,17 @@ from ..._batch.guards import with_gap_inputs
 from ..._batch.scan import Scan
 from ..._core.dtypes import is_wider, working
 from ..._graph.graph import Graph, Instruction, Loop
-from ..._graph.kinds import Kind
 from ..._graph.lowering import for_precision
-from ..._graph.ops import Op
+from ..._graph.opcodes import Opcode
+from ..._graph.routines import Routine
 
 RULES: dict[str, Callable[..., Any]] = {
-    **{kind: getattr(operator, kind) for kind in ("add", "sub", "mul", "neg", "lt", "le", "eq")},
+    **{opcode: getattr(operator, opcode) for opcode in ("add", "sub", "mul", "neg", "lt", "le", "eq")},
     **{
-        kind: getattr(jnp, kind)
-        for kind in ("abs", "sqrt", "sin", "cos", "atan2", "exp", "log", "floor", "fmod", "copysign")
+        opcode: getattr(jnp, opcode)
+        for opcode in ("abs", "sqrt", "sin", "cos", "atan2", "exp", "log", "floor", "fmod", "copysign")
     },
-    **{kind: getattr(jnp, f"logical_{kind}") for kind in ("and", "or", "not")},
+    **{opcode: getattr(jnp, f"logical_{opcode}") for opcode in ("and", "or", "not")},
     "div": operator.truediv,
     "select": jnp.where,
     "stop": operator.pos,
@@ -48,26 +48,32 @@ def _evaluate(graph: Graph, inputs: Sequence[Sequence[jax.Array]], real: str) ->
         return list(jax.lax.while_loop(lambda x: (x[0] < loop.limit) & ~x[1].all(), step, start)[2])
 
     def rule(instruction: Instruction, args: list[Any]) -> Any:
-        kind, _, detail = instruction
-        if kind in (Kind.CONST, Kind.FLAG):
+        opcode, _, detail = instruction
+        if opcode in (Opcode.CONST, Opcode.FLAG):
             # XLA would reorder arithmetic on constants that it can see, and so undo scaling and exact rounding.
             with np.errstate(over="ignore"):
                 return jax.lax.optimization_barrier(
-                    jnp.asarray(np.asarray(detail, real if kind is Kind.CONST else bool))
+                    jnp.asarray(np.asarray(detail, real if opcode is Opcode.CONST else bool))
                 )
         return (
-            iterate(detail, args) if kind is Kind.LOOP else args[0][detail] if kind is Kind.ITEM else RULES[kind](*args)
+            iterate(detail, args)
+            if opcode is Opcode.LOOP
+            else args[0][detail]
+            if opcode is Opcode.ITEM
+            else RULES[opcode](*args)
         )
 
     return graph.evaluate(inputs, rule)
 
 
-def _map(op: Op, arrays: Sequence[jax.Array], batch: Sequence[int], real: str) -> list[jax.Array]:
+def _map(routine: Routine, arrays: Sequence[jax.Array], batch: Sequence[int], real: str) -> list[jax.Array]:
     """Each array has an axis for every loop."""
-    inputs = [[x[(..., *index)] for index in np.ndindex(*record)] for x, record in zip(arrays, op.inputs)]
+    inputs = [[x[(..., *index)] for index in np.ndindex(*record)] for x, record in zip(arrays, routine.inputs)]
     return [
         jnp.stack([jnp.broadcast_to(value, batch) for value in values], -1).reshape(*batch, *output.shape)
-        for values, output in zip(_evaluate(for_precision(op.graph, real == "float32"), inputs, real), op.outputs)
+        for values, output in zip(
+            _evaluate(for_precision(routine.graph, real == "float32"), inputs, real), routine.outputs
+        )
     ]
 
 
@@ -114,10 +120,10 @@ def run(computation: Computation, dtype: str, operands: Sequence[jax.Array]) -> 
     for lookup, position, length in zip(computation.lookups, positions[rank:], sizes[rank:]):
         records[lookup.operand] = (position < length).astype(real)
     scalars = tuple(k for k in range(len(operands)) if not computation.records[k])
-    op, pairs = with_gap_inputs(
-        computation.op, tuple(k for k in scalars if is_wider(arrays[k].dtype.name, real)), scalars
+    routine, pairs = with_gap_inputs(
+        computation.routine, tuple(k for k in scalars if is_wider(arrays[k].dtype.name, real)), scalars
     )
-    values = _map(op, records + [gap(*pair) for pair in pairs], sizes[:rank], real)
+    values = _map(routine, records + [gap(*pair) for pair in pairs], sizes[:rank], real)
     if isinstance(computation, Scan):
         return [doubled(computation, values[0], lambda *pair: _map(computation.combine, pair, sizes[:rank], real)[0])]
     results = []

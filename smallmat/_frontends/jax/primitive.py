@@ -75,7 +75,7 @@ def _jitted(call: _Named) -> Any:
 def _in_rounds(scan: Scan, dtype: str, *operands: jax.Array) -> list[jax.Array]:
     """A scan as maps, whose tangents are linear computations that JAX can transpose."""
     every = tuple(range(scan.rank))
-    own = Computation(scan.op, scan.rank, scan.inputs, (Result(every, "working"),), scan.lookups, scan.supplied)
+    own = Computation(scan.routine, scan.rank, scan.inputs, (Result(every, "working"),), scan.lookups, scan.supplied)
     joining = Computation(scan.combine, scan.rank, (every, every), (Result(every, "working"),))
     (links,) = apply(own, dtype, operands)
     return [plain.doubled(scan, links, lambda *pair: apply(joining, dtype, pair)[0]).astype(dtype)]

@@ -98,11 +98,11 @@ class _Typing:
         return "None" if self.has_out else code(packed(request.pack, results))
 
     def _branch(self, k: int, variant: Variant, request: Request) -> list[str]:
-        op, single = self.function.op(variant), request.dtype == "float32"
-        self.namespace |= {f"_kernel{k}": inlined(op, single), "_real": np.float32 if single else np.float64}
+        routine, single = self.function.routine(variant), request.dtype == "float32"
+        self.namespace |= {f"_kernel{k}": inlined(routine, single), "_real": np.float32 if single else np.float64}
         arrays = [(p.name, x) for p, x in zip(self.function.parameters, variant) if p.record and x is not None]
         lines, results, made = list[str](), list[str](), list[str]()
-        for at, output in enumerate(op.outputs):
+        for at, output in enumerate(routine.outputs):
             if output.shape:
                 made.append("out" if self.has_out else f"_result{at}")
                 dtype = "np.bool_" if output.boolean else "_real"
@@ -112,7 +112,7 @@ class _Typing:
             f"_scalars = _kernel{k}(({''.join(f'{x}, ' for x, _ in arrays)}), ({''.join(f'{x}, ' for x in made)}))"
         )
         if self.has_out:
-            arrays.append(("out", op.outputs[0].shape))
+            arrays.append(("out", routine.outputs[0].shape))
             lines += [] if made else ["out[()] = _scalars[0]"]
         tests = [f"{name}.shape[{axis}] == {size}" for name, shape in arrays for axis, size in enumerate(shape)]
         return [
@@ -121,7 +121,7 @@ class _Typing:
         ]
 
     def _forward(self, request: Request) -> list[str]:
-        keywords, _, _, positional = self.public._layout
+        keywords, _, _, positional = self.public._call_order
         names = [(k, name) for k, name in enumerate([*self.function.names, "out"]) if name in self.kinds]
         passed = [(k, name) for k, name in names if self.kinds[name] is not None or (k < positional and keywords[k])]
         shapes = [] if self.has_out else request.computation.result_shapes(request.sizes)

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from ..._core.records import Dims
 from ..._graph.lowering import for_kernel, with_gaps
-from ..._graph.ops import Op
+from ..._graph.routines import Routine
 from ...cpu._arithmetic import Arithmetic, Value, convert
 from ...cpu._conversions import exact_parts, gap_between
 
@@ -35,12 +35,14 @@ def keep(_: object, kind: types.Array) -> tuple[object, Callable[..., Value]]:
     return types.none(kind), lambda context, *_: context.get_dummy_value()
 
 
-def inlined(op: Op, single: bool) -> Any:
+def inlined(routine: Routine, single: bool) -> Any:
     """An intrinsic of (a tuple of inputs, a tuple of the array outputs) that returns the scalar outputs."""
     real = types.float32 if single else types.float64
-    returned = types.Tuple([types.boolean if output.boolean else real for output in op.outputs if not output.shape])
-    scalars = [k for k, shape in enumerate(op.inputs) if not shape]
-    graph, gaps = with_gaps(for_kernel(op.graph, single), scalars, scalars, len(op.inputs))
+    returned = types.Tuple(
+        [types.boolean if output.boolean else real for output in routine.outputs if not output.shape]
+    )
+    scalars = [k for k, shape in enumerate(routine.inputs) if not shape]
+    graph, gaps = with_gaps(for_kernel(routine.graph, single), scalars, scalars, len(routine.inputs))
 
     def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[Value]) -> Value:
         def pointer(kind: types.Array, value: Value, shape: Dims, element: int) -> Value:
@@ -55,7 +57,7 @@ def inlined(op: Op, single: bool) -> Any:
             if isinstance(kind, types.Array):
                 kind, value = (
                     kind.dtype,
-                    context.unpack_value(builder, kind.dtype, pointer(kind, value, op.inputs[k], element), 1),
+                    context.unpack_value(builder, kind.dtype, pointer(kind, value, routine.inputs[k], element), 1),
                 )
             return context.cast(builder, value, kind, wanted)
 
@@ -70,7 +72,7 @@ def inlined(op: Op, single: bool) -> Any:
         arithmetic, found = Arithmetic(builder, single), []
         loaded = [{e: load(k, e, real) for e in graph.reads(k)} for k in range(len(inputs))]
         loaded += [{0: convert(builder, gap_between(builder, parts(a), parts(b)), arithmetic.real)} for a, b in gaps]
-        for output, values in zip(op.outputs, graph.evaluate(loaded, arithmetic)):
+        for output, values in zip(routine.outputs, graph.evaluate(loaded, arithmetic)):
             if not output.shape:
                 found.append(values[0])
                 continue

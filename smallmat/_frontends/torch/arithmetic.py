@@ -12,9 +12,9 @@ import torch
 
 from ..._graph.derivatives import with_gates, without_rules
 from ..._graph.graph import Graph, Instruction, freeze, placeholders
-from ..._graph.kinds import Kind
 from ..._graph.lowering import for_precision
-from ..._graph.ops import Op
+from ..._graph.opcodes import Opcode
+from ..._graph.routines import Routine
 
 
 def _atan2(y: Any, x: Any) -> Any:
@@ -24,10 +24,10 @@ def _atan2(y: Any, x: Any) -> Any:
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    **{kind: getattr(operator, kind) for kind in ("add", "sub", "mul", "neg", "lt", "le", "eq")},
+    **{opcode: getattr(operator, opcode) for opcode in ("add", "sub", "mul", "neg", "lt", "le", "eq")},
     **{
-        kind: getattr(torch, kind)
-        for kind in ("abs", "sqrt", "sin", "cos", "exp", "log", "div", "floor", "fmod", "copysign")
+        opcode: getattr(torch, opcode)
+        for opcode in ("abs", "sqrt", "sin", "cos", "exp", "log", "div", "floor", "fmod", "copysign")
     },
     "atan2": _atan2,
     "and": torch.logical_and,
@@ -42,20 +42,20 @@ RULES: dict[str, Callable[..., Any]] = {
 
 
 @functools.lru_cache(512)
-def gated(op: Op, single: bool) -> Graph:
-    inputs = [placeholders(k, math.prod(shape)) for k, shape in enumerate(op.inputs)]
-    return freeze(with_gates(for_precision(without_rules(op.graph), single), inputs), inputs)
+def gated(routine: Routine, single: bool) -> Graph:
+    inputs = [placeholders(k, math.prod(shape)) for k, shape in enumerate(routine.inputs)]
+    return freeze(with_gates(for_precision(without_rules(routine.graph), single), inputs), inputs)
 
 
 def evaluate(graph: Graph, inputs: Sequence[Sequence[Any]], real: Any, device: Any) -> list[list[Any]]:
     def rule(instruction: Instruction, args: list[Any]) -> Any:
-        kind, _, detail = instruction
-        if kind in ("const", "flag"):
-            return torch.full((), detail, dtype=real if kind is Kind.CONST else torch.bool, device=device)
-        if kind is Kind.ITEM:
+        opcode, _, detail = instruction
+        if opcode in ("const", "flag"):
+            return torch.full((), detail, dtype=real if opcode is Opcode.CONST else torch.bool, device=device)
+        if opcode is Opcode.ITEM:
             return args[0][detail]
-        if kind != "loop":
-            return RULES[kind](*args)
+        if opcode != "loop":
+            return RULES[opcode](*args)
         # A traced loop cannot end early, so it runs to its limit.
         args, size = [arg.detach() for arg in args], len(detail.body.outputs[0])
         state, done = args[:size], torch.full((), False, device=device)

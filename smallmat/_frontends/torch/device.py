@@ -19,15 +19,15 @@ from ..._core.locking import importing, warming
 from ..._core.records import Dims
 from ..._core.views import View, copied, distinct_part
 from ..._dispatch.request import packed
-from ..._graph.ops import Op
+from ..._graph.routines import Routine
 from ..._native import plans
-from ...cuda import _schedule as schedule
+from ...cuda import _launches as schedule
 from ...cuda._spec import BLOCK, Launch
 from . import plain, state
 from .native import tensor_code
 
 Claim = Callable[[torch.Tensor], None]
-_settled: set[tuple[Op, str, torch.device]] = set()
+_settled: set[tuple[Routine, str, torch.device]] = set()
 
 
 @functools.cache
@@ -152,7 +152,7 @@ def in_plainest_layout(
 ) -> list[torch.Tensor]:
     """Copy the operands into the one layout that `warmup` compiles, which then stands in for every other."""
     layout = plain.Layout(computation, plain.as_tensors(computation, operands, real))
-    op, tensors = layout.records(real, all_gaps=True)
+    routine, tensors = layout.records(real, all_gaps=True)
     rank, scanned = computation.rank, [computation.label] if isinstance(computation, Scan) else []
     order = [label for label in range(rank) if label not in scanned] + scanned
     batch = [layout.sizes[label] for label in order]
@@ -163,15 +163,15 @@ def in_plainest_layout(
     used = [math.prod(batch[: rank - len(scanned)]), *batch[rank - len(scanned) :]]
     part = tuple(map(slice, used))
     dense = []
-    for tensor, record in zip(tensors, op.inputs):
+    for tensor, record in zip(tensors, routine.inputs):
         dense.append(tensor.new_zeros((*flat, *record)))
         dense[-1][part] = (
             tensor.expand((*layout.sizes[:rank], *record)).movedim(order, list(range(rank))).reshape(*used, *record)
         )
     labels = tuple(range(len(flat)))
-    results = tuple(Result(labels, "bool" if output.boolean else "call") for output in op.outputs)
+    results = tuple(Result(labels, "bool" if output.boolean else "call") for output in routine.outputs)
     plainest = dataclasses.replace(
-        computation, op=op, rank=len(flat), inputs=(labels,) * len(dense), results=results, supplied=()
+        computation, routine=routine, rank=len(flat), inputs=(labels,) * len(dense), results=results, supplied=()
     )
     if isinstance(plainest, Scan):
         plainest = dataclasses.replace(plainest, label=1, parents=plainest.parents if used[1] > 1 else None)
@@ -182,7 +182,7 @@ def in_plainest_layout(
     _settled.add((computation.step, real, dense[0].device))
     return [
         x[part].reshape((*batch, *output.shape)).movedim(list(range(rank)), order)
-        for x, output in zip(found, op.outputs)
+        for x, output in zip(found, routine.outputs)
     ]
 
 
@@ -193,7 +193,7 @@ def _learn(
     device, accesses, count = results[0].device, launch.spec.accesses, len(computation.inputs)
     hosted = [k for k in range(count) if accesses[k].dtype == "value"]
     supplied = [x for view in launch.operands[count:] if isinstance(view, np.ndarray) for x in view.ravel().tolist()]
-    first, end = launch.wiring.addresses[len(accesses) - len(results)], launch.argument_count
+    first, end = launch.frame_layout.addresses[len(accesses) - len(results)], launch.argument_count
     after, forms = first + len(results), [(x.ndim, x.dtype) for x in results]
     beside = next(k for k in range(count) if k not in hosted)
     index, pack, gpu = device.index, example.pack, launcher()
@@ -231,5 +231,8 @@ def _learn(
 
     aligned = {k: x.aligned for k, x in enumerate(accesses) if x.could_align}
     plans.learn_launch(
-        example, plans.Launch(computation, launch.wiring, launch.views, launch.sizes, aligned), handler_for, tensor_code
+        example,
+        plans.Launch(computation, launch.frame_layout, launch.views, launch.sizes, aligned),
+        handler_for,
+        tensor_code,
     )

@@ -15,7 +15,7 @@ from ..._batch.computation import Computation, Labels, Lookup, Supplied
 from ..._batch.guards import with_gap_inputs
 from ..._batch.scan import Scan
 from ..._core.dtypes import is_wider, working
-from ..._graph.ops import Op
+from ..._graph.routines import Routine
 from .arithmetic import evaluate, gated
 from .state import Operand, dtype_name, first_tensor
 
@@ -23,7 +23,7 @@ from .state import Operand, dtype_name, first_tensor
 def as_tensors(computation: Computation, operands: Sequence[Operand], dtype: str) -> list[torch.Tensor]:
     """Numbers and NumPy arrays as tensors beside the others. Indices and time stamps keep their digits."""
     like, scalars = first_tensor(operands), tuple(k for k in range(len(operands)) if not computation.records[k])
-    exact = {k for pair in with_gap_inputs(computation.op, scalars, scalars)[1] for k in pair}
+    exact = {k for pair in with_gap_inputs(computation.routine, scalars, scalars)[1] for k in pair}
     exact.update(lookup.operand for lookup in computation.lookups)
 
     def as_tensor(k: int, value: np.ndarray | float) -> torch.Tensor:
@@ -114,18 +114,18 @@ class Layout:
         counted = torch.arange(self.sizes[supplied.label], dtype=real, device=like.device)
         return counted if supplied.source == "position" else torch.ones_like(counted).sum()
 
-    def records(self, real: str, *, all_gaps: bool = False) -> tuple[Op, list[torch.Tensor]]:
-        """An op, and what it takes, in the working dtype."""
+    def records(self, real: str, *, all_gaps: bool = False) -> tuple[Routine, list[torch.Tensor]]:
+        """A routine, and what it takes, in the working dtype."""
         computation, dtype = self._computation, getattr(torch, real)
         given = [*self._tensors, *(self._supplied(x, dtype) for x in computation.supplied)]
         own = [self._gathered(*pair) for pair in zip(given, computation.operands)]
         scalars = tuple(k for k in range(len(self._tensors)) if not computation.records[k])
         wide = scalars if all_gaps else tuple(k for k in scalars if is_wider(dtype_name(own[k].dtype), real))
-        op, pairs = with_gap_inputs(computation.op, wide, scalars)
+        routine, pairs = with_gap_inputs(computation.routine, wide, scalars)
         values = [self._masked(x.to(dtype), len(computation.records[k]), k) for k, x in enumerate(own)]
         for lookup, present in zip(computation.lookups, self._present):
             values[lookup.operand] = present.to(dtype)
-        return op, values + [self._masked(_gap(own[a], own[b]).to(dtype), 0, a, b) for a, b in pairs]
+        return routine, values + [self._masked(_gap(own[a], own[b]).to(dtype), 0, a, b) for a, b in pairs]
 
     def scattered(self, values: torch.Tensor, labels: Labels) -> torch.Tensor:
         """A result, from its value at every position of the loops."""
@@ -150,14 +150,14 @@ def _elements(tensor: torch.Tensor, ndim: int) -> list[torch.Tensor]:
     return [x for row in tensor.unbind(-ndim) for x in _elements(row, ndim - 1)] if ndim else [tensor]
 
 
-def _map(op: Op, tensors: Sequence[torch.Tensor], rank: int) -> list[torch.Tensor]:
+def _map(routine: Routine, tensors: Sequence[torch.Tensor], rank: int) -> list[torch.Tensor]:
     """`is_grads_batched` has rules for few view operations, so this keeps to unbind, expand and reshape."""
-    inputs, real = [_elements(tensor, len(shape)) for tensor, shape in zip(tensors, op.inputs)], tensors[0].dtype
+    inputs, real = [_elements(tensor, len(shape)) for tensor, shape in zip(tensors, routine.inputs)], tensors[0].dtype
     batch = torch.broadcast_shapes((1,) * rank, *(elements[0].shape for elements in inputs))
-    outputs = evaluate(gated(op, real == torch.float32), inputs, real, tensors[0].device)
+    outputs = evaluate(gated(routine, real == torch.float32), inputs, real, tensors[0].device)
     return [
         torch.stack([value.expand(batch) for value in values], -1).reshape((*batch, *output.shape))
-        for values, output in zip(outputs, op.outputs)
+        for values, output in zip(outputs, routine.outputs)
     ]
 
 

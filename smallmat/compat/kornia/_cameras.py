@@ -6,8 +6,8 @@ from typing import Annotated
 from torch import Tensor
 
 from ..._core.records import Mat3, Record, Scalar, Values, Vec2, Vec3
+from ..._dispatch.batch_rules import BatchRule, Placement
 from ..._dispatch.public import kernel
-from ..._dispatch.rules import Placement, Rule
 from ..._dispatch.shapes import Split, broadcast
 from ..._graph.arrays import where
 from .._errors import drop_in, require_shape
@@ -16,7 +16,7 @@ from ._formulas import project, ray, to_pixel
 _One = Annotated[Values, Record((1,))]
 
 
-class _PerCloud(Rule):
+class _PerCloud(BatchRule):
     """An argument named, if it has fewer batch axes than the first, is shared along the last. Then NumPy's rule."""
 
     def __init__(self, *names: str) -> None:

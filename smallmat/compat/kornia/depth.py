@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..._core.records import Mat3, Mat4, Record, Scalar, Values
+from ..._dispatch.batch_rules import Image, LeadingAxes
 from ..._dispatch.errors import ArgumentTypeError
 from ..._dispatch.public import kernel
-from ..._dispatch.rules import Image, LeadingAxes
 from ..._dispatch.signature import require
 from ..._formulas import se3
 from ..._formulas.linear import cross

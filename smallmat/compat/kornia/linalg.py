@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from ..._core.records import Mat4, Record, Values, Vec3
+from ..._dispatch.batch_rules import LeadingAxes
 from ..._dispatch.public import kernel
-from ..._dispatch.rules import LeadingAxes
 from ..._dispatch.signature import require
 from ..._formulas import se3
 from ..._graph.arrays import Symbolic, norm, traced, where

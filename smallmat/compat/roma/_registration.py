@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from ..._core.records import Record, Scalar, Values
+from ..._dispatch.batch_rules import OverPoints
 from ..._dispatch.public import kernel
-from ..._dispatch.rules import OverPoints
 from ..._dispatch.signature import require
 from ..._formulas import moments
 from ..._graph.arrays import Symbolic, where

@@ -1,0 +1,181 @@
+"""Compiling ahead of the first call, by making calls."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._batch.describing import describe
+from .._core.dtypes import FLOATS, working
+from .._core.locking import importing, warming
+from .._core.views import view_of
+from .._dispatch.function import Function, Variant
+from .._dispatch.public import BuiltIn, Public, by_key, function_of
+from .._native import loading
+from ..cpu import _kernels as kernels
+from ..cpu import _run as cpu
+from ..cpu._schedule import FEW_RECORDS
+
+Example = tuple[Callable[..., object], Sequence[object], Mapping[str, object]]
+_LENGTHS = (0, 2, FEW_RECORDS + 1)
+
+
+def built_in_functions() -> list[Public]:
+    package = sys.modules["smallmat"]
+    return [f for name in package.__all__ if isinstance(f := getattr(package, name), BuiltIn) or hasattr(f, "_kernels")]
+
+
+def _kernels_of(f: object) -> list[Public]:
+    """A function that takes several kernels lists them."""
+    f = f.func if isinstance(f, functools.partial) else f
+    if hasattr(f, "_kernels"):
+        return list(f._kernels)
+    if not isinstance(f, Public):
+        raise TypeError(f"warmup: got {f!r}, but it takes smallmat's functions, fused ones and their Jacobians")
+    return [f]
+
+
+def _names(dtypes: object) -> list[str]:
+    found = []
+    for dtype in dtypes if isinstance(dtypes, Iterable) and not isinstance(dtypes, str) else [dtypes]:
+        found.append(np.dtype(dtype).name if isinstance(dtype, (type, np.dtype)) else str(dtype).removeprefix("torch."))
+        if found[-1] not in FLOATS:
+            raise TypeError(f"warmup: dtypes holds {dtype!r}, but it takes {', '.join(FLOATS)}")
+    return list(dict.fromkeys(found))
+
+
+def _usual_call(f: Public, function: Function, variant: Variant, length: int, zeros: Callable[..., object]) -> Example:
+    """Contiguous arrays in the commonest pattern: many points under one pose, or else a record each."""
+    keywords, defaults, _, positional = f._call_order
+    values = []
+    for parameter, choice, default in zip(function.parameters, variant, defaults):
+        if parameter.record is None or choice is None or isinstance(default, float):
+            values.append(
+                choice
+                if parameter.choices
+                else default
+                if choice is not None or not parameter.record
+                else parameter.absent
+            )
+        else:
+            values.append(zeros(function.rule.usual_batch(parameter.name, length) + choice))
+    args = [
+        x for x, parameter in zip(values[:positional], function.parameters) if x is None or x is not parameter.absent
+    ]
+    return f, args, {keyword: x for keyword, x in zip(keywords[positional:], values[positional:]) if keyword}
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    loading.entry_address(wait=True)
+    if kernels.stand_ins:  # a kernel that one of them stood in for may be about to exist
+        cpu.forget()
+        for f in [f for group in list(by_key.values()) for f in group]:
+            f._plans.discard(kernels.stand_ins)
+            f._repeats.clear()
+        kernels.stand_ins.clear()
+    warming.is_on = True
+    try:
+        yield
+    finally:
+        warming.is_on = False
+
+
+def _torch_side() -> Any:
+    with importing():
+        from .._frontends.torch import warming
+    return warming
+
+
+def _warm(f: Public, dtypes: Sequence[str], device: object, backward: bool) -> None:
+    function, on_host = function_of(f), str(device) == "cpu"
+    assert function is not None
+    for variant in function.variants(function.warm):
+        for dtype in dtypes:
+            own = working(dtype) if dtype == "bfloat16" else dtype  # which NumPy lacks
+            for length in _LENGTHS * on_host:
+                _, args, kwargs = _usual_call(f, function, variant, length, functools.partial(np.zeros, dtype=own))
+                f(*args, **kwargs)
+                call = describe(f, args, dict(kwargs))
+                kernels.settle(
+                    cpu.plan(call.computation, call.real, call.inputs, call.results, call.sizes).schedule.spec
+                )
+            if backward or not on_host or "torch" in sys.modules:
+                for length in _LENGTHS:
+                    usual = functools.partial(_usual_call, f, function, variant, length)
+                    _torch_side().warm_usual(usual, dtype, device, backward)
+
+
+def warm_each(functions: Sequence[object], dtypes: object, device: object, backward: bool) -> Iterator[Any]:
+    """Yields each function once it is ready."""
+    names, parts = _names(dtypes), [_kernels_of(f) for f in functions]
+    if str(device).partition(":")[0] not in ("cpu", "cuda"):
+        raise ValueError(f"warmup: device is {device!r}, but it takes 'cpu' or a CUDA device")
+    if str(device).startswith("cuda") and not _torch_side().torch.cuda.is_available():
+        raise ValueError(f"warmup: device is {device!r}, but torch sees no CUDA device")
+    for f, own in zip(functions, parts):
+        with _compiling():
+            for part in own:
+                _warm(part, names, "cpu" if str(device).startswith("cpu") else device, backward)
+        yield f
+
+
+def _scratch_like(out: Any) -> object:
+    """Other memory in the same layout."""
+    if not isinstance(out, np.ndarray):
+        return out.new_empty_strided(out.shape, out.stride()) if hasattr(out, "new_empty_strided") else out
+    low, high = view_of(out).extent
+    return np.ndarray.__new__(
+        type(out), out.shape, out.dtype, bytearray(high - low), out.ctypes.data - low, out.strides
+    )
+
+
+def warmup(
+    *functions: Callable[..., object],
+    dtypes: object = ("float32", "float64"),
+    device: object = "cpu",
+    backward: bool = False,
+    calls: Iterable[Example] = (),
+) -> None:
+    """Compile `functions`, so that no later call of them compiles. With no functions and no calls, all built-in ones.
+
+    That holds for every option, layout, batch size and dtype of argument. Contiguous batches get their vector kernels
+    here, and a layout that has none by then takes a general, slower kernel. Matrices past 4x4, the rarer lenses,
+    `take`, sums and particular layouts are warmed through `calls`.
+
+    Args:
+        functions: Built-in or fused functions, or their Jacobians.
+        dtypes: NumPy or torch dtypes, or their names. Lists and integers alone compute in float64.
+        device: "cpu", or a CUDA device.
+        backward: Also compile the gradients of `calls`, and of each function's commonest call: contiguous arrays that
+            all need one, with many points under one pose. Any other backward pass may still compile.
+        calls: Triples `(f, args, kwargs)`. Each is called, with scratch memory in place of any `out`.
+
+    Examples:
+        >>> smallmat.warmup(smallmat.adjoint, dtypes=[np.float64])
+        >>> scan = np.zeros((1000, 4), np.float32)
+        >>> smallmat.warmup(calls=[(smallmat.transform_points, (np.eye(4, dtype=np.float32), scan[:, :3]), {})])
+    """
+    examples = list(calls)
+    for example in examples:
+        if not (
+            isinstance(example, Sequence)
+            and len(example) == 3
+            and callable(example[0])
+            and isinstance(example[2], Mapping)
+        ):
+            raise TypeError(f"warmup: calls holds a {type(example).__name__}, but it takes triples (f, args, kwargs)")
+    for _ in warm_each(functions or ([] if examples else built_in_functions()), dtypes, device, backward):
+        pass
+    with _compiling():
+        for f, args, kwargs in examples:
+            kwargs = {name: _scratch_like(value) if name == "out" else value for name, value in kwargs.items()}
+            if backward:
+                _torch_side().differentiate(f, args, kwargs)
+            else:
+                f(*args, **kwargs)

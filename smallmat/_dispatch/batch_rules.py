@@ -1,0 +1,231 @@
+"""Batch rules: how a function lines up the batch axes of its arguments, and what it does along them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from .._batch.computation import Computation, Result, Supplied
+from .._batch.scan import Scan
+from .._core.records import Dims, Pattern
+from .._graph.arrays import Symbolic
+from .._graph.routines import Routine, derived, trace
+from .errors import ArgumentError
+from .shapes import Split, broadcast
+from .signature import require
+
+Combine = Callable[[Symbolic, Symbolic], Symbolic]
+
+
+class Placement(NamedTuple):
+    """The batch of the result, and the axis of it at which each argument's batch starts."""
+
+    batch: Dims
+    starts: list[int]
+
+
+class BatchRule:
+    """NumPy's: batch axes line up from the last."""
+
+    supplied = 0  # how many values the formula takes, as a last parameter of that name
+    is_per_record = True
+
+    def lead(self, name: str) -> Pattern:
+        """The batch axes that an argument must have."""
+        return ()
+
+    def place(self, splits: Sequence[Split]) -> Placement:
+        batch = broadcast(splits)
+        return Placement(batch, [len(batch) - len(part.batch) for part in splits])
+
+    def complete(self, mapped: Computation, splits: Sequence[Split], options: Mapping[str, object]) -> Computation:
+        """The computation, given the one that applies the formula to each record."""
+        return mapped
+
+    def usual_batch(self, name: str, length: int) -> Dims:
+        """An argument's batch in the commonest call, which `warmup` makes. A length of 0 means a single record."""
+        return (length,) if length else ()
+
+
+class AllOrNone(BatchRule):
+    """The rule of fused functions, under which the leading and the trailing alignment agree."""
+
+    def place(self, splits: Sequence[Split]) -> Placement:
+        most = max(len(part.batch) for part in splits)
+        for part in splits:
+            missing = most - len(part.batch)
+            if part.batch and missing:
+                raise ArgumentError(
+                    f"{part.name} has shape {part.shape} with {len(part.batch)} batch axes, but it takes none or all "
+                    f"{most}; pass {part.with_none(missing)} to match the leading axes, "
+                    f"or {part.name}[{', '.join(['None'] * missing)}] to match the last"
+                )
+        return super().place(splits)
+
+
+class LeadingAxes(BatchRule):
+    """An argument with fewer batch axes lines up with the leading ones. `beside` usually have the points' own."""
+
+    def __init__(self, points: str, *beside: str) -> None:
+        self._points, self._beside = points, beside
+
+    def place(self, splits: Sequence[Split]) -> Placement:
+        points = next(part for part in splits if part.name == self._points)
+        own = len(points.batch) - len(self.lead(points.name))
+        batches = [part.batch[:own] if part is points else part.batch for part in splits]
+        most = max(map(len, batches))
+        full = [part for part, batch in zip(splits, batches) if part is not points and len(batch) == most]
+        hint = "".join(f"; to pair each of {x.name} with all of {points.name}, pass {x.with_none(1)}" for x in full[:1])
+        for x in (x for x in full if x.name in self._beside and x.batch == (*points.batch, 1)):
+            hint = f"; for one value to each, pass {x.name}[..., 0]{hint}"
+        shape = broadcast(splits, [points.batch[:own], *(part.batch for part in full)], hint)
+        for part, batch in zip(splits, batches):
+            if part is not points and any(size != 1 and size != whole for size, whole in zip(batch, shape)):
+                raise ArgumentError(
+                    f"{part.name} has shape {part.shape}, but its batch axes {batch} must match the leading axes of "
+                    f"{shape}; for every pair pass {part.with_none(most - len(batch))}, and to match the last axes "
+                    f"pass {part.name}[{', '.join(['None'] * (most - len(batch)))}]"
+                )
+        return Placement(shape + points.batch[own:], [most - own if part is points else 0 for part in splits])
+
+    def usual_batch(self, name: str, length: int) -> Dims:
+        return super().usual_batch(name, length) if name in (self._points, *self._beside) else ()
+
+
+class Image(LeadingAxes):
+    """The image's last two axes are rows and columns. The formula is supplied (column, row, width, height)."""
+
+    supplied = 4
+
+    def lead(self, name: str) -> Pattern:
+        return ("H", "W") if name == self._points else ()
+
+    def complete(self, mapped: Computation, splits: Sequence[Split], options: Mapping[str, object]) -> Computation:
+        columns, rows = mapped.rank - 1, mapped.rank - 2
+        supplied = (
+            Supplied(columns, "position"),
+            Supplied(rows, "position"),
+            Supplied(columns, "length"),
+            Supplied(rows, "length"),
+        )
+        return dataclasses.replace(mapped, supplied=supplied)
+
+    def usual_batch(self, name: str, length: int) -> Dims:
+        return (length or 1,) * len(self.lead(name))
+
+
+class OverPoints(BatchRule):
+    """The formula is added up along the last batch axis of the arguments named. Any other has only the axes before."""
+
+    is_per_record = False
+
+    def __init__(self, *names: str, axis: str = "N") -> None:
+        self._names, self._axis = names, axis
+
+    def lead(self, name: str) -> Pattern:
+        return (self._axis,) if name in self._names else ()
+
+    def place(self, splits: Sequence[Split]) -> Placement:
+        clouds = [part for part in splits if part.name in self._names]
+        count = _same_last_axis(clouds, f"along {self._axis}")
+        batches = [part.batch[: len(part.batch) - len(self.lead(part.name))] for part in splits]
+        batch = broadcast(clouds, batches)
+        return Placement((*batch, count), [len(batch) - len(own) for own in batches])
+
+    def complete(self, mapped: Computation, splits: Sequence[Split], options: Mapping[str, object]) -> Computation:
+        return dataclasses.replace(mapped, results=tuple(Result(x.labels[:-1], "working") for x in mapped.results))
+
+    def usual_batch(self, name: str, length: int) -> Dims:
+        return (length or 1,) * len(self.lead(name))
+
+
+def _same_last_axis(splits: Sequence[Split], unit: str) -> int:
+    count = splits[0].batch[-1]
+    for part in splits:
+        require(
+            part.batch[-1] == count,
+            f"{part.name} has shape {part.shape}, but it takes {count} {unit}, as {splits[0].name} has",
+        )
+    return count
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
+@derived
+def _combining(local: Routine, combine: Combine) -> Routine:
+    return trace(local.name, combine, [local.outputs[0].shape] * 2)
+
+
+class _Scanning(BatchRule):
+    """The formula gives each position's own link, and `combine` joins it to its parent's."""
+
+    is_per_record = False
+
+    def __init__(self, combine: Combine) -> None:
+        self._combine = combine
+
+    def _scan(self, mapped: Computation, label: int, parents: tuple[int, ...] | None) -> Scan:
+        fields = {field.name: getattr(mapped, field.name) for field in dataclasses.fields(mapped)}
+        return Scan(**fields, combine=_combining(mapped.routine, self._combine), label=label, parents=parents)
+
+
+def _one_for_each(options: Mapping[str, object], name: str, joints: int) -> tuple[object, ...] | None:
+    option = options.get(name)
+    if option is None:
+        return None
+    if not (isinstance(option, list | tuple) and len(option) == joints):
+        raise ArgumentError(f"{name} is {option!r}, but it takes one entry for each of the {joints} joints")
+    return tuple(option)
+
+
+def _parents(options: Mapping[str, object], joints: int) -> tuple[int, ...] | None:
+    parents = _one_for_each(options, "parents", joints)
+    checked = []
+    for j, parent in enumerate(parents or ()):
+        if not (isinstance(parent, int) and _is_integer(parent) and -1 <= parent < j):
+            raise ArgumentError(f"parents[{j}] is {parent!r}, but it takes an integer from -1 (the base) to {j - 1}")
+        checked.append(parent)
+    return tuple(checked) or None
+
+
+class AlongAxis(_Scanning):
+    """A scan of one array along its option `axis`, over the tree of its option `parents`."""
+
+    def complete(self, mapped: Computation, splits: Sequence[Split], options: Mapping[str, object]) -> Computation:
+        (part,), axis = splits, options["axis"]
+        ndim = len(part.shape)
+        if not (isinstance(axis, int) and _is_integer(axis) and -ndim <= axis < ndim and axis % ndim < len(part.batch)):
+            raise ArgumentError(
+                f"axis is {axis!r}, but it takes a batch axis of {part.name}, which has shape {part.shape}"
+            )
+        return self._scan(mapped, axis % ndim, _parents(options, part.batch[axis % ndim]))
+
+    def usual_batch(self, name: str, length: int) -> Dims:
+        return (length, 2) if length else (2,)
+
+
+class Joints(_Scanning):
+    """A scan along the last batch axis, with options `parents` and `prismatic`. The formula is supplied the latter."""
+
+    supplied = 1
+
+    def lead(self, name: str) -> Pattern:
+        return ("J",)
+
+    def place(self, splits: Sequence[Split]) -> Placement:
+        _same_last_axis(splits, "joints")
+        return super().place(splits)
+
+    def complete(self, mapped: Computation, splits: Sequence[Split], options: Mapping[str, object]) -> Computation:
+        joints, label = splits[0].batch[-1], mapped.rank - 1
+        flags = _one_for_each(options, "prismatic", joints) or ()
+        for j, flag in enumerate(flags):
+            require(flag in (False, True), f"prismatic[{j}] is {flag!r}, but it takes True or False")
+        slides = Supplied(label, tuple(float(bool(flag)) for flag in flags)) if flags else Supplied(None, (0.0,))
+        return self._scan(dataclasses.replace(mapped, supplied=(slides,)), label, _parents(options, joints))
+
+    def usual_batch(self, name: str, length: int) -> Dims:
+        return (length, 2) if length and name == "q" else (2,)
