@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import io
 import platform
 import sys
 import time
@@ -64,6 +65,8 @@ def _show() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe's encoding may lack letters of the cache's path.
+        sys.stdout.reconfigure(errors="backslashreplace")
     known = {f.__name__: f for f in built_in_functions()}
     parser = argparse.ArgumentParser("python -m smallmat", description="With no command, show versions and paths.")
     commands = parser.add_subparsers(dest="command")

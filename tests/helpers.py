@@ -102,7 +102,8 @@ def native_torch():
 
 
 def python_environment(**variables):
-    return {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]), **variables}
+    path = [str(ROOT), str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(path), **variables}
 
 
 def run_python(code, *args, timeout=300, **variables):

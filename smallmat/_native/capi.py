@@ -16,6 +16,10 @@ ENTRY_NEEDS = (
 )  # fmt: skip
 
 
+class Unavailable(Exception):
+    """There can be no native entry in this process, for the reason given."""
+
+
 def python_function(name: str, result: Any, *args: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *args)((name, ctypes.pythonapi))
 

@@ -7,6 +7,7 @@ import ctypes
 import os
 import sys
 import time
+import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,16 +15,20 @@ import numpy as np
 from .._core.dtypes import CODES, NUMPY_NAMES
 from .._core.locking import building, fork_safe_lock, importing, uninterrupted
 from .._core.take import Take
+from ..cpu import _cache as cache
 from ..cpu import _machine as machine
 from ..cpu._pool import thread_count
 from . import structs
 from .callable import IS_SUPPORTED
-from .capi import ENTRY_KEY, ENTRY_NEEDS, address_of, capsule_pointer, keep_forever, words_at
+from .capi import ENTRY_KEY, ENTRY_NEEDS, Unavailable, address_of, capsule_pointer, keep_forever, words_at
 
 if TYPE_CHECKING:
     from .building import Child
 
 _NEW_FROM_DESCR, _ARRAY_RETURN = 94, 76  # places in NumPy's C API table, which never change
+_POLL_SECONDS = 0.02
+_PATIENCE_SECONDS = 120  # with another process's compiler, which may have been suspended
+_MOST_CHILDREN = 3
 
 runtime = structs.Runtime(tuple_items=tuple.__basicsize__, bytes_data=bytes.__basicsize__ - 1)
 
@@ -61,40 +66,66 @@ def _fill_runtime() -> None:
 
 
 class _Loader:
-    """`address` is None while the entry is awaited, and 0 if there will be none."""
+    """Finds the entry, or has it built. `address` is None while it is awaited, and 0 if there will be none."""
 
     def __init__(self) -> None:
         self.address: int | None = None
         self._child: Child | None = None
+        self._killed = 0
+        self._first_look: float | None = None
+        self._next_look = -float("inf")
         self._lock = fork_safe_lock()
 
     def advance(self) -> None:
-        if self._child is not None and self._child.parent == os.getpid() and not self._child.has_ended():
+        """Take the next step, which waits for no other process."""
+        if time.monotonic() < self._next_look:
             return
         with self._lock, uninterrupted():
-            if self.address is None:
-                self._load()
+            try:
+                if self.address is None:
+                    self.address = self._load()
+            except Exception as error:  # The entry only saves time, so nothing that befalls it may fail a call.
+                self.address = 0
+                cause = error if isinstance(error, Unavailable) else repr(error)
+                message = f"smallmat has no native entry, so small calls will be slower, with the same results: {cause}"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
+            self._next_look = time.monotonic() + _POLL_SECONDS
 
-    def _load(self) -> None:
-        if os.environ.get("SMALLMAT_NATIVE") == "0" or not (IS_SUPPORTED and _layouts_agree()):
-            self.address = 0
-            return
-        child = self._child if self._child is not None and self._child.parent == os.getpid() else None
-        if child is not None and not child.has_ended():
-            return
+    def _load(self) -> int | None:
+        if os.environ.get("SMALLMAT_NATIVE") == "0" or not IS_SUPPORTED:
+            return 0
+        if self._first_look is None:
+            if not _layouts_agree():
+                raise Unavailable("this Python or NumPy lays out its objects in an unknown way")
+            _fill_runtime()
+            self._first_look = time.monotonic()
+        code = None
+        if self._child is not None and self._child.parent == os.getpid():
+            if not self._child.has_ended():
+                return None
+            code, self._child = self._child.result(), None
+            self._killed += code is None
+        if code is None:
+            with building:
+                code = machine.cached_code(ENTRY_KEY)
+        code = code or self._build(is_patient=time.monotonic() < self._first_look + _PATIENCE_SECONDS)
+        if code is None:
+            return None
         with building:
-            code = (child and child.result()) or machine.cached_code(ENTRY_KEY)
-        if not code:
-            with importing():
-                from .building import Child, compile_here
-            with contextlib.suppress(OSError, RuntimeError):
-                if child is None:
-                    self._child = Child()
-                    return
-            code = compile_here()
-        _fill_runtime()
-        with building:
-            self.address = machine.link(ENTRY_KEY, code, ENTRY_NEEDS) if code else 0
+            return machine.link(ENTRY_KEY, code, ENTRY_NEEDS)
+
+    def _build(self, is_patient: bool) -> bytes | None:
+        """The code if it had to be compiled in this process, and None if another one is at work on it."""
+        with importing():
+            from .building import Child, compile_here, has_interpreter
+        if self._killed == _MOST_CHILDREN:
+            raise Unavailable(f"the process that compiles it was killed {_MOST_CHILDREN} times, perhaps for its memory")
+        if has_interpreter():
+            with contextlib.suppress(OSError, RuntimeError), cache.claim(machine.symbol_for(ENTRY_KEY)) as claim:
+                if not (claim.is_taken and is_patient):
+                    self._child = Child(claim.file)
+                return None
+        return compile_here()
 
 
 _loader = _Loader()
@@ -106,5 +137,5 @@ def entry_address(*, wait: bool = False) -> int:
         _loader.advance()
         if not wait:
             break
-        time.sleep(0.02 * (_loader.address is None))
+        time.sleep(_POLL_SECONDS * (_loader.address is None))
     return _loader.address or 0

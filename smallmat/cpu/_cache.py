@@ -7,8 +7,9 @@ import hashlib
 import os
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 MOST_BYTES = 128 * 2**20
 _SUFFIX, _UNFINISHED = ".smallmat", ".smallmat-part"
@@ -20,10 +21,23 @@ _NOT_HASHED = (
 )  # fmt: skip
 
 
-def source_digest(leaving_out: Collection[str] = _NOT_HASHED) -> bytes | None:
-    """A hash of the source that generates code. None in a zip file or a frozen program, which then use no cache."""
-    if not os.path.isfile(__file__):
+def _bundle_digest() -> bytes | None:
+    """Stands for the source where that is inside a zip file or a frozen program, which may be too large to read."""
+    loader = sys.modules[__name__].__loader__
+    try:
+        path = os.path.realpath(
+            getattr(loader, "archive", sys.executable if getattr(sys, "frozen", False) else __file__)
+        )
+        status = os.stat(path)
+    except OSError:
         return None
+    return hashlib.sha256(repr((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()).digest()
+
+
+def source_digest(leaving_out: Collection[str] = _NOT_HASHED) -> bytes | None:
+    """A hash of the source that generates code, or None if it cannot be found, and then no cache is used."""
+    if not os.path.isfile(__file__):
+        return _bundle_digest()
     package, digest = os.path.dirname(os.path.dirname(__file__)), hashlib.sha256()
     for parent, folders, files in os.walk(package, followlinks=True):
         folders[:] = sorted(name for name in folders if name != "__pycache__" and name not in leaving_out)
@@ -75,16 +89,60 @@ def read(name: str) -> bytes | None:
     return code
 
 
+def _for_all_to_read(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o644)
+
+
 def write(name: str, code: bytes) -> None:
     unfinished = folder() / f"{name}.{os.urandom(6).hex()}{_UNFINISHED}"
     try:
         folder().mkdir(mode=0o755, parents=True, exist_ok=True)
-        with open(unfinished, "xb", opener=lambda path, flags: os.open(path, flags, 0o644)) as file:
+        with open(unfinished, "xb", opener=_for_all_to_read) as file:
             file.write(sealed(name, code))
         os.replace(unfinished, folder() / (name + _SUFFIX))
+        _remove(folder() / (name + _UNFINISHED))  # Any claim has done its work.
     except OSError:
         _remove(unfinished)
     _evict()
+
+
+class Claim(NamedTuple):
+    """The right to compile an entry, which lasts while `file` is open here or in a child that has inherited it.
+
+    There is no file if the right `is_taken` by another process, or if the folder cannot be written.
+    """
+
+    file: BinaryIO | None
+    is_taken: bool = False
+
+
+def _claimed(path: Path, files: contextlib.ExitStack) -> Claim:
+    if sys.platform == "win32":
+        try:
+            path.unlink(missing_ok=True)  # Windows refuses while any process has the file open.
+            return Claim(files.enter_context(open(path, "xb")))
+        except (PermissionError, FileExistsError):
+            return Claim(None, is_taken=path.exists())
+    import fcntl
+
+    file = files.enter_context(open(path, "ab", opener=_for_all_to_read))  # noqa: SIM115
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return Claim(None, is_taken=True)
+    return Claim(file)
+
+
+@contextlib.contextmanager
+def claim(name: str) -> Iterator[Claim]:
+    """Lets one of many processes compile an entry. The system ends the claim of one that is killed."""
+    with contextlib.ExitStack() as files:
+        try:
+            folder().mkdir(mode=0o755, parents=True, exist_ok=True)
+            found = _claimed(folder() / (name + _UNFINISHED), files)
+        except OSError:
+            found = Claim(None)
+        yield found
 
 
 def entries() -> list[tuple[float, int, str]]:

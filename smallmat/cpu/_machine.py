@@ -7,11 +7,13 @@ import functools
 import hashlib
 import os
 import sys
+import weakref
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
 import llvmlite
+import numpy as np
 
 from .._core.locking import importing, uninterrupted
 from . import _cache as cache
@@ -19,7 +21,13 @@ from . import _cache as cache
 if TYPE_CHECKING:
     from llvmlite.binding import ExecutionEngine, TargetMachine
 
-_addresses: dict[str, int] = {}
+# Code stays mapped while someone holds its lease, an array of its address. The garbage collector does not track arrays,
+# so a weak reference to one outlasts every finaliser that could still call the code.
+_leases: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
+_engines: dict[ExecutionEngine, weakref.ref[np.ndarray]] = {}
+_permanent: dict[str, np.ndarray] = {}
+_kept_at_exit = ctypes.py_object((_engines, _permanent))  # Daemon threads may still be running code then.
+ctypes.pythonapi.Py_IncRef(_kept_at_exit)
 
 
 class Target(NamedTuple):
@@ -92,13 +100,6 @@ def optimised(text: str, name: str) -> str:
 
 
 @functools.cache
-def _engine() -> ExecutionEngine:
-    engine = _llvm().create_mcjit_compiler(_llvm().parse_assembly(""), _target_machine(host()))
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # daemon threads may run its code during exit
-    return engine
-
-
-@functools.cache
 def _toolchain() -> bytes | None:
     """Everything but the graph that decides what code is generated, or None if our own source cannot be read."""
     source = cache.source_digest()
@@ -121,22 +122,47 @@ def compile_and_keep(key: str, text: str) -> bytes:
     return code
 
 
-def link(key: str, code: bytes, python_symbols: Iterable[str] = ()) -> int:
-    """The address of the function in this object code."""
+def _unmap_unused() -> None:
+    """This waits for the next `link`, since a finaliser could run at any moment, in a thread that must take no lock."""
+    for engine, lease in list(_engines.items()):
+        if lease() is None:
+            del _engines[engine]
+            engine.close()
+
+
+def _mapped(key: str, code: bytes) -> np.ndarray:
+    """A new lease. An engine can only free all its code at once, so each function gets its own."""
+    llvm = _llvm()
+    nothing = llvm.parse_assembly("")
+    engine = llvm.create_mcjit_compiler(nothing, _target_machine(host()))
+    engine.remove_module(nothing)  # Or else it would be compiled.
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    lease = _leases[key] = np.array(engine.get_function_address(symbol_for(key)), np.uint64)
+    _engines[engine] = weakref.ref(lease)
+    return lease
+
+
+def _keep(key: str, lease: np.ndarray, owner: object) -> int:
+    (_permanent if owner is None else vars(owner).setdefault("_leases", {}))[key] = lease
+    return int(lease)
+
+
+def link(key: str, code: bytes, python_symbols: Iterable[str] = (), owner: object = None) -> int:
+    """The address of the function in this object code, which is valid while `owner` lives, or with none for good."""
     with uninterrupted():
-        if key not in _addresses:
+        lease = _leases.get(key)
+        if lease is None:
+            _unmap_unused()
             for symbol in python_symbols:
                 _llvm().add_symbol(symbol, ctypes.cast(getattr(ctypes.pythonapi, symbol), ctypes.c_void_p).value)
-            engine = _engine()
-            engine.add_object_file(_llvm().ObjectFileRef.from_data(code))
-            engine.finalize_object()
-            _addresses[key] = int(engine.get_function_address(symbol_for(key)))
-    return _addresses[key]
+            lease = _mapped(key, code)
+        return _keep(key, lease, owner)
 
 
-def load(key: str, emit: Callable[[str], str] | None) -> int | None:
-    """The address of a function: one already loaded, one from the cache, or else from the IR of `emit(its name)`."""
-    if key in _addresses:
-        return _addresses[key]
+def load(key: str, emit: Callable[[str], str] | None, owner: object = None) -> int | None:
+    """As `link`, for a function that is already loaded, is in the cache, or else has the IR `emit(its name)`."""
+    if (lease := _leases.get(key)) is not None:
+        return _keep(key, lease, owner)
     code = cached_code(key) or (emit and compile_and_keep(key, emit(symbol_for(key))))
-    return link(key, code) if code else None
+    return link(key, code, owner=owner) if code else None

@@ -23,6 +23,7 @@ WITHOUT_ENTRY = {"SMALLMAT_NATIVE": "0"}  # which is slow to compile, and is cac
 
 
 def test_a_warm_process_loads_neither_numba_nor_torch():
+    run_python(COMPOSE)
     run_python(COMPOSE + "import sys; assert not {'numba', 'torch', 'smallmat.cpu._emit'} & set(sys.modules)")
     run_python("import sys, smallmat; assert not {'numba', 'llvmlite.binding', 'torch'} & set(sys.modules)")
 
@@ -60,11 +61,13 @@ def test_an_edit_in_a_renamed_folder_is_noticed(tmp_path):
     assert len(list((tmp_path / "cache").iterdir())) == 2
 
 
-def test_a_zipped_build_uses_no_cache(tmp_path):
-    archive = shutil.make_archive(tmp_path / "app", "zip", os.path.dirname(sm.__path__[0]), "smallmat")
-    code = f"import sys; sys.path.insert(0, {archive!r})" + COMPOSE + "assert '.zip' in sm.__file__"
-    run_python(code, SMALLMAT_CACHE_DIR=str(tmp_path / "cache"), **WITHOUT_ENTRY)
-    assert not (tmp_path / "cache").exists()
+def test_a_zipped_build_has_entries_of_its_own_until_it_is_replaced(tmp_path):
+    code = f"import sys; sys.path.insert(0, {str(tmp_path / 'app.zip')!r})" + COMPOSE + "assert '.zip' in sm.__file__"
+    for is_new, count in ((True, 1), (False, 1), (True, 2)):
+        if is_new:
+            shutil.make_archive(tmp_path / "app", "zip", os.path.dirname(sm.__path__[0]), "smallmat")
+        run_python(code, SMALLMAT_CACHE_DIR=str(tmp_path / "cache"), **WITHOUT_ENTRY)
+        assert len(list((tmp_path / "cache").iterdir())) == count
 
 
 def test_entries_that_are_misnamed_or_writable_by_others_are_ignored(tmp_path, monkeypatch):
@@ -149,6 +152,11 @@ def test_warmup_refuses_what_it_cannot_warm():
     ):
         with pytest.raises(error, match="warmup: "):
             sm.warmup(*args, **options)
+
+
+def test_the_command_line_prints_a_path_that_its_pipe_cannot_encode(tmp_path):
+    variables = {"SMALLMAT_CACHE_DIR": str(tmp_path / "\u7f13\u5b58"), "PYTHONIOENCODING": "cp1252"}
+    assert "\\u7f13\\u5b58" in run_python("from smallmat.__main__ import main; main()", "clear", **variables)
 
 
 def test_the_command_line(tmp_path):

@@ -12,6 +12,7 @@ import functools
 import hashlib
 import math
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ from ...cpu import _pieces as pieces
 from ...cpu import _run as cpu
 from ...cpu._arithmetic import WORD, Value, for_range
 
-_VERSION = (0, 3)  # of the structs whose words these are
+_VERSIONS = [(0, minor) for minor in range(3, 7)]  # of XLA's interface, in which the structs have these words
 _EXTENSION, _API, _ARGUMENT_COUNT, _ARGUMENTS, _RESULT_COUNT, _RESULTS, _ATTRIBUTES = 1, 2, 7, 9, 12, 14, 20
 _BUFFER_DATA, _SCALAR_VALUE, _METADATA, _CREATE_ERROR, _INTERNAL = 3, 1, 3, 6, 13
 # The jobs that the handler runs itself are a chain of arrays: these words, each buffer's word, and the frame.
@@ -59,7 +60,7 @@ def _in_python(address: int) -> int:
     call = words_at(address, _ATTRIBUTES + 1)
     if call[_EXTENSION] and ctypes.c_int32.from_address(call[_EXTENSION] + 8).value == 1:
         metadata = words_at(call[_EXTENSION], _METADATA + 1)[-1]
-        (ctypes.c_int32 * 2).from_address(metadata + 24)[:] = list(_VERSION)
+        (ctypes.c_int32 * 2).from_address(metadata + 24)[:] = list(_version())
         ctypes.c_int32.from_address(metadata + 32).value = 0  # no traits
         return 0
     try:
@@ -120,13 +121,25 @@ def _handler_source(name: str) -> str:
 
 
 @functools.cache
+def _version() -> tuple[int, ...]:
+    """That of XLA's foreign function interface, or nothing if jaxlib came without its headers."""
+    header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h")
+    return (
+        tuple(map(int, re.findall(rb"define XLA_FFI_API_M..OR (\d+)", header.read_bytes()))) if header.exists() else ()
+    )
+
+
+@functools.cache
 def is_known() -> bool:
     """Whether this jaxlib's structs are the ones above. If so, the handler is registered."""
-    header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h")
-    if (
-        not header.exists()
-        or tuple(map(int, re.findall(r"define XLA_FFI_API_M..OR (\d+)", header.read_text()))) != _VERSION
-    ):
+    if _version() not in _VERSIONS:
+        warnings.warn(
+            f"smallmat does not know the foreign function interface of JAX {jax.__version__} (version "
+            f"{'.'.join(map(str, _version())) or 'unstated'}), so it will use JAX's own operations, which are slower "
+            "than its kernels; a newer smallmat may know it",
+            RuntimeWarning,
+            stacklevel=1,
+        )
         return False
     with building:
         address = machine.link("xla", machine.compile_ir(_handler_source(machine.symbol_for("xla")), machine.host()))

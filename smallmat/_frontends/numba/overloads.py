@@ -5,8 +5,10 @@ Numba knows an array's number of axes but not its shape, so the body branches ov
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +23,7 @@ from ..._dispatch.public import Public, function_of
 from ..._dispatch.request import Request, packed
 from ..._dispatch.signature import Parameter
 from .batches import Forwarded, forwarding
+from .caching import stamping
 from .records import borrowed, inlined, keep
 
 Kinds = Mapping[str, Any]  # Numba's type of each argument, or the default of one that was left out
@@ -66,7 +69,7 @@ class _Typing:
         self.public, self.function, self.name = public, function, function.name
         self.kinds = {key: _known(kind) for key, kind in kinds.items()}
         self.has_out = self.kinds.get("out") is not None
-        self.namespace: dict[str, object] = {"np": np, "_borrowed": borrowed, "_keep": keep}
+        self.namespace: dict[str, object] = {"np": np, "_borrowed": borrowed, "_keep": keep, "_stamp": stamping(public)}
 
     def _admits(self, variant: Mapping[str, Any]) -> bool:
         return all(_fits(self.name, p, self.kinds[p.name], variant[p.name]) for p in self.function.parameters)
@@ -179,7 +182,7 @@ def _register(public: Public, function: Function) -> types.Function:
 
     def implementation(kinds: Kinds) -> Callable[..., Any]:
         typing = _Typing(public, function, kinds)
-        return _defined(function.name, defaults, typing.body(), typing.namespace)
+        return _defined(function.name, defaults, ["_stamp()", *typing.body()], typing.namespace)
 
     kinds = ", ".join(f"{name!r}: {name}" for name in defaults)
     typer = _defined(function.name, defaults, [f"return _choose({{{kinds}}})"], {"_choose": implementation})
@@ -190,7 +193,29 @@ def _register(public: Public, function: Function) -> types.Function:
     return cpu_target.typing_context.resolve_value_type(stand_in)
 
 
+def _refuse(f: Callable[..., object]) -> None:
+    advice = (
+        "index the array, as in `x[indices]`" if f.__name__ == "take" else "call it outside, and pass its result in"
+    )
+
+    def typer(*args: object, **kwargs: object) -> None:
+        raise errors.TypingError(f"{f.__name__}: it cannot be called inside @njit; {advice}")
+
+    overload(f, strict=False)(typer)
+
+
+@functools.cache
+def _refuse_python_functions() -> None:
+    """Numba would say that smallmat has no such attribute."""
+    package = sys.modules["smallmat"]
+    for name in package.__all__:
+        if inspect.isfunction(f := vars(package).get(name)):
+            _refuse(f)
+    cpu_target.typing_context.refresh()
+
+
 def type_of(public: Public) -> types.Function | None:
+    _refuse_python_functions()
     function = function_of(public)
     if function is not None and "_numba_type" not in vars(public):
         vars(public)["_numba_type"] = _register(public, function)
