@@ -18,6 +18,8 @@ from .._dispatch.request import Argument, Request
 from .._native.structs import DL_CPU, DL_MANAGED, DL_PINNED
 from . import host
 
+_LEGACY_STREAM = 1  # CUDA's other handle, beside 0, for the stream that torch calls its default
+
 
 def _library(value: Any) -> str:
     return type(value).__module__.partition(".")[0]
@@ -79,6 +81,10 @@ def _like(example: Any, array: Any, name: str) -> Any:
     assert module is not None
     if isinstance(array, np.ndarray) and dtype == "bfloat16":
         result = module.asarray(array, device=example.device)
+    elif _library(example) == "cupy":
+        # The result was made on CuPy's own stream, so it needs no handshake, and torch refuses one with the
+        # per-thread default stream. A capsule has none.
+        result = module.from_dlpack(_torch().to_dlpack(array))
     else:
         result = module.from_dlpack(array)
     if dtype == "float64" and str(result.dtype).endswith("float32"):
@@ -133,5 +139,6 @@ def _own_stream(example: Any) -> Iterator[None]:
         return
     with example.device:
         pointer = sys.modules["cupy"].cuda.get_current_stream().ptr
-        with cuda.stream(cuda.ExternalStream(pointer, device) if pointer else cuda.default_stream(device)):
+        own = cuda.ExternalStream(pointer, device) if pointer > _LEGACY_STREAM else cuda.default_stream(device)
+        with cuda.stream(own):
             yield
