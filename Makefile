@@ -1,8 +1,10 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
+NEWEST_PYTHON ?= python3.15
+FREE_THREADED_PYTHON ?= python3.14t
 RUN := .venv/bin/python
 
-.PHONY: demo test test-all test-oldest test-arm lint has-gpu test-gpu test-gpu-quick accuracy compare figures dashboard regressions docs
+.PHONY: demo test test-all test-oldest test-newest test-free-threaded test-wine test-arm lint has-gpu test-gpu test-gpu-quick accuracy compare figures dashboard regressions docs
 
 $(RUN):
 	$(PYTHON) -m venv .venv
@@ -33,20 +35,45 @@ TEST_NEEDS := scipy opencv-python-headless mpmath hypothesis pytest pytest-xdist
 NUMPY_TESTS := -m pytest --quiet --numprocesses=auto --dist=worksteal -rfE -m "not (slow or triton or gpu)"
 OLDEST_TESTS := njit conformance released arguments forms_of_arguments fuse numpy_and_torch_calls robots take summed \
 	normal_equations fitting
+PLATFORM_TESTS := conformance forms_of_arguments fuzz concurrency cache building_the_entry freeing_code njit njit_cache
 ARM_TESTS := conformance concurrency njit
 tests_named = $(wildcard $(1:%=tests/*/test_%.py))
 
-# The tests are copied without the package, so that they and their child processes can only import the wheel.
+# Each of these targets has a folder of its own, with the wheel installed. The tests are copied there without the package,
+# so that they and their child processes can only import the wheel.
+FOLDER = $(CURDIR)/.venv-$(@:test-%=%)
+define test_wheel
+	mkdir $(FOLDER)/checkout
+	tar -c asv_bench/*.py asv_bench/benchmarks call_table docs examples tests README.md pyproject.toml | tar -xC $(FOLDER)/checkout
+	cd $(FOLDER)/checkout && export SMALLMAT_CACHE_DIR=$$PWD/cache PYTHONPATH= \
+		&& $(1) -m smallmat | grep 'NumPy calls *native entry' \
+		&& $(1) examples/demo.py \
+		&& $(1) $(NUMPY_TESTS) $(call tests_named,$(2)) $(ARGS)
+endef
+
+define install_wheel
+	$(1) -m venv --clear $(FOLDER)
+	$(FOLDER)/bin/python -m pip wheel --quiet --no-deps --wheel-dir $(FOLDER) .
+	$(FOLDER)/bin/python -m pip install --quiet $(FOLDER)/*.whl $(2)
+endef
+
 test-oldest:
-	$(OLDEST_PYTHON) -m venv --clear .venv-oldest
-	.venv-oldest/bin/python -m pip wheel --quiet --no-deps --wheel-dir .venv-oldest .
-	.venv-oldest/bin/python -m pip install --quiet .venv-oldest/*.whl 'numpy==1.26.*' numba==0.61.0 $(TEST_NEEDS)
-	mkdir .venv-oldest/checkout
-	tar -c asv_bench/*.py asv_bench/benchmarks call_table docs examples tests README.md pyproject.toml | tar -xC .venv-oldest/checkout
-	cd .venv-oldest/checkout && export SMALLMAT_CACHE_DIR=$$PWD/cache PYTHONPATH= \
-		&& ../bin/python -m smallmat | grep 'NumPy calls *native entry' \
-		&& ../bin/python examples/demo.py \
-		&& ../bin/python $(NUMPY_TESTS) $(call tests_named,$(OLDEST_TESTS)) $(ARGS)
+	$(call install_wheel,$(OLDEST_PYTHON),'numpy==1.26.*' numba==0.61.0 $(TEST_NEEDS))
+	$(call test_wheel,../bin/python,$(OLDEST_TESTS))
+
+test-newest:
+	$(call install_wheel,$(NEWEST_PYTHON),jax $(TEST_NEEDS))
+	$(call test_wheel,../bin/python,$(PLATFORM_TESTS) xla_versions)
+
+# OpenCV has no wheel for it, so the tests that ask OpenCV are skipped.
+test-free-threaded:
+	$(FREE_THREADED_PYTHON) -c "import sys; assert not sys._is_gil_enabled()"
+	$(call install_wheel,$(FREE_THREADED_PYTHON),$(filter-out opencv%,$(TEST_NEEDS)))
+	$(call test_wheel,../bin/python,$(PLATFORM_TESTS) many_threads)
+
+test-wine:
+	tests/wine/install.sh $(FOLDER) $(PYTHON) $(TEST_NEEDS)
+	$(call test_wheel,../python,$(PLATFORM_TESTS))
 
 .venv-arm/usr/bin/python: tests/arm/install.sh pyproject.toml
 	tests/arm/install.sh .venv-arm $(PYTHON) numpy numba $(TEST_NEEDS)

@@ -2,11 +2,18 @@
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
 
-_libc = ctypes.CDLL(None)
-_libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+def _forbid(address, size):
+    pages = ctypes.c_void_p(address), ctypes.c_size_t(size)
+    if sys.platform == "win32":
+        no_access = 1
+        assert ctypes.windll.kernel32.VirtualProtect(*pages, no_access, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert ctypes.CDLL(None).mprotect(*pages, 0) == 0
 
 
 def against_a_guard_page(shape, strides, dtype, at_end):
@@ -17,7 +24,7 @@ def against_a_guard_page(shape, strides, dtype, at_end):
     usable = -(-span // page) * page
     memory = np.frombuffer(mmap.mmap(-1, usable + 2 * page), np.uint8)
     for start in (0, page + usable):
-        assert _libc.mprotect(memory.ctypes.data + start, page, 0) == 0
+        _forbid(memory.ctypes.data + start, page)
     inside = memory[page:-page]
     inside[:] = 0x5A
     offset = (usable - span if at_end else 0) - sum(min(extent, 0) for extent in extents)

@@ -24,6 +24,7 @@ SAMPLE = (
     "pose_to_quat", "orthonormalize", "accumulate", "forward_kinematics-tree", "deskew", "where", "elementary",
 )  # fmt: skip
 both_dtypes = pytest.mark.parametrize("dtype", DTYPES)
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs forks, signals or file modes")
 
 
 def sampled_calls(*quick, among=CALLS):

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import pytest
-from helpers import python_environment, run_python
+from helpers import posix_only, python_environment, run_python
 
 import smallmat as sm
 from smallmat.cpu import _cache as cache
@@ -75,27 +75,33 @@ def test_entries_that_are_misnamed_or_writable_by_others_are_ignored(tmp_path, m
     cache.write("one", b"code")
     shutil.copy(tmp_path / "one.smallmat", tmp_path / "two.smallmat")
     assert (cache.read("one"), cache.read("two")) == (b"code", None)
-    (tmp_path / "one.smallmat").chmod(0o666)
-    assert cache.read("one") is None
+    if os.name == "posix":
+        (tmp_path / "one.smallmat").chmod(0o666)
+        assert cache.read("one") is None
 
 
+@posix_only
 def test_other_users_may_read_the_cache_but_not_write_to_it(tmp_path):
     run_python("import os; os.umask(0)" + COMPOSE, SMALLMAT_CACHE_DIR="", XDG_CACHE_HOME=str(tmp_path), **WITHOUT_ENTRY)
     assert [path.stat().st_mode & 0o777 for path in sorted(tmp_path.rglob("*"))] == [0o755, 0o644]
 
 
 def test_eight_processes_at_once_and_one_killed_while_writing(tmp_path):
-    dies = "import os; os.replace = lambda *_: os.kill(os.getpid(), 9)" + COMPOSE
+    dies = "import os; os.replace = lambda *_: os._exit(9)" + COMPOSE
     environment = python_environment(SMALLMAT_CACHE_DIR=str(tmp_path), **WITHOUT_ENTRY)
-    assert subprocess.run([sys.executable, "-c", dies], env=environment).returncode == -9
+    assert subprocess.run([sys.executable, "-c", dies], env=environment).returncode == 9
     processes = [subprocess.Popen([sys.executable, "-c", COMPOSE], env=environment) for _ in range(8)]
     assert [process.wait() for process in processes] == [0] * 8
     assert len(list(tmp_path.glob("*.smallmat"))) == 1
 
 
-def test_an_unwriteable_folder_and_a_full_disk(tmp_path):
+def test_an_unwriteable_folder(tmp_path):
     (tmp_path / "file").touch()  # not even root can make a folder under it
     run_python(COMPOSE, SMALLMAT_CACHE_DIR=str(tmp_path / "file/cache"), **WITHOUT_ENTRY)
+
+
+@posix_only
+def test_a_full_disk(tmp_path):
     full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))" + COMPOSE
     run_python(full, SMALLMAT_CACHE_DIR=str(tmp_path / "full"), PYTHONDONTWRITEBYTECODE="1", **WITHOUT_ENTRY)
     assert not list((tmp_path / "full").iterdir())

@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same, native_entry_only, python_path_only, run_python
+from helpers import assert_close, assert_same, native_entry_only, posix_only, python_path_only, run_python
 
 import smallmat as sm
 from call_table import CALLS
@@ -50,10 +50,9 @@ def test_bad_thread_counts():
 def test_the_default_thread_count():
     code = "import smallmat; print(smallmat.get_num_threads())"
     assert run_python(code, OMP_NUM_THREADS="1") == "1\n"
-    assert (
-        run_python("import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);" + code, OMP_NUM_THREADS="")
-        == "1\n"
-    )
+    if sys.platform == "linux":
+        pinned = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);" + code
+        assert run_python(pinned, OMP_NUM_THREADS="") == "1\n"
 
 
 @pytest.mark.parametrize(
@@ -100,6 +99,7 @@ def test_many_python_threads_learning_and_calling():
         sys.setswitchinterval(interval)
 
 
+@posix_only
 def test_forking_while_another_thread_compiles():
     run_python(
         """
@@ -131,6 +131,7 @@ def test_forking_while_another_thread_compiles():
     )
 
 
+@posix_only
 @pytest.mark.parametrize("place", ["interception._watching", "graph.hashlib.sha256"], ids=["tracing", "hashing"])
 def test_forking_while_another_thread_is_held_up(place):
     run_python(
@@ -169,6 +170,7 @@ def test_spawned_processes():
         assert workers.apply(sm.cross, ([1, 0, 0], [0, 1, 0])).tolist() == [0, 0, 1]
 
 
+@posix_only
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_data_loader_workers(threads):
     torch = pytest.importorskip("torch")
@@ -196,6 +198,7 @@ def test_calls_during_interpreter_exit():
     assert printed == "1.0\n"
 
 
+@posix_only
 def test_an_interrupt_leaves_no_worker_writing():
     run_python("""
         import signal, time, numpy as np, smallmat as sm

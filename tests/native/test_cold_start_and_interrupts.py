@@ -7,7 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_close, assert_same, run_python
+from helpers import ROOT, assert_close, assert_same, posix_only, run_python
 
 import smallmat as sm
 from call_table import makers
@@ -80,6 +80,7 @@ def test_ctrl_c_anywhere_in_the_first_call_leaves_a_working_library(call, tmp_pa
     )
 
 
+@posix_only
 def test_repeated_interrupts_while_waiting_leave_no_task_running():
     run_python("""
         import signal, threading, time

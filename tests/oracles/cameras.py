@@ -1,10 +1,15 @@
 """The oracles for cameras."""
 
-import cv2
 import numpy as np
+import pytest
 
 from .matrices import matvec, normalize, solve
 from .poses import homogeneous, make_pose, transform_homogeneous, transform_points
+
+
+def _cv2():
+    """OpenCV has no wheel for free-threaded Python."""
+    return pytest.importorskip("cv2")
 
 
 def project(points, K, cam_from_world=None, dist=None, model=None, return_valid=False):
@@ -13,11 +18,11 @@ def project(points, K, cam_from_world=None, dist=None, model=None, return_valid=
         pixels = transform_homogeneous(K, points[:, :2] / points[:, 2:])
     elif model == "fisheye":
         pixels = np.array(
-            [cv2.fisheye.distortPoints(p[None, None, :2] / p[2], *x)[0, 0] for p, *x in zip(points, K, dist)]
+            [_cv2().fisheye.distortPoints(p[None, None, :2] / p[2], *x)[0, 0] for p, *x in zip(points, K, dist)]
         )
     else:
         pixels = np.array(
-            [cv2.projectPoints(p, np.zeros(3), np.zeros(3), *x)[0][0, 0] for p, *x in zip(points, K, dist)]
+            [_cv2().projectPoints(p, np.zeros(3), np.zeros(3), *x)[0][0, 0] for p, *x in zip(points, K, dist)]
         )
     return (pixels, points[:, 2] > 0) if return_valid else pixels
 
@@ -26,11 +31,11 @@ def unproject(pixels, depth, K, world_from_cam=None, dist=None, model=None):
     if dist is None:
         rays = solve(K, homogeneous(pixels))
     else:
-        criteria = (cv2.TERM_CRITERIA_COUNT, 100, 0)
+        criteria = (_cv2().TERM_CRITERIA_COUNT, 100, 0)
         undistort = (
-            cv2.fisheye.undistortPoints
+            _cv2().fisheye.undistortPoints
             if model == "fisheye"
-            else getattr(cv2, "undistortPointsIter", cv2.undistortPoints)
+            else getattr(_cv2(), "undistortPointsIter", _cv2().undistortPoints)
         )
         flat = [
             undistort(p[None, None], *x, R=np.eye(3), P=np.eye(3), criteria=criteria)[0, 0]
@@ -58,7 +63,7 @@ def reproject_depth(depth, K, dst_from_src, K_dst):
 
 def decompose_projection(P):
     P = P * np.sign(np.linalg.det(P[:, :, :3]))[:, None, None]
-    K = np.array([cv2.decomposeProjectionMatrix(x)[0] for x in P])
+    K = np.array([_cv2().decomposeProjectionMatrix(x)[0] for x in P])
     K = K * np.sign(np.diagonal(K, axis1=1, axis2=2))[:, None]
     pose = np.linalg.solve(K, P)
     return K / K[:, 2:, 2:], make_pose(pose[..., :3], pose[..., 3])

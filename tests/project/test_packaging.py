@@ -4,6 +4,7 @@ import zipfile
 
 import pytest
 from helpers import ROOT, run_python
+from packaging.requirements import Requirement
 
 
 def test_the_wheel_runs_outside_the_checkout(tmp_path, monkeypatch):
@@ -17,10 +18,22 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path, monkeypatch):
     needs = [
         line.split()[1]
         for line in metadata.read_text().splitlines()
-        if line.startswith("Requires-Dist") and "extra" not in line
+        if line.startswith("Requires-Dist") and ";" not in line
     ]
     assert sorted(need[:5] for need in needs) == ["numba", "numpy"]
 
     monkeypatch.chdir(tmp_path)
     code = "import smallmat; print(smallmat.__file__, smallmat.cross([1, 0, 0], [0, 1, 0]))"
     assert run_python(code, PYTHONPATH=str(tmp_path / "site")) == f"{tmp_path}/site/smallmat/__init__.py [0. 0. 1.]\n"
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "is_allowed"),
+    [("darwin", "x86_64", False), ("darwin", "arm64", True), ("linux", "x86_64", True)],
+)
+def test_only_intel_macs_are_held_to_an_old_numba(system, machine, is_allowed):
+    project = pytest.importorskip("tomllib").loads((ROOT / "pyproject.toml").read_text())["project"]
+    where = {"sys_platform": system, "platform_machine": machine}
+    needs = [x for x in map(Requirement, project["dependencies"]) if not x.marker or x.marker.evaluate(where)]
+    assert all("0.62.1" in x.specifier for x in needs if x.name == "numba")
+    assert all("0.63.0" in x.specifier for x in needs if x.name == "numba") == is_allowed
