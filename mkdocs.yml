@@ -24,6 +24,7 @@ nav:
       - rotations.md
       - matrices.md
       - cameras.md
+      - matches.md
       - robots.md
       - fuse.md
       - batches.md

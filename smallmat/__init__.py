@@ -7,8 +7,10 @@ from . import cpu as cpu
 from . import cuda as cuda
 from ._api import branches as _branches
 from ._api import cameras as _cameras
+from ._api import estimators as _estimators
 from ._api import fitting as _fitting
 from ._api import kinematics as _kinematics
+from ._api import matches as _matches
 from ._api import matrices as _matrices
 from ._api import planar as _planar
 from ._api import poses as _poses
@@ -17,8 +19,10 @@ from ._api import similarities as _similarities
 from ._api import trajectories as _trajectories
 from ._api.branches import *  # noqa: F403
 from ._api.cameras import *  # noqa: F403
+from ._api.estimators import *  # noqa: F403
 from ._api.fitting import *  # noqa: F403
 from ._api.kinematics import *  # noqa: F403
+from ._api.matches import *  # noqa: F403
 from ._api.matrices import *  # noqa: F403
 from ._api.planar import *  # noqa: F403
 from ._api.poses import *  # noqa: F403
@@ -60,7 +64,9 @@ __all__ = [
 ]
 __all__ += _branches.__all__
 __all__ += _cameras.__all__
+__all__ += _estimators.__all__
 __all__ += _fitting.__all__
+__all__ += _matches.__all__
 __all__ += _matrices.__all__
 __all__ += _planar.__all__
 __all__ += _poses.__all__

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._graph.arrays import Symbolic, traced, where
 from .._graph.graph import iterate
-from .._graph.special import polynomial
+from .._graph.special import by_precision, polynomial
 
 
 def product(a: Symbolic, b: Symbolic, weight: Callable[[int, int], int] = lambda i, j: 1) -> Symbolic:
@@ -46,7 +46,7 @@ def clearance(coefficients: Symbolic, x: Symbolic, reach: Symbolic) -> Symbolic:
     return where((taylor[0] > 0) & (taylor[0] < math.inf), distance, 0)
 
 
-def _outer_real_root(monic: Symbolic) -> Symbolic:
+def outer_real_root(monic: Symbolic) -> Symbolic:
     """Of a cubic, by Newton's method from Kahan's start, from which each step goes the same way."""
     slopes, inflection = derivative(monic), monic[2] * (-1 / 3)
     value, slope = polynomial(inflection, monic), polynomial(inflection, slopes)
@@ -68,7 +68,7 @@ def cubic_factors(cubic: Symbolic) -> Symbolic:
     They are the reciprocals of its roots, so a lower degree only makes some of them 0.
     """
     _, a, b, c = cubic
-    root = _outer_real_root(cubic[::-1])
+    root = outer_real_root(cubic[::-1])
     is_large = abs(root) * root * root > abs(c)  # dividing a root out is stable only from one end
     last = where(is_large, -c / root, (root + a) * root + b)
     middle = -0.5 * where(is_large, (last - b) / root, root + a)
@@ -89,3 +89,43 @@ def from_factors(factors: Symbolic) -> Symbolic:
             product(real, across) + product(imaginary, along),
         )
     return real
+
+
+class RealRoots:
+    """The real roots of a polynomial, by bisection on the changes of sign along its Sturm sequence.
+
+    A root is a pair (u, w) that stands for u / w, with |u| + w = 1. So the whole line is a short interval of u.
+    """
+
+    def __init__(self, coefficients: Symbolic) -> None:
+        before, last = (p * (1 / abs(p[-1])) for p in (coefficients, derivative(coefficients)))
+        self._divisions = []
+        while len(last) > 1:
+            slope = before[-1] * last[-1]  # both are 1 or -1
+            rest = before[:-1] - slope * np.append(0, last[:-1])
+            offset = rest[-1] * last[-1]
+            rest = offset * last[:-1] - rest[:-1]
+            self._divisions.append((slope, offset, abs(rest[-1])))
+            before, last = last, rest * (1 / abs(rest[-1]))
+        self._linear, self._constant = before, last[0]
+        self._at_start = self._sign_changes(traced(-1))
+        self.count = self._at_start - self._sign_changes(traced(1))
+
+    def _sign_changes(self, u: Symbolic) -> Symbolic:
+        """Each member of the sequence is rebuilt from the two after it, which is cheaper than its coefficients."""
+        w = 1 - abs(u)
+        values = [self._constant, self._linear[1] * u + self._linear[0] * w]
+        for slope, offset, size in reversed(self._divisions):
+            values.append((slope * u + offset * w) * values[-1] - size * (w * w) * values[-2])
+        signs = np.copysign(1, traced(values))
+        return (len(signs) - 1 - signs[1:] @ signs[:-1]) * 0.5
+
+    def at(self, index: Symbolic) -> tuple[Symbolic, Symbolic]:
+        """The root that has `index` others below it, to about ten digits in float64."""
+
+        def halve(u: Symbolic, step: Symbolic) -> tuple[list[Symbolic], Symbolic]:
+            is_past = self._at_start - self._sign_changes(u) > index
+            return [where(is_past, u - step, u + step), step * 0.5], step < by_precision(2.0**-22, 2.0**-32)
+
+        u = traced(iterate(halve, [0, 0.5], limit=33)[0])
+        return u, 1 - abs(u)

@@ -1,0 +1,85 @@
+"""Poses from matches of which many are wrong, against PoseLib."""
+
+import functools
+
+import numpy as np
+
+import smallmat as sm
+from call_table.matches import FOCAL, scene
+
+from .. import peers
+from ._contest import Contest, Rival
+
+_SCENES = 16  # since both the work and the error in one scene are partly luck
+_PIXELS = 2.0
+_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 640, "height": 480, "params": [FOCAL, 0, 0]}
+_DEFAULTS = {"max_reproj_error": _PIXELS, "max_epipolar_error": _PIXELS}
+# By default PoseLib draws three times the samples that its confidence needs, and at least 1,000.
+_SAME_CONFIDENCE = {**_DEFAULTS, "min_iterations": 0, "dyn_num_trials_mult": 1.0}
+_FIVE_PAIRS = "*np.ones((2, 40, 5, 3))"
+_FIRST_CALLS = {
+    "essential_5pt": f"sm.essential_5pt({_FIVE_PAIRS})",
+    "the gradient of essential_5pt": (
+        "def f(a: sm.Shape(5, 3), b: sm.Shape(5, 3), g: sm.Shape(10, 3, 3)) -> sm.Scalar:\n"
+        "    return (sm.essential_5pt(a, b) * g).sum()\n"
+        f"sm.jacobian(sm.fuse(f), wrt=('a', 'b'))({_FIVE_PAIRS}, np.ones((40, 10, 3, 3)))"
+    ),
+    "p3p's Jacobian": "sm.jacobian(sm.p3p, wrt='rays')(*np.ones((2, 40, 3, 3)))",
+    "estimate_relative_pose": (
+        "a = np.random.default_rng(0).random((200, 3)) + [0, 0, 2]\n"
+        "sm.estimate_relative_pose(a, a + [1, 0, 0], max_angle=0.004)"
+    ),
+}
+
+
+def _scenes(count, share):
+    return {"scenes": [scene(seed, count, share) for seed in range(_SCENES)], "angle": _PIXELS / FOCAL}
+
+
+def _poselib(names, is_relative):
+    import poselib
+
+    scenes = names["scenes"]
+    pixels = [[np.ascontiguousarray(rays[:, :2] * FOCAL) for rays in (x.rays_a, x.rays_b)] for x in scenes]
+    camera = poselib.Camera(_CAMERA["model"], _CAMERA["params"], _CAMERA["width"], _CAMERA["height"])
+
+    def theirs(options):
+        if is_relative:
+            return [poselib.estimate_relative_pose(a, b, camera, camera, options) for a, b in pixels]
+        return [poselib.estimate_absolute_pose(b, x.points, camera, options) for x, (_, b) in zip(scenes, pixels)]
+
+    def if_as_accurate(ours, found):
+        """Two estimators differ by a part of the noise. So this gives our result, if it is as near to the truth."""
+        poses = [sm.make_pose(x.R, sm.normalize(x.t) if is_relative else x.t) for x, _ in found]
+        errors = [np.mean(abs(np.array(x) - [s.b_from_a for s in scenes])) for x in ([T for T, _ in ours], poses)]
+        same = np.mean([mask == info["inliers"] for (_, mask), (_, info) in zip(ours, found)])
+        return ours if errors[0] < 1.15 * errors[1] < 0.01 and same > 0.99 else poses
+
+    return {"theirs": theirs, "if_as_accurate": if_as_accurate, "same": _SAME_CONFIDENCE, "defaults": _DEFAULTS}
+
+
+def _estimators():
+    for function, first, count, share, goal in (
+        ("estimate_pose", "points", 200, 0.5, 0.35),
+        ("estimate_pose", "points", 2000, 0.3, 0.4),
+        ("estimate_relative_pose", "rays_a", 1000, 0.6, 0.5),
+        ("estimate_relative_pose", "rays_a", 1000, 0.35, 0.5),
+    ):
+        ours = f"[{function}(x.{first}, x.rays_b, max_angle=angle) for x in scenes]"
+        setup, as_ours = functools.partial(_poselib, is_relative=first == "rays_a"), f"if_as_accurate({ours}, result)"
+        rivals = [
+            Rival("PoseLib", "theirs(same)", goal, setup, as_ours),
+            Rival("PoseLib's defaults", "theirs(defaults)", None, setup, as_ours, is_slow=True),
+        ]
+        name = f"{function}, {count:,} matches, {share:.0%} right"
+        yield Contest(name, functools.partial(_scenes, count, share), ours, rivals, _SCENES)
+
+
+def _first_calls():
+    for name, code in _FIRST_CALLS.items():
+        script = f"import numpy as np, smallmat as sm\n{code}"
+        rival = Rival("import numpy", "python('import numpy')", 30, as_ours=None)
+        yield Contest(f"first call, {name}", peers.processes, f"python({script!r}, warm=False)", [rival])
+
+
+GROUPS = [_estimators, _first_calls]

@@ -1,0 +1,201 @@
+"""The two estimators' kernels, and their tests of whether the inliers determine the pose."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+
+from .._core.records import Mat3, Mat4, Record, Scalar, Vec3
+from .._dispatch.batch_rules import OverPoints
+from .._dispatch.public import kernel
+from .._formulas import consensus, procrustes
+from .._formulas.linear import all_finite, unit
+from .._graph.arrays import Symbolic, as_numbers, traced, where
+from .._solvers.ransac import Fit, Model, could_be_chance
+from .matches import decompose_essential, essential_5pt, p3p
+
+_Match = Annotated[Symbolic, Record((6,))]
+_System = Annotated[Symbolic, Record((6, 7))]
+_OVER_MATCHES = OverPoints("matches")
+_PAIRS = np.outer([0.7548777, 0.5698403], np.arange(1, 17)) % 1  # spread evenly over the unit square
+
+
+@kernel()
+def _pair(first: Vec3, second: Vec3, is_ray: bool) -> Symbolic:
+    match = np.append(unit(first) if is_ray else first, unit(second))
+    return where(all_finite(match), match, math.nan)
+
+
+@kernel(_OVER_MATCHES)
+def _point_support(pose: Mat4, matches: _Match, limit: Scalar) -> Scalar:
+    return consensus.support(consensus.point_misfit(pose, matches), limit)
+
+
+@kernel(_OVER_MATCHES)
+def _essential_support(E: Mat3, matches: _Match, limit: Scalar) -> Scalar:
+    return consensus.support(consensus.essential_misfit(E, matches), limit)
+
+
+@kernel(_OVER_MATCHES)
+def _ray_support(pose: Mat4, matches: _Match, limit: Scalar) -> Scalar:
+    return consensus.support(consensus.ray_misfit(pose, matches), limit)
+
+
+@kernel(_OVER_MATCHES)
+def _point_equations(pose: Mat4, matches: _Match, limit: Scalar) -> tuple[Symbolic, Symbolic]:
+    return consensus.point_equations(pose, matches, limit)
+
+
+@kernel(_OVER_MATCHES)
+def _ray_equations(pose: Mat4, matches: _Match, limit: Scalar) -> tuple[Symbolic, Symbolic]:
+    return consensus.ray_equations(pose, matches, limit)
+
+
+@kernel()
+def _point_step(pose: Mat4, system: _System, damping: Scalar) -> tuple[Symbolic, Symbolic]:
+    return consensus.point_step(pose, system, damping)
+
+
+@kernel()
+def _ray_step(pose: Mat4, system: _System, damping: Scalar) -> tuple[Symbolic, Symbolic]:
+    return consensus.ray_step(pose, system, damping)
+
+
+@kernel()
+def _ray_leverage(pose: Mat4, system: _System, matches: _Match, limit: Scalar) -> Scalar:
+    return consensus.ray_leverage(pose, system, matches, limit)
+
+
+@kernel()
+def _point_inliers(pose: Mat4, matches: _Match, limit: Scalar) -> Scalar:
+    return consensus.point_misfit(pose, matches) < limit * limit
+
+
+@kernel()
+def _ray_inliers(pose: Mat4, matches: _Match, limit: Scalar) -> Scalar:
+    return consensus.ray_misfit(pose, matches) < limit * limit
+
+
+@kernel(_OVER_MATCHES)
+def _points_in_line(pose: Mat4, p: _Match, q: _Match, matches: _Match, angle: Scalar) -> Scalar:
+    return as_numbers(consensus.points_in_line(pose, p, q, matches, angle))
+
+
+@kernel(_OVER_MATCHES)
+def _rays_in_line(p: _Match, q: _Match, matches: _Match, angle: Scalar) -> Scalar:
+    return as_numbers(consensus.rays_in_line(p, q, matches, angle))
+
+
+@kernel(_OVER_MATCHES)
+def _total(matches: _Match) -> Symbolic:
+    return matches[3:]
+
+
+@kernel()
+def _cell(ray: Vec3, width: Scalar) -> Scalar:
+    """A number that rays share if they fall in the same cube of a grid."""
+    return np.floor(ray * (1 / width)) @ traced([1, math.sqrt(2), math.pi])
+
+
+@kernel(_OVER_MATCHES)
+def _weighted_correlation(R: Mat3, matches: _Match, scale: Scalar) -> Mat3:
+    gap = (R @ matches[:3] - matches[3:]) * (1 / scale)
+    return np.outer(matches[3:] * (1 / (1 + gap @ gap)) ** 2, matches[:3])
+
+
+@kernel()
+def _nearest_rotation(correlation: Mat3) -> Mat3:
+    return procrustes.nearest(correlation)
+
+
+@kernel(_OVER_MATCHES)
+def _parallax_totals(R: Mat3, pose: Mat4, matches: _Match, noise: Scalar) -> Symbolic:
+    """Of the matches that R alone leaves far off: how many fit the pose, how many there are, and how many might."""
+    gap = R @ matches[:3] - matches[3:]
+    nearness = noise / np.sqrt(gap @ gap)  # about the share of directions in which that gap follows the epipolar line
+    return where(nearness < 0.4, traced([consensus.ray_misfit(pose, matches) < noise * noise, 1, nearness]), 0)
+
+
+def _noise(fit: Fit, free: int, limit: float) -> float:
+    """An angle that nearly all the inliers' errors are within, given how many of them any pose could fit exactly."""
+    return min(limit, max(2 * math.sqrt(fit.squared_error / (fit.inliers - free)), 1e-12))
+
+
+def _spread(matches: np.ndarray) -> float:
+    """The standard deviation of the last rays, which is about the radius of the field of view."""
+    x, y, z = _total(matches).tolist()
+    return math.sqrt(max(1 - (x * x + y * y + z * z) / len(matches) ** 2, 1e-30))
+
+
+def _distinct(rays: np.ndarray, noise: float) -> int:
+    """Matches with one ray are one piece of evidence."""
+    cells = _cell(rays, noise)
+    cells.sort()
+    return 1 + int(np.count_nonzero(cells[1:] != cells[:-1]))
+
+
+def _some_pairs(inliers: np.ndarray) -> np.ndarray:
+    """If nearly all the inliers are on one line, so is one of these pairs."""
+    return inliers.take((_PAIRS * len(inliers)).astype(np.intp), axis=0)
+
+
+def _determines_pose(fit: Fit, matches: np.ndarray, inliers: np.ndarray, limit: float) -> bool:
+    """A line of points leaves the camera free to turn about it, which can satisfy half of one more match."""
+    noise, count, agreeing = _noise(fit, 3, limit), len(matches), len(inliers)
+    chance, distinct = (noise / _spread(matches)) ** 2, _distinct(inliers[:, 3:], noise)
+    in_line = max(_points_in_line(fit.pose, *_some_pairs(inliers), inliers, 4 * noise).tolist())
+    return not (
+        could_be_chance(distinct, count - (agreeing - distinct), chance, 3)
+        or could_be_chance(agreeing - in_line, count - in_line, chance, 0.5)
+    )
+
+
+def _shows_translation(pose: np.ndarray, matches: np.ndarray, inliers: np.ndarray, noise: float) -> bool:
+    """The pose's own rotation may be off by a turn that looks like parallax, so the best pure rotation is fitted."""
+    R = pose[:3, :3].copy()
+    for scale in (30, 8, 3):
+        R = _nearest_rotation(_weighted_correlation(R, inliers, scale * noise))
+    agreeing, count, expected = _parallax_totals(R, pose, matches, noise).tolist()
+    return count > 0 and not could_be_chance(agreeing, count, expected / count, 2)
+
+
+def _determines_relative_pose(fit: Fit, matches: np.ndarray, inliers: np.ndarray, limit: float) -> bool:
+    """A line of points, like a pure rotation, leaves two degrees of freedom."""
+    noise, count, agreeing = _noise(fit, 5, limit), len(matches), len(inliers)
+    chance, distinct = noise / _spread(matches), min(_distinct(inliers[:, :3], noise), _distinct(inliers[:, 3:], noise))
+    width = 4 * min(limit, noise * (1 + 10 / (agreeing - 5) ** 2))  # a few inliers may understate the noise
+    in_line = max(_rays_in_line(*_some_pairs(inliers), inliers, width).tolist())
+    return not (
+        could_be_chance(distinct, count - (agreeing - distinct), chance, 5)
+        or could_be_chance(agreeing - in_line, count - in_line, chance, 2)
+    ) and _shows_translation(fit.pose, matches, inliers, noise)
+
+
+ABSOLUTE = Model(
+    sample_size=3,
+    first_round=80,
+    pair=lambda points, rays: _pair(points, rays, False),
+    solve=p3p,
+    screen=_point_support,
+    poses_of=np.asarray,
+    score=_point_support,
+    equations=_point_equations,
+    step=_point_step,
+    are_inliers=_point_inliers,
+    leverage=None,
+    is_determined=_determines_pose,
+)
+RELATIVE = Model(
+    sample_size=5,
+    first_round=128,
+    pair=lambda rays_a, rays_b: _pair(rays_a, rays_b, True),
+    solve=essential_5pt,
+    screen=_essential_support,
+    poses_of=decompose_essential,
+    score=_ray_support,
+    equations=_ray_equations,
+    step=_ray_step,
+    are_inliers=_ray_inliers,
+    leverage=_ray_leverage,
+    is_determined=_determines_relative_pose,
+)

@@ -1,0 +1,1 @@
+"""Solvers, which call kernels in a loop until they have an answer."""
