@@ -76,7 +76,7 @@ test-wine:
 	$(call test_wheel,../python,$(PLATFORM_TESTS))
 
 .venv-arm/usr/bin/python: tests/arm/install.sh pyproject.toml
-	tests/arm/install.sh .venv-arm $(PYTHON) numpy numba $(TEST_NEEDS)
+	tests/arm/install.sh .venv-arm $(PYTHON) lxml numpy numba $(TEST_NEEDS)
 
 # LLVM would read the real processor's name from /proc.
 test-arm: export NUMBA_CPU_NAME := neoverse-n1

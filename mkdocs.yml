@@ -13,6 +13,7 @@ nav:
       - recipes/ransac.md
       - recipes/bundle_adjustment.md
       - recipes/inverse_kinematics.md
+      - recipes/calibration.md
       - recipes/filter.md
       - recipes/splatting.md
       - recipes/skinning.md

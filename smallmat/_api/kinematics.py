@@ -2,27 +2,17 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Pose, Scalar, Twist, Vec3
+from .._core.records import Scalar, Twist, Vec3
 from .._dispatch.batch_rules import Joints, LeadingAxes
 from .._dispatch.public import exposes
-from .._formulas import linear, se3, so3
-from .._graph.arrays import where
+from .._formulas import kinematics, se3
 from .._robots.robot import Robot
 
 __all__ = ["Robot", "deskew", "forward_kinematics"]
 
 
-def _joint(origins: Pose, axes: Vec3, q: Scalar, parents: object, prismatic: object, supplied: tuple[Scalar]) -> Pose:
-    (slides,) = supplied
-    axis, q = linear.normalize(axes), where(linear.is_zero(axes), 0, q)
-    half = where(slides, 0, q / 2)
-    return se3.compose(origins, se3.join(so3.from_parts(axis * np.sin(half), np.cos(half)), axis * where(slides, q, 0)))
-
-
-@exposes(_joint, Joints(se3.compose))
+@exposes(kinematics.moved_link, Joints(se3.compose))
 def forward_kinematics(
     origins: ArrayLike[Array],
     axes: ArrayLike[Array],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from .._core.views import view_of
 from .._dispatch.function import Function, Variant
 from .._dispatch.public import BuiltIn, Public, by_key, function_of
 from .._native import loading
+from .._robots.robot import Robot, kernels_of
 from ..cpu import _kernels as kernels
 from ..cpu import _run as cpu
 from ..cpu._schedule import FEW_RECORDS
@@ -32,7 +34,9 @@ def built_in_functions() -> list[Public]:
 
 def _kernels_of(f: object) -> list[Public]:
     """A function that takes several kernels lists them."""
-    f = f.func if isinstance(f, functools.partial) else f
+    f, given = (f.func, f.keywords) if isinstance(f, functools.partial) else (f, {})
+    if isinstance(f, types.MethodType) and isinstance(f.__self__, Robot):
+        return kernels_of(f.__self__, f.__name__, given)
     if hasattr(f, "_kernels"):
         return list(f._kernels)
     if not isinstance(f, Public):
@@ -149,7 +153,8 @@ def warmup(
     `take`, sums and particular layouts are warmed through `calls`.
 
     Args:
-        functions: Built-in or fused functions, or their Jacobians.
+        functions: Built-in or fused functions, or their Jacobians, or methods of a `Robot`. A method is compiled for
+            every link and frame, unless a `functools.partial` picks them by keyword. Its `origins` need `calls`.
         dtypes: NumPy or torch dtypes, or their names. Lists and integers alone compute in float64.
         device: "cpu", or a CUDA device.
         backward: Also compile the gradients of `calls`, and of each function's commonest call: contiguous arrays that

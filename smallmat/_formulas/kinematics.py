@@ -1,36 +1,68 @@
-"""Kinematics of a robot whose joints are constants, so that their zeros and ones cost nothing."""
+"""Kinematics of a robot. Where its joints are constants, their zeros and ones cost nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._graph.arrays import Symbolic, traced
-from . import se2, se3
-from .linear import cross
+from .._core.records import Pose, Scalar, Vec3
+from .._graph.arrays import Symbolic, traced, where
+from . import linear, se2, se3, so3
 
 Frame = Literal["local", "world_aligned", "world"]
 
 
-class Joint(NamedTuple):
-    """What carries a link. It stands at `multiplier * q[source] + offset`; with a zero axis it is fixed."""
+class Link(NamedTuple):
+    """A link with the joint that carries it, which stands at `multiplier * q[source]`, or is fixed without a source."""
 
-    parent: int  # a link's number, where link 0 is the base and joint k carries link k + 1
-    origin: Sequence[Sequence[float]]  # (3, 4)
-    axis: Sequence[float]  # of unit length
+    parent: int  # The number of an earlier link, or -1 for the base.
+    origin: np.ndarray  # The link's (4, 4) pose in its parent at q = 0.
+    axis: Sequence[float] = (0.0, 0.0, 0.0)  # It has unit length where the joint moves.
+    slides: bool = False
+    source: int | None = None
+    multiplier: float = 1.0
+
+
+class Body(NamedTuple):
+    """The links that one joint moves as a rigid whole. The body's frame has its z axis along the joint's."""
+
+    parent: int  # The number of an earlier body, or -1 for the ground.
+    placement: np.ndarray  # The body's pose in its parent at q = 0.
     slides: bool
-    source: int | None
+    source: int
     multiplier: float
-    offset: float
+
+    def in_parent(self, q: Symbolic) -> Symbolic:
+        return se3.compose(traced(self.placement), self.motion(q))
+
+    def motion(self, q: Symbolic) -> Symbolic:
+        x = traced([0, 0, self.multiplier * q[self.source]])
+        return se3.join(np.eye(3), x) if self.slides else se3.join(se2.rotation(x), np.zeros(3))
 
 
-def chain_to(joints: Sequence[Joint], link: int) -> list[Joint]:
-    """The joints from the base to a link, as a robot of their own."""
-    chain = []
-    while link:
-        chain.append(joints[link - 1])
-        link = chain[-1].parent
-    return [joint._replace(parent=k) for k, joint in enumerate(reversed(chain))]
+def moved_link(
+    origins: Pose, axes: Vec3, q: Scalar, parents: object, prismatic: object, supplied: tuple[Scalar]
+) -> Pose:
+    """A link in its parent, for a joint that is no constant. The batch rule supplies whether it slides."""
+    (slides,) = supplied
+    axis, q = linear.normalize(axes), where(linear.is_zero(axes), 0, q)
+    half = where(slides, 0, q / 2)
+    return se3.compose(origins, se3.join(so3.from_parts(axis * np.sin(half), np.cos(half)), axis * where(slides, q, 0)))
+
+
+def with_ancestors(links: Sequence[Link], wanted: Iterable[int]) -> list[int]:
+    """The numbers of these links and of all that carry them, in order."""
+    kept = set(wanted)
+    for k in reversed(range(len(links))):
+        if k in kept:
+            kept.add(links[k].parent)
+    return sorted(kept - {-1})
+
+
+def only(links: Sequence[Link], kept: Sequence[int]) -> list[Link]:
+    """Some of the links, as a robot of their own."""
+    numbers = {old: new for new, old in enumerate([-1, *kept], -1)}
+    return [links[k]._replace(parent=numbers[links[k].parent]) for k in kept]
 
 
 def _with_z_along(axis: Sequence[float]) -> np.ndarray:
@@ -42,45 +74,50 @@ def _with_z_along(axis: Sequence[float]) -> np.ndarray:
     return pose
 
 
-def _along_z(joint: Joint, q: Symbolic) -> Symbolic:
-    x = joint.offset if joint.source is None else joint.multiplier * q[joint.source] + joint.offset
-    if joint.slides:
-        return se3.join(np.eye(3), traced([0, 0, x]))
-    return se3.join(se2.rotation(traced([0, 0, x])), np.zeros(3))
-
-
-def _factors(joints: Sequence[Joint], q: Symbolic) -> list[tuple[Symbolic, np.ndarray]]:
-    """Each link's pose as two factors: the frame of the last joint that moves it, with z on the axis, and a constant.
+def bodies_of(links: Sequence[Link]) -> tuple[list[Body], list[tuple[int, np.ndarray]]]:
+    """The bodies, and for each link its body's number and its pose in that body.
 
     So every motion is along z, and all that lies between two motions is multiplied out beforehand.
     """
-    factors = [(traced(np.eye(4)), np.eye(4))]
-    for joint in joints:
-        moving, constant = factors[joint.parent]
-        constant = constant @ np.vstack([joint.origin, (0, 0, 0, 1)])
-        if any(joint.axis):
-            aligned = _with_z_along(joint.axis)
-            moving = se3.compose(se3.compose(moving, traced(constant @ aligned)), _along_z(joint, q))
-            constant = aligned.T
-        factors.append((moving, constant))
-    return factors
+    bodies: list[Body] = []
+    places: list[tuple[int, np.ndarray]] = []
+    for link in links:
+        body, pose = places[link.parent] if link.parent >= 0 else (-1, np.eye(4))
+        pose = pose @ link.origin
+        if link.source is not None:
+            aligned = _with_z_along(link.axis)
+            bodies.append(Body(body, pose @ aligned, link.slides, link.source, link.multiplier))
+            body, pose = len(bodies) - 1, aligned.T
+        places.append((body, pose))
+    return bodies, places
 
 
-def link_poses(joints: Sequence[Joint], q: Symbolic) -> Symbolic:
-    return np.stack([se3.compose(*pair) for pair in _factors(joints, q)])
+def _body_poses(bodies: Sequence[Body], q: Symbolic) -> dict[int, Symbolic]:
+    poses = {-1: traced(np.eye(4))}
+    for k, body in enumerate(bodies):
+        poses[k] = se3.compose(se3.compose(poses[body.parent], traced(body.placement)), body.motion(q))
+    return poses
 
 
-def last_pose(chain: Sequence[Joint], q: Symbolic) -> Symbolic:
-    return se3.compose(*_factors(chain, q)[-1])
+def link_poses(links: Sequence[Link], q: Symbolic, wanted: Iterable[int]) -> Symbolic:
+    bodies, places = bodies_of(links)
+    poses = _body_poses(bodies, q)
+    return np.stack([se3.compose(poses[places[k][0]], traced(places[k][1])) for k in wanted])
 
 
-def jacobian(chain: Sequence[Joint], q: Symbolic, frame: Frame) -> Symbolic:
+def twist_of_joint(pose: Symbolic, axis: Symbolic, slides: Symbolic | bool, tip: Symbolic, frame: Frame) -> Symbolic:
+    """The twist of the link at `tip` when a joint at `pose` moves along `axis`, which is in the joint's own frame."""
+    (R, position), direction = se3.split(tip), pose[:3, :3] @ axis
+    lever = pose[:3, 3] if frame == "world" else pose[:3, 3] - position
+    halves = where(slides, traced([direction, (0, 0, 0)]), traced([linear.cross(lever, direction), direction]))
+    return (halves @ R if frame == "local" else halves).reshape(6)
+
+
+def jacobian(chain: Sequence[Link], q: Symbolic, frame: Frame) -> Symbolic:
     """Column k is the twist of the chain's last link when q[k] moves at unit speed."""
-    factors, columns = _factors(chain, q), traced(np.zeros((len(q), 2, 3)))
-    R, tip = se3.split(se3.compose(*factors[-1]))
-    for joint, (moving, _) in zip(chain, factors[1:]):
-        if joint.source is not None:
-            axis = joint.multiplier * moving[:3, 2]
-            lever = moving[:3, 3] if frame == "world" else moving[:3, 3] - tip
-            columns[joint.source] += traced([axis, (0, 0, 0)] if joint.slides else [cross(lever, axis), axis])
-    return (columns @ R if frame == "local" else columns).reshape(len(q), 6).T
+    (bodies, places), columns = bodies_of(chain), traced(np.zeros((len(q), 6)))
+    poses = _body_poses(bodies, q)
+    tip = se3.compose(poses[places[-1][0]], traced(places[-1][1]))
+    for k, body in enumerate(bodies):
+        columns[body.source] += twist_of_joint(poses[k], traced([0, 0, body.multiplier]), body.slides, tip, frame)
+    return columns.T

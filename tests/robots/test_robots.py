@@ -1,69 +1,30 @@
-"""`Robot`: its kinematics against Pinocchio, and the URDF files that it reads and refuses."""
+"""The kinematics of a `Robot`, against Pinocchio and SciPy."""
 
-import io
+import functools
+import itertools
 import pickle
 
 import numpy as np
 import pytest
 from backends import on
 from helpers import ROOT, assert_close, assert_same, both_dtypes
+from oracles.robots import forward_kinematics
+from robot_samples import (
+    BRANCHED,
+    FRAMES,
+    LIMIT,
+    ROBOT,
+    Pinocchio,
+    inertial,
+    joint,
+    mimicking,
+    positions,
+    read,
+    sliders,
+    urdf,
+)
 
 import smallmat as sm
-
-FRAMES = ("local", "world_aligned", "world")
-
-
-def joint(name, kind, parent, child, inside=""):
-    return f'<joint name="{name}" type="{kind}"><parent link="{parent}"/><child link="{child}"/>{inside}</joint>'
-
-
-def urdf(links, *joints):
-    return '<robot name="r">' + "".join(f'<link name="{name}"/>' for name in links) + "".join(joints) + "</robot>"
-
-
-def read(text, **links):
-    return sm.Robot.from_urdf(io.StringIO(text), **links)
-
-
-LIMIT = '<limit lower="-1" upper="2" effort="1" velocity="1"/>'
-# A child comes before its parent, and siblings are not in the order of their names.
-BRANCHED = urdf(
-    "gfedcba",
-    joint("wrist", "revolute", "c", "d", '<origin xyz="0 .3 .1" rpy="1 -2 .4"/><axis xyz="2 -1 2"/>' + LIMIT),
-    joint("waist", "revolute", "a", "b", '<origin xyz=".1 .2 .3" rpy="0 0 .5"/><axis xyz="0 0 -1"/>' + LIMIT),
-    joint("mount", "fixed", "b", "c", '<origin xyz=".5 0 0" rpy="1.5707963267948966 0 .2"/>'),
-    joint("boom", "prismatic", "b", "f", '<origin rpy=".3 .2 .1"/><axis xyz="0 .6 .8"/>' + LIMIT),
-    joint("finger", "revolute", "d", "e", '<origin xyz="0 0 .2"/>' + LIMIT),
-    joint("camera", "fixed", "f", "g", '<origin xyz="0 1 0"/>'),
-)
-ROBOT = read(BRANCHED)
-
-
-class Pinocchio:
-    """Takes our `q`, and gives our columns. `mimics` maps a joint to its leader."""
-
-    def __init__(self, text, robot, mimics=None):
-        self.pin = pytest.importorskip("pinocchio")
-        self.model = self.pin.buildModelFromXML(text)
-        self.state = self.model.createData()
-        leaders = [(mimics or {}).get(name, name) for name in self.model.names[1:]]
-        self.spread = np.array([[leader == name for name in robot.joint_names] for leader in leaders], float)
-
-    def frame(self, link):
-        return self.model.getFrameId(link, self.pin.FrameType.BODY)
-
-    def poses(self, q, links):
-        self.pin.framesForwardKinematics(self.model, self.state, self.spread @ q)
-        return np.array([self.state.oMf[self.frame(link)].homogeneous for link in links])
-
-    def jacobian(self, q, link, frame):
-        reference = getattr(self.pin, {"world_aligned": "LOCAL_WORLD_ALIGNED"}.get(frame, frame.upper()))
-        J = self.pin.computeFrameJacobian(self.model, self.state, self.spread @ q, self.frame(link), reference)
-        return J @ self.spread
-
-
-def positions(robot, count, dtype=np.float64):
-    return np.random.default_rng(0).uniform(-3, 3, (count, len(robot.joint_names))).astype(dtype)
 
 
 def test_the_order_is_depth_first_with_siblings_as_in_the_file():
@@ -107,12 +68,7 @@ def test_a_slider_on_a_turntable():
     )
     J = robot.jacobian([np.pi / 2, 0.5], "d", frame="world_aligned")
     assert_close(J.T, [[-2.5, 0, 0, 0, 0, 1], [0, 1, 0, 0, 0, 0]])
-    assert robot.lower.tolist() == [-np.inf] * 2 and robot.upper.tolist() == [np.inf, 3]
-
-
-def sliders(second, third):
-    mimics = ("", f'<mimic joint="1" {second}/>', f'<mimic joint="2" {third}/>')
-    return urdf("abcd", *(joint(k + 1, "prismatic", *"abcd"[k : k + 2], mimic) for k, mimic in enumerate(mimics)))
+    assert robot.lower.tolist() == [-np.inf, 0] and robot.upper.tolist() == [np.inf, 3]
 
 
 def test_mimic_joints_follow_through_chains():
@@ -122,6 +78,74 @@ def test_mimic_joints_follow_through_chains():
     assert read(text).jacobian([1], "d", frame="local")[:, 0].tolist() == [1 + 2 - 6, 0, 0, 0, 0, 0]
     without_leader = read(text, base="c")
     assert without_leader.joint_names == ("1",) and without_leader.pose([1], "d")[0, 3] == 64
+
+
+def test_a_mimic_joints_offset_is_part_of_its_origin():
+    robot = read(mimicking(BRANCHED, "finger", "wrist", -2, 0.3))
+    assert_close(robot.link_poses([1, 0.5, 2]), ROBOT.link_poses([1, 0.5, 0.3 - 1, 2]))
+    assert_close(robot.origins[4], np.linalg.solve(*robot.link_poses(np.zeros(3), ["d", "e"])))
+
+
+def moved_origins(robot):
+    return robot.origins @ sm.se3_exp(np.random.default_rng(1).normal(0, 0.1, (len(robot.link_names), 6)))
+
+
+@on("numpy", "cpu", "interpreter", "cuda")
+@both_dtypes
+def test_poses_and_jacobians_with_other_origins(dtype, backend):
+    """This needs no Pinocchio, and nor do the tests of the dynamics that run on every kind of array."""
+    axes = [[1, 0, 0], [0, 0, -1], [1, 0, 0], [2, -1, 2], [1, 0, 0], [0, 0.6, 0.8], [1, 0, 0]]
+    q, origins = positions(ROBOT, 5, dtype), moved_origins(ROBOT).astype(dtype)
+
+    def by_scipy(q):
+        tree = {"parents": (-1, 0, 1, 2, 3, 1, 5), "prismatic": [k == 5 for k in range(7)]}
+        return forward_kinematics(origins[None], np.tile(axes, (5, 1, 1)), q @ np.eye(7)[[1, 3, 4, 5]], **tree)
+
+    expected, exact = by_scipy(q.astype(float)), q.astype(float)
+    found = backend.call(lambda q, T: ROBOT.link_poses(q, ["g", "a", "e", "g"], origins=T), q, origins)
+    assert found.dtype == dtype
+    assert_close(found, expected[:, [6, 0, 4, 6]], dtype, 16)
+    assert_close(backend.call(lambda q, T: ROBOT.pose(q, "e", origins=T), q, origins[:, :3]), expected[:, 4], dtype, 16)
+    slopes = np.stack([(by_scipy(exact + h) - by_scipy(exact - h))[:, 6, :3, 3] / 2e-5 for h in 1e-5 * np.eye(4)], -1)
+    J = backend.call(lambda q, T: ROBOT.jacobian(q, "g", frame="world_aligned", origins=T), q, origins)
+    np.testing.assert_allclose(J[:, :3], slopes, atol=1e-8 if dtype == np.float64 else 1e-5)
+
+
+def test_a_robots_own_origins_change_nothing_and_others_broadcast():
+    q, other = positions(ROBOT, 3), read(BRANCHED.replace('"0 1 0"', '"0 2 0"'))
+    assert ROBOT.origins.shape == (7, 4, 4) and not ROBOT.origins.flags.writeable
+    both = ROBOT.pose(q, "g", origins=np.stack([ROBOT.origins, other.origins])[:, None])
+    assert_close(both, np.stack([ROBOT.pose(q, "g"), other.pose(q, "g")]))
+
+
+def test_gradients_by_the_origins():
+    torch = pytest.importorskip("torch")
+    q, origins = (torch.tensor(x, requires_grad=True) for x in (positions(ROBOT, 2), moved_origins(ROBOT)))
+
+    def both(q, origins):
+        return ROBOT.pose(q, "e", origins=origins), ROBOT.jacobian(q, "g", frame="local", origins=origins)
+
+    assert torch.autograd.gradcheck(both, (q, origins), fast_mode=True)
+
+
+@pytest.mark.parametrize(
+    ("method", "picked", "arrays", "calls"),
+    [
+        ("pose", {}, 1, [{"link": "a"}, {"link": "b"}]),
+        ("jacobian", {"link": "b"}, 1, [{"link": "b", "frame": frame} for frame in FRAMES]),
+        ("link_poses", {}, 1, [{}]),
+        ("link_poses", {"links": ["b"]}, 1, [{"links": ["b"]}]),
+        ("mass_matrix", {}, 1, [{}]),
+        ("inverse_dynamics", {}, 3, [{}]),
+        ("forward_dynamics", {}, 3, [{}, {"gravity": np.ones(3)}]),
+    ],
+)
+def test_after_warmup_no_call_compiles(method, picked, arrays, calls, monkeypatch):
+    f = getattr(read(urdf({"a": "", "b": inertial(1, (0, 1, 0))}, joint("j", "continuous", "a", "b"))), method)
+    sm.warmup(functools.partial(f, **picked) if picked else f, dtypes="float64")
+    monkeypatch.setattr("smallmat.cpu._machine.compile_ir", lambda *args: pytest.fail("it compiled"))
+    for options, q in itertools.product(calls, (np.ones(1), np.ones((100, 1)), np.ones((50, 3))[:, :1])):
+        assert np.isfinite(f(*[q] * arrays, **options)).all()
 
 
 def test_part_of_a_robot():
@@ -140,7 +164,7 @@ def test_floating_and_planar_joints_are_held_with_one_warning():
     text = urdf("abc", joint("free", "floating", "a", "b", '<origin xyz="1 2 3"/>'), joint("flat", "planar", "b", "c"))
     with pytest.warns(UserWarning, match="held at zero: free, flat") as caught:
         rig = read(text)
-    assert len(caught) == 1 and caught[0].filename == __file__ and rig.joint_names == ()
+    assert len(caught) == 1 and caught[0].filename == read.__code__.co_filename and rig.joint_names == ()
     assert rig.pose([], "c")[:3, 3].tolist() == [1, 2, 3]
     assert rig.jacobian(np.zeros((5, 0)), "c", frame="world").shape == (5, 6, 0)
     with pytest.raises(ValueError, match=r"q has shape \(1,\)"):
@@ -171,8 +195,12 @@ def test_torch_compile_takes_a_robot_that_has_never_been_called():
     torch = pytest.importorskip("torch")
 
     def everything(robot, q):
-        return robot.link_poses(q), robot.pose(q, "g"), robot.jacobian(q, link="g", frame="local")
+        moved = robot.link_poses(q, ["e", "a"], origins=origins), robot.pose(q, "g", origins=origins)
+        dynamics = robot.forward_dynamics(q, q, q), robot.inverse_dynamics(q, q, q, gravity=[0, 1, 0])
+        plain = robot.link_poses(q), robot.pose(q, "g"), robot.jacobian(q, link="g", frame="local")
+        return *plain, *moved, *dynamics, robot.mass_matrix(q)
 
+    origins = torch.tensor(moved_origins(ROBOT))
     compiled, q = torch.compile(everything, fullgraph=True, backend="aot_eager"), torch.tensor(positions(ROBOT, 2))
     for text in (BRANCHED, BRANCHED.replace('"0 1 0"', '"0 2 0"')):
         assert_close(compiled(read(text), q), everything(read(text), q))
@@ -181,72 +209,18 @@ def test_torch_compile_takes_a_robot_that_has_never_been_called():
 def test_pickles():
     (q,) = positions(ROBOT, 1)
     expected = ROBOT.link_poses(q)
-    for stored in (pickle.dumps(ROBOT), (ROOT / "tests/released/robot_format_1.pickle").read_bytes()):
+    old, new = ((ROOT / f"tests/released/robot_format_{k}.pickle").read_bytes() for k in (1, 2))
+    for stored in (pickle.dumps(ROBOT), new, old, pickle.dumps(pickle.loads(old))):
         robot = pickle.loads(stored)
         assert b"smallmat." not in stored and b"numpy" not in stored
         assert (robot.link_names, robot.joint_names) == (ROBOT.link_names, ROBOT.joint_names)
         assert_close((robot.link_poses(q), robot.lower, robot.upper), (expected, ROBOT.lower, ROBOT.upper))
-    with pytest.raises(ValueError, match="format 2 by a newer"):
-        robot.__setstate__({"format": 2})
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        b"\xef\xbb\xbf" + BRANCHED.encode(),
-        ('<?xml version="1.0" encoding="UTF-16"?>' + BRANCHED).encode("utf-16"),
-        ('\n <?xml version="1.0" encoding="windows-1252"?><!-- 90° -->' + BRANCHED).encode("cp1252"),
-        BRANCHED.replace("><", ">\r\n\t<").replace(".1 .2", " 1e-1\r\n+.2").encode(),
-        BRANCHED.replace("<robot", '<robot xmlns="urn:urdf" xmlns:xacro="urn:xacro"').encode(),
-        BRANCHED.replace("</robot>", "<gazebo><sensor:camera file='$(find x)'/></gazebo></robot>").encode(),
-        BRANCHED.replace("</robot>", "<transmission><joint name='waist'/></transmission></robot>").encode(),
-        BRANCHED.replace('rpy="0 0 .5"', f'quat_xyzw="0 0 {np.sin(0.25)} {np.cos(0.25)}"').encode(),
-    ],
-    ids=["bom", "utf-16", "code page", "spacing", "namespaces", "gazebo", "transmission", "quaternion"],
-)
-def test_files_as_people_save_them(saved, tmp_path):
-    (tmp_path / "robot.urdf").write_bytes(saved)
-    (q,) = positions(ROBOT, 1)
-    assert_close(sm.Robot.from_urdf(tmp_path / "robot.urdf").pose(q, "g"), ROBOT.pose(q, "g"))
-
-
-BAD_FILES = {
-    "not well-formed XML .*line 1": BRANCHED[:-3],
-    "starts with <sdf>": "<sdf/>",
-    "no <link>": "<robot/>",
-    "<xacro:include>.*run xacro": BRANCHED.replace("</robot>", '<xacro:include filename="x"/></robot>'),
-    r"\{pi\}.*run xacro": BRANCHED.replace("0 0 .5", "0 0 ${pi}"),
-    "entity 'x'": '<!DOCTYPE robot [<!ENTITY x "y">]>' + BRANCHED,
-    "'waist' has <origin rpy='0 0 0,5'>": BRANCHED.replace("0 0 .5", "0 0 0,5"),
-    "'waist' has <origin rpy='0 0 nan'>": BRANCHED.replace("0 0 .5", "0 0 nan"),
-    "'waist' has <origin rpy='0 .5'>": BRANCHED.replace("0 0 .5", "0 .5"),
-    "'waist' has a zero <axis": BRANCHED.replace("0 0 -1", "0 0 0"),
-    "'boom' has type 'screw'": BRANCHED.replace("prismatic", "screw"),
-    "'boom' has no <child link": BRANCHED.replace('<child link="f"/>', ""),
-    "'boom' names the unknown link 'z'": BRANCHED.replace('<child link="f"/>', '<child link="z"/>'),
-    "two joints are named 'boom'": BRANCHED.replace("wrist", "boom"),
-    "two links are named 'a'": urdf("aa"),
-    "no joint connects the links 'a' and 'b'": urdf("ab"),
-    "cycle above link 'b'": urdf("abc", joint(1, "fixed", "b", "c"), joint(2, "fixed", "c", "b")),
-    "'b' is the child of two joints": urdf("ab", joint(1, "fixed", "a", "b"), joint(2, "fixed", "a", "b")),
-    "'2' mimics the unknown joint '9'": sliders("", "").replace('joint="1"', 'joint="9"'),
-    "'2' mimics itself": sliders("", "").replace('joint="1"', 'joint="3"'),
-    "more than 1024 links": urdf(range(1025)),
-}
-
-
-@pytest.mark.parametrize("fault", BAD_FILES)
-def test_a_bad_file_is_named_with_its_fault(fault, tmp_path):
-    (tmp_path / "bad.urdf").write_text(BAD_FILES[fault])
-    with pytest.raises(ValueError, match=f"bad.urdf: .*{fault}"):
-        sm.Robot.from_urdf(tmp_path / "bad.urdf")
-
-
-def test_a_huge_file_is_not_read_to_its_end():
-    huge = io.BytesIO(bytes(2**25))
-    with pytest.raises(ValueError, match="larger than 16 MiB"):
-        sm.Robot.from_urdf(huge)
-    assert huge.tell() == 2**24 + 1
+        assert_close(robot.origins, ROBOT.origins)
+    assert_close(pickle.loads(new).inverse_dynamics(q, q, q), ROBOT.inverse_dynamics(q, q, q))
+    with pytest.raises(ValueError, match=r"Robot\.mass_matrix: it was pickled without inertias"):
+        robot.mass_matrix(q)
+    with pytest.raises(ValueError, match="format 3 by a newer"):
+        robot.__setstate__({"format": 3})
 
 
 @pytest.mark.parametrize(
@@ -257,6 +231,10 @@ def test_a_huge_file_is_not_read_to_its_end():
         (lambda: ROBOT.pose(np.zeros(4), "waist"), "link is 'waist', but it takes one of a, b"),
         (lambda: ROBOT.pose(np.zeros(4), ()), r"link is \(\)"),
         (lambda: ROBOT.jacobian(np.zeros(4), "e", frame="base"), "frame is 'base', but it takes 'local'"),
+        (lambda: ROBOT.link_poses(np.zeros(4), "e"), "links is 'e', but it takes a list"),
+        (lambda: ROBOT.link_poses(np.zeros(4), []), "one or more names"),
+        (lambda: ROBOT.link_poses(np.zeros(4), ["e", ["z"]]), r"Robot.link_poses: links holds \['z'\], but"),
+        (lambda: ROBOT.pose(np.zeros(4), "e", origins=ROBOT.origins[1:]), r"origins has shape \(6, 4, 4\), but"),
         (lambda: ROBOT.pose(np.zeros(3), "e"), r"Robot.pose: q has shape \(3,\), but it takes \(..., 4\)"),
     ],
 )
