@@ -32,6 +32,8 @@ from ._api.trajectories import *  # noqa: F403
 from ._api.warmup import warmup
 from ._core.records import Mat3, Mat4, Pose, Pose2, Quat, Rot3, Scalar, Shape, Sim3, Twist, Vec2, Vec3, Vec4
 from ._fuse.fused import fuse
+from ._solvers.least_squares.solving import Solution, least_squares
+from ._solvers.least_squares.terms import Term, Unknown
 from ._transforms.jacobian import jacobian
 from ._transforms.normal_equations import NormalEquations, normal_equations
 from ._transforms.summed import summed
@@ -49,13 +51,17 @@ __all__ = [
     "Scalar",
     "Shape",
     "Sim3",
+    "Solution",
+    "Term",
     "Twist",
+    "Unknown",
     "Vec2",
     "Vec3",
     "Vec4",
     "fuse",
     "get_num_threads",
     "jacobian",
+    "least_squares",
     "normal_equations",
     "set_num_threads",
     "summed",
@@ -77,9 +83,13 @@ __all__ += _trajectories.__all__
 
 for _public in (
     Shape,
+    Solution,
+    Term,
+    Unknown,
     fuse,
     get_num_threads,
     jacobian,
+    least_squares,
     NormalEquations,
     normal_equations,
     set_num_threads,

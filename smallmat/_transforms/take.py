@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from .._core.arrays import Array, ArrayLike, Taken
+from .._core.placeholder import Placeholder
 from .._core.take import Take, shape_of
 from .._dispatch.arguments import read, read_indices
 from .._dispatch.errors import ArgumentError, ArgumentTypeError, integer, named
@@ -20,7 +21,9 @@ def _checked_shape(array: Any, indices: Any) -> tuple[int, ...]:
     try:
         if type(indices) is not np.ndarray or indices.dtype.kind not in "iu":
             read_indices("indices", indices)
-        return array.shape if type(array) is np.ndarray else read("array", array).shape
+        return (
+            array.shape if type(array) is np.ndarray or isinstance(array, Placeholder) else read("array", array).shape
+        )
     except (ArgumentError, ArgumentTypeError) as error:
         raise named("take", error) from None
 

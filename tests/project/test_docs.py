@@ -14,7 +14,10 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(DOCS.rglob("*.md"))) if "
 PICTURE_OF = {DOCS / page: picture for page, picture in PICTURES.items()}
 
 
-@pytest.mark.parametrize("name", [name for name in smallmat.__all__ if name.islower() or name in ("Robot", "Shape")])
+@pytest.mark.parametrize(
+    "name",
+    [name for name in smallmat.__all__ if name.islower() or name in ("Robot", "Shape", "Solution", "Term", "Unknown")],
+)
 def test_docstring_example(name):
     example = doctest.DocTestParser().get_doctest(
         getattr(smallmat, name).__doc__, {"np": np, "smallmat": smallmat}, name, None, 0

@@ -20,7 +20,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path, monkeypatch):
         for line in metadata.read_text().splitlines()
         if line.startswith("Requires-Dist") and ";" not in line
     ]
-    assert sorted(need[:5] for need in needs) == ["lxml>", "numba", "numpy"]
+    assert sorted(need[:5] for need in needs) == ["lxml>", "numba", "numpy", "scipy"]
 
     monkeypatch.chdir(tmp_path)
     code = "import smallmat; print(smallmat.__file__, smallmat.cross([1, 0, 0], [0, 1, 0]))"
