@@ -11,7 +11,7 @@ $(RUN):
 
 # One stamp for each set of extras, so that the demo never waits for torch.
 .venv/has-core: pyproject.toml | $(RUN)
-	$(RUN) -m pip install --quiet --editable .
+	$(RUN) -m pip install --quiet --editable . webencodings
 	touch $@
 
 .venv/has-%: pyproject.toml | $(RUN)
@@ -31,7 +31,7 @@ test-all: .venv/has-dev
 	$(RUN) -m pytest --quiet --numprocesses=auto --dist=worksteal $(ARGS)
 
 # What the NumPy tests import. Those that need more are skipped.
-TEST_NEEDS := scipy opencv-python-headless mpmath hypothesis pytest pytest-xdist
+TEST_NEEDS := scipy webencodings opencv-python-headless mpmath hypothesis pytest pytest-xdist
 NUMPY_TESTS := -m pytest --quiet --numprocesses=auto --dist=worksteal -rfE -m "not (slow or triton or gpu)"
 OLDEST_TESTS := njit conformance released arguments forms_of_arguments fuse numpy_and_torch_calls robots take summed \
 	normal_equations fitting

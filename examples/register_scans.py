@@ -5,18 +5,18 @@ import argparse
 import numpy as np
 from matplotlib.figure import Figure
 from plyfile import PlyData, PlyParseError
-from scipy.spatial import KDTree
-from textfiles import BadFile, run
+from pykdtree.kdtree import KDTree
+from textfiles import BadFile, run, save
 
 import smallmat as sm
 from smallmat import Pose, Scalar, Vec3
 
-NEIGHBOURS = 20
+NEIGHBOURS = 10
 
 
 @sm.fuse
-def point_to_plane(T: Pose, src: Vec3, dst: Vec3, normal: Vec3) -> Scalar:
-    return normal @ (sm.transform_points(T, src) - dst)
+def point_to_plane(T: Pose, src: Vec3, dst: Vec3, src_normal: Vec3, dst_normal: Vec3) -> Scalar:
+    return dst_normal @ (sm.transform_points(T, src) - dst)
 
 
 @sm.fuse
@@ -25,6 +25,12 @@ def plane_to_plane(T: Pose, src: Vec3, dst: Vec3, src_normal: Vec3, dst_normal: 
     turned = sm.stop_gradient(T[:3, :3]) @ src_normal
     C = 2 * np.eye(3) - 0.999 * (np.outer(turned, turned) + np.outer(dst_normal, dst_normal))
     return (sm.transform_points(T, src) - dst) @ sm.cholesky(sm.solve_matrix(C, np.eye(3), assume="spd"))
+
+
+METHODS = {
+    "point-to-plane": sm.normal_equations(point_to_plane, wrt="T", loss="huber", loss_scale=0.1),
+    "GICP": sm.normal_equations(plane_to_plane, wrt="T"),
+}
 
 
 def read_points(path):
@@ -36,53 +42,43 @@ def read_points(path):
     return points[np.isfinite(points).all(1) & points.any(1)]  # a beam with no return is NaN or zero
 
 
+def thinned(points, voxel):
+    """The mean point of each voxel. Packed keys sort far more quickly than rows, where they fit in a float's digits."""
+    cells = np.floor(np.divide(points.T, voxel, order="C"))
+    low, high = cells.min(1, keepdims=True, initial=np.inf), cells.max(1, keepdims=True, initial=-np.inf)
+    sizes = (high - low + 1).ravel()
+    keys = [sizes[1] * sizes[2], sizes[2], 1] @ (cells - low) if sizes.prod() < 2**53 else cells.T
+    ids = np.unique(keys, axis=0 if keys.ndim > 1 else None, return_inverse=True)[1].ravel()
+    return np.column_stack([np.bincount(ids, x) for x in points.T]) / np.bincount(ids)[:, None]
+
+
 class Scan:
-    """The mean point of each voxel, and the normal there."""
-
-    def __init__(self, path, voxel):
-        points = read_points(path)
-        voxels, ids = np.unique(np.floor(points / voxel), axis=0, return_inverse=True)
-        if len(voxels) < NEIGHBOURS:
-            raise BadFile(f"{path}: its points fill only {len(voxels)} voxels of {voxel} m")
-        ids = ids.ravel()
-        self.points = np.column_stack([np.bincount(ids, x) for x in points.T]) / np.bincount(ids)[:, None]
+    def __init__(self, points, voxel):
+        self.points = thinned(points, voxel)
+        if len(self.points) < NEIGHBOURS:
+            raise BadFile(f"a scan's points fill only {len(self.points)} voxels of {voxel} m")
         self.tree = KDTree(self.points)
-        _, neighbours = self.tree.query(self.points, NEIGHBOURS)
-        _, covariances = sm.covariance(sm.take(self.points, neighbours))
-        self.normals = sm.eigh(covariances)[1][..., 0]
+        _, neighbours = self.tree.query(self.points, NEIGHBOURS, sqr_dists=True)
+        self.normals = sm.eigh(sm.covariance(sm.take(self.points, neighbours))[1])[1][..., 0]
 
 
-def register(source, target, method, reach, most_steps=30):
-    """target_from_source, starting from the identity, and how many points found a match."""
-    T, none = np.eye(4), len(target.points)
-    for _ in range(most_steps):
-        _, nearest = target.tree.query(sm.transform_points(T, source.points), distance_upper_bound=reach)
-        dst, normals = (sm.take(x, nearest, missing=none) for x in (target.points, target.normals))
-        if method == "GICP":
-            H, g, _, used = sm.normal_equations(plane_to_plane, wrt="T")(T, source.points, dst, source.normals, normals)
-        else:
-            equations = sm.normal_equations(point_to_plane, wrt="T", loss="huber", loss_scale=0.1)
-            H, g, _, used = equations(T, source.points, dst, normals)
+def register(source, target, equations, reach, show=print, most_steps=50):
+    """target_from_source, from the identity. Searching takes most of the time, so the first steps use a sample."""
+    T, stride = np.eye(4), 1 + len(source.points) // 2000
+    for k in range(1, most_steps + 1):
+        src, src_normals = source.points[::stride], source.normals[::stride]
+        _, nearest = target.tree.query(sm.transform_points(T, src), distance_upper_bound=reach)
+        dst, dst_normals = (sm.take(x, nearest, missing=len(x)) for x in (target.points, target.normals))
+        H, g, cost, used = equations(T, src, dst, src_normals, dst_normals)
         step = sm.solve(H, -g, assume="spd")
         if not np.isfinite(step).all():
             raise BadFile(f"the {used} matches within {reach} m do not determine a pose")
+        show(f"step {k}: mean cost {cost / used:.4g} over {used} of {len(src)} points")
         T = sm.compose(T, sm.se3_exp(step))
-        if sm.norm(step) < 1e-4:
-            break
-    return T, used
-
-
-def plot(source, target, T, path):
-    figure = Figure(figsize=(10, 5), layout="constrained")
-    low, high = np.percentile(target.points[:, :2], [3, 97], axis=0)
-    for axes, title, pose in zip(figure.subplots(1, 2), ("before", "after"), (np.eye(4), T)):
-        for points in (target.points, sm.transform_points(pose, source.points)):
-            axes.plot(*points[:, :2].T, ".", markersize=0.5, alpha=0.5)
-        axes.set(title=title, xlabel="x", ylabel="y", aspect="equal", xlim=(low[0], high[0]), ylim=(low[1], high[1]))
-    try:
-        figure.savefig(path, dpi=100)
-    except (OSError, ValueError) as error:
-        raise BadFile(f"{path}: {error}") from None
+        if stride == 1 and abs(step).max() < 1e-3:
+            return T
+        stride = 1 if abs(step).max() < 1e-2 else stride
+    raise BadFile(f"the pose has not settled after {most_steps} steps")
 
 
 def main():
@@ -95,13 +91,17 @@ def main():
     args = parser.parse_args()
     if not (args.voxel > 0 and args.reach > 0):
         parser.error("--voxel and --reach must be positive")
-    source, target = Scan(args.source, args.voxel), Scan(args.target, args.voxel)
-    for method in ("point-to-plane", "GICP"):
-        T, used = register(source, target, method, args.reach)
-        print(f"{method} matches {used} of {len(source.points)} points; target_from_source is")
-        print("\n".join(" ".join(f"{x:10.6f}" for x in row) for row in T))
+    source, target = (Scan(read_points(path), args.voxel) for path in (args.source, args.target))
+    for method, equations in METHODS.items():
+        T = register(source, target, equations, args.reach)
+        print(f"by {method}, target_from_source is", *(" ".join(f"{x:10.6f}" for x in row) for row in T), sep="\n")
     if args.plot:
-        plot(source, target, T, args.plot)
+        figure, (low, high) = Figure(figsize=(10, 5), layout="constrained"), np.percentile(target.points, [3, 97], 0)
+        for axes, title, pose in zip(figure.subplots(1, 2), ("before", "after"), (np.eye(4), T)):
+            for points in (target.points, sm.transform_points(pose, source.points)):
+                axes.plot(*points[:, :2].T, ".", markersize=0.5, alpha=0.5)
+            axes.set(title=title, aspect="equal", xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+        save(figure, args.plot)
 
 
 if __name__ == "__main__":

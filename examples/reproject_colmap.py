@@ -45,6 +45,7 @@ def make_camera(name, values):
 
 
 def read_cameras(path):
+    """Each camera's model and parameters, by its id."""
     cameras = {}
     for line in data_lines(path):
         identifier, name, *rest = *line.fields, *[""] * (len(line.fields) < 2)
@@ -54,7 +55,7 @@ def read_cameras(path):
         values = line.numbers(rest, 4 + focals + count)[2:]
         if name.upper() == "EUCM" and values[-1] <= 0:
             raise line.error(f"beta is {values[-1]}, but it must be positive")
-        cameras[line.numbers([identifier])[0]] = make_camera(name.upper(), values)
+        cameras[line.numbers([identifier])[0]] = name.upper(), values
     return cameras
 
 
@@ -73,19 +74,27 @@ def read_images(path):
         yield line, cam_from_world, values[8], observations[observations[:, 2] != -1]
 
 
-def reprojection_errors(folder):
+def read_model(folder):
+    """The cameras, the points, and for each image its pose, its camera, the points that it sees and their pixels."""
     cameras = read_cameras(folder / "cameras.txt")
-    rows = (line.numbers(line.fields[:4], 4) for line in data_lines(folder / "points3D.txt"))
-    points, errors = {row[0]: row[1:] for row in rows}, [np.empty(0)]
+    table = np.reshape([line.numbers(line.fields[:4], 4) for line in data_lines(folder / "points3D.txt")], (-1, 4))
+    rows, images = {identifier: k for k, identifier in enumerate(table[:, 0])}, []
     for line, cam_from_world, camera, observations in read_images(folder / "images.txt"):
         if camera not in cameras:
             raise line.error(f"camera {camera:.0f} is not in cameras.txt")
-        if missing := set(observations[:, 2]) - points.keys():
+        if missing := set(observations[:, 2]) - rows.keys():
             raise line.error(f"this image sees point {min(missing):.0f}, which is not in points3D.txt")
-        seen = np.reshape([points[identifier] for identifier in observations[:, 2]], (-1, 3))
-        pixels = cameras[camera](sm.transform_points(cam_from_world, seen))
-        errors.append(np.linalg.norm(pixels - observations[:, :2], axis=-1))
-    return np.concatenate(errors)
+        seen = np.array([rows[identifier] for identifier in observations[:, 2]], int)
+        images.append((cam_from_world, list(cameras).index(camera), seen, observations[:, :2]))
+    if not any(len(seen) for _, _, seen, _ in images):
+        raise BadFile(f"{folder}: no image observes a point")
+    return list(cameras.values()), table[:, 1:], images
+
+
+def reprojection_errors(folder):
+    cameras, points, images = read_model(folder)
+    misses = [make_camera(*cameras[k])(sm.transform_points(T, points[seen])) - pixels for T, k, seen, pixels in images]
+    return np.linalg.norm(np.concatenate(misses), axis=-1)
 
 
 def main():

@@ -1,11 +1,13 @@
 """Reading text files of numbers as people save them. Anything doubtful raises `BadFile`, naming the line."""
 
-import codecs
 import math
 import re
 import sys
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
+
+import webencodings
 
 
 class BadFile(Exception):
@@ -46,6 +48,11 @@ class Line(NamedTuple):
                 raise self.error(f"{field!r} is not a finite number")
         return [float(field) for field in fields]
 
+    def identifiers(self, fields):
+        """These stay exact, where a float would confuse the 64-bit ids that GTSAM writes."""
+        self.numbers(fields)
+        return [Decimal(field) for field in fields]
+
     def quaternion(self, values):
         if abs(math.hypot(*values) - 1) > 0.01:
             raise self.error(f"{values} is not a unit quaternion; are the columns in the right order?")
@@ -59,25 +66,28 @@ def is_number(field):
         return False
 
 
-def read_bytes(path):
+def read_lines(path):
     try:
-        return Path(path).read_bytes()
+        text, _ = webencodings.decode(Path(path).read_bytes(), "utf-8")
     except OSError as error:
         raise BadFile(f"{path}: {error.strerror}") from None
-
-
-def read_lines(path):
-    raw = read_bytes(path)
-    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    text = raw.decode(encoding, errors="replace").rstrip("\x1a")
-    return [Line(Path(path), number, line) for number, line in enumerate(text.splitlines(), 1)]
+    return [Line(Path(path), number, line) for number, line in enumerate(text.rstrip("\x1a").splitlines(), 1)]
 
 
 def data_lines(path):
     return [line for line in read_lines(path) if line.fields and not line.is_comment]
 
 
+def save(figure, path):
+    try:
+        figure.savefig(path, dpi=120)
+    except (OSError, ValueError) as error:
+        raise BadFile(f"{path}: {error}") from None
+    print(f"saved {path}")
+
+
 def run(main):
+    sys.stdout.reconfigure(line_buffering=True)  # so that progress shows through a pipe too
     try:
         main()
     except BadFile as error:

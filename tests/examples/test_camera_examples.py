@@ -34,7 +34,7 @@ def test_every_colmap_model_projects_as_in_pycolmap(name, tmp_path):
     camera.params = camera.params + rng.uniform(0, 0.05, len(camera.params))
     (tmp_path / "cameras.txt").write_text(f"1 {name} 640 480 {' '.join(map(str, camera.params))}\n")
     points = rng.uniform(-1, 1, (20, 3)) + np.array([0, 0, 3])
-    pixels = reproject_colmap.read_cameras(tmp_path / "cameras.txt")[1](points)
+    pixels = reproject_colmap.make_camera(*reproject_colmap.read_cameras(tmp_path / "cameras.txt")[1])(points)
     np.testing.assert_allclose(pixels, camera.img_from_cam(points), atol=1e-9)
 
 

@@ -130,25 +130,40 @@ def test_a_bad_row_is_named(row, problem, tmp_path):
             trajectory_error.read_trajectory(tmp_path / "file")
 
 
-def test_the_pose_graph_reaches_the_optimum_of_gtsam(data, run, tmp_path):
-    printed = run(pose_graph, data / "g2o/parking-garage.g2o", "--plot", tmp_path / "plot.png")
-    costs = figures(r"cost (\S+)", printed)
-    assert costs[0] == pytest.approx(16727.2038962, abs=1e-6) and costs[-1] == pytest.approx(1.268385, rel=1e-5)
-    assert "GTSAM" in printed and (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+@pytest.mark.parametrize(
+    ("name", "first", "last"),
+    [
+        ("intel", 553.995796, 45.0042331),
+        ("parking-garage", 16727.2038962, 1.2683848),
+        pytest.param("sphere2500", 2611315.42361, 1351.40193, marks=pytest.mark.slow),
+        pytest.param("torus3D", 4801230.35, 24235.2738, marks=pytest.mark.slow),
+    ],
+)
+def test_a_pose_graph_reaches_the_optimum_of_gtsam(name, first, last, data, run, tmp_path):
+    costs = figures(r"cost (\S+)", run(pose_graph, data / f"g2o/{name}.g2o", "--plot", tmp_path / "plot.png"))
+    assert [costs[0], costs[-1]] == pytest.approx([first, last], rel=1e-8) and len(costs) < 9
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_sphere_reaches_the_optimum_of_gtsam(data):
-    costs = [cost for _, cost in pose_graph.optimise(pose_graph.read_graph(data / "g2o/sphere2500.g2o"))]
-    assert len(costs) == 7 and costs[::6] == pytest.approx([2611315.42361, 1351.40193], rel=1e-8)
+def upper(*diagonal):
+    return " ".join(map(str, np.diag(diagonal)[np.triu_indices(len(diagonal))]))
 
 
-def two_poses(folder, *more):
-    """An edge that is 0.1 rad off, with identity information."""
-    information = " ".join(map(str, np.eye(6)[np.triu_indices(6)]))
-    lines = [f"VERTEX_SE3:QUAT {k} 0 0 0 0 0 0 1" for k in (3, 5)]
-    lines.append(f"EDGE_SE3:QUAT 3 5 0 0 0 0 0 {np.sin(0.05)} {np.cos(0.05)} {information}")
-    (folder / "graph").write_text("\n".join([*lines, *more]))
+def graph_of(folder, *lines):
+    (folder / "graph").write_text("\n".join(lines))
     return pose_graph.read_graph(folder / "graph")
+
+
+def optimised(graph):
+    poses, solution = pose_graph.optimise(graph, pose_graph.chordal_start(graph))
+    assert solution.converged
+    return poses, solution.cost
+
+
+def two_poses(folder, *more, ids=(3, 5), information=(1,) * 6):
+    """An edge that is 0.1 rad and 2 m off."""
+    edge = f"EDGE_SE3:QUAT {ids[0]} {ids[1]} 0 0 2 0 0 {np.sin(0.05)} {np.cos(0.05)} {upper(*information)}"
+    return graph_of(folder, *(f"VERTEX_SE3:QUAT {k} 0 0 0 0 0 0 1" for k in ids), edge, *more)
 
 
 @pytest.mark.parametrize(
@@ -161,16 +176,55 @@ def two_poses(folder, *more):
     ],
 )
 def test_the_poses_on_fix_lines_are_held(more, yaws, tmp_path):
-    steps = list(pose_graph.optimise(two_poses(tmp_path, *more)))
-    assert steps[0][1] == pytest.approx(0.01) and sm.so3_log(steps[-1][0])[:, 2] == pytest.approx(yaws)
+    assert sm.so3_log(optimised(two_poses(tmp_path, *more))[0])[:, 2] == pytest.approx(yaws)
+
+
+def test_ids_as_gtsam_writes_them_stay_distinct(tmp_path):
+    graph = two_poses(tmp_path, "FIX 8646911284551352321", ids=(8646911284551352320, 8646911284551352321))
+    assert graph.ends.tolist() == [[0], [1]] and graph.is_held.tolist() == [False, True]
+
+
+def test_an_edge_that_measures_only_a_translation(tmp_path):
+    poses, cost = optimised(two_poses(tmp_path, information=(1, 1, 1, 0, 0, 0)))
+    assert cost < 1e-25 and poses[1, :3, 3] == pytest.approx([0, 0, 2])
+
+
+def ring(folder, is_planar):
+    """Eight exact edges. The start has drifted by 0.6 rad at each, so it is nearer to going round twice."""
+    edge, start = [1, 0, np.pi / 4], [[0, 0, 0]]
+    for _ in range(7):
+        start.append(sm.se2_compose(start[-1], [1, 0, np.pi / 4 + 0.6]))
+    kind, information = ("SE2", upper(1, 1, 1)) if is_planar else ("SE3:QUAT", upper(*[1] * 6))
+
+    def text(x, y, yaw):
+        return f"{x} {y} {yaw}" if is_planar else f"{x} {y} 0 0 0 {np.sin(yaw / 2)} {np.cos(yaw / 2)}"
+
+    edges = [f"EDGE_{kind} {k} {(k + 1) % 8} {text(*edge)} {information}" for k in range(8)]
+    return graph_of(folder, *(f"VERTEX_{kind} {k} {text(*pose)}" for k, pose in enumerate(start)), *edges)
+
+
+@pytest.mark.parametrize("is_planar", [False, True])
+def test_the_chordal_start_avoids_a_false_minimum(is_planar, tmp_path):
+    graph = ring(tmp_path, is_planar)
+    assert optimised(graph)[1] < 1e-25 and pose_graph.optimise(graph, graph.poses)[1].cost > 1
+
+
+def test_a_pose_graph_that_does_not_converge_is_an_error(run, tmp_path):
+    ring(tmp_path, True)
+    with pytest.raises(BadFile, match="has not converged after 1 steps"), pytest.warns(RuntimeWarning):
+        run(pose_graph, tmp_path / "graph", "--max-steps", 1, "--plot", tmp_path / "plot.png")
+    assert not (tmp_path / "plot.png").exists()
 
 
 @pytest.mark.parametrize(
     ("line", "problem"),
     [
-        ("EDGE_SE3:QUAT 3 1 1 0 0 0 0 0 1" + " 1" * 21, "line 4: this edge joins a vertex that is not defined"),
+        ("EDGE_SE3:QUAT 3 1 1 0 0 0 0 0 1" + " 1" * 21, "line 4: vertex 1 is not defined"),
+        (f"EDGE_SE3:QUAT 3 5 1 0 0 0 0 0 1 {upper(1, 1, 1, 1, 1, -1)}", "line 4: .* negative eigenvalue"),
         ("FIX 4", "line 4: vertex 4 is not defined"),
+        ("VERTEX_SE3:QUAT 5 0 0 0 0 0 0 1", "line 4: vertex 5 is defined twice"),
         ("VERTEX_SE3:QUAT 9 0 0 0 0 0 0 1", "not connected to a pose that is held"),
+        ("VERTEX_SE2 9 0 0 0", "line 1: expected VERTEX_SE2"),
     ],
 )
 def test_a_bad_pose_graph(line, problem, tmp_path):
@@ -181,12 +235,13 @@ def test_a_bad_pose_graph(line, problem, tmp_path):
 @pytest.fixture
 def register_scans():
     pytest.importorskip("plyfile")
+    pytest.importorskip("pykdtree")
     return __import__("register_scans")
 
 
 def test_both_registrations_reach_the_published_pose(register_scans, data, run, tmp_path):
     printed = run(register_scans, data / "lidar/source.ply", data / "lidar/target.ply", "--plot", tmp_path / "plot.png")
-    poses = np.reshape(figures(r"-?\d\.\d{6}", printed), (2, 4, 4))
+    poses = np.reshape(figures(r"-?\d\.\d{6}", re.sub("step .*", "", printed)), (2, 4, 4))
     distance, angle = sm.pose_error(poses, np.loadtxt(data / "lidar/T_target_source.txt"))
     assert distance.max() < 0.03 and np.degrees(angle).max() < 0.4
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
@@ -198,28 +253,41 @@ def test_both_registrations_reach_the_published_pose(register_scans, data, run, 
         ("xy", ["1 2"], "x, y and z"),
         ("xyz", ["1 2"], "early end-of-line"),
         ("xyz", ["1 2 3", "0 0 0"], "only 1 voxels"),
+        ("xyz", ["0 0 0"], "only 0 voxels"),
     ],
 )
 def test_a_bad_scan(properties, rows, problem, register_scans, tmp_path):
     header = ["ply", "format ascii 1.0", f"element vertex {len(rows)}", *(f"property float {x}" for x in properties)]
     (tmp_path / "scan").write_text("\n".join([*header, "end_header", *rows]))
     with pytest.raises(BadFile, match=problem):
-        register_scans.Scan(tmp_path / "scan", 0.05)
+        register_scans.Scan(register_scans.read_points(tmp_path / "scan"), 0.05)
 
 
-def test_bundle_adjustment_reaches_the_cost_of_gtsam(data, run):
-    gtsam = pytest.importorskip("gtsam")
-    poses, points, seen = bundle_adjust.read_model(data / "colmap")
-    poses, points = bundle_adjust.disturbed(poses, points, 0.05)
-    graph, values, noise = gtsam.NonlinearFactorGraph(), gtsam.Values(), gtsam.noiseModel
-    huber = noise.Robust.Create(noise.mEstimator.Huber.Create(1), noise.Unit.Create(2))
-    lens = gtsam.Cal3DS2(2332.47, 2332.47, 0, 2028, 1520, 0.00400066, 0)
-    for key, value in enumerate([*map(gtsam.Pose3, np.linalg.inv(poses)), *points]):
-        values.insert(key, value)
-    for image, point, pixel in zip(seen.images, len(poses) + seen.points, seen.pixels):
-        graph.add(gtsam.GenericProjectionFactorCal3DS2(pixel, huber, image, point, lens))
-    reached = graph.error(gtsam.LevenbergMarquardtOptimizer(graph, values).optimize())
+@pytest.mark.parametrize(
+    ("xs", "voxel", "means"),
+    [
+        ([-0.75, -0.25, 0.25, -0.0], 1, [-0.5, 0.125]),
+        ([0, 2**15, 2**26], 1 / 64, [0, 2**15, 2**26]),
+        ([-1e30, 0.25, 0.75, 1.5], 1, [-1e30, 0.5, 1.5]),
+    ],
+)
+@pytest.mark.parametrize("direction", [(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 1)])
+def test_thinning_keeps_voxels_apart(xs, voxel, means, direction, register_scans):
+    assert register_scans.thinned(np.outer(xs, direction), voxel).tolist() == np.outer(means, direction).tolist()
 
-    saved, first, *_, last = figures(r"cost (\S+)", run(bundle_adjust, data / "colmap"))
-    assert first == pytest.approx(graph.error(values), rel=1e-9) and first > 50 * saved
-    assert reached * (1 - 1e-3) < last <= reached < saved
+
+def test_bundle_adjustment_reaches_the_cost_and_the_calibration_of_ceres(data, run):
+    pycolmap = pytest.importorskip("pycolmap")
+    model, config = pycolmap.Reconstruction(data / "colmap"), pycolmap.BundleAdjustmentConfig()
+    for image in model.images:
+        config.add_image(image)
+    config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
+    options = pycolmap.BundleAdjustmentOptions(print_summary=False)
+    options.ceres.loss_function_type = pycolmap.LossFunctionType.HUBER
+    reached = pycolmap.create_default_ceres_bundle_adjuster(options, config, model).solve().ceres_summary.final_cost
+
+    printed = run(bundle_adjust, data / "colmap")
+    assert figures(r"cost (\S+)", printed)[-1] == pytest.approx(reached, rel=1e-4) and "used 6037" in printed
+    ((before, after),) = re.findall(r"focal length (\S+) -> (\S+),", printed)
+    (camera,) = model.cameras.values()
+    assert abs(float(after) - camera.focal_length) < 0.2 * abs(float(before) - camera.focal_length)
