@@ -12,6 +12,7 @@ nav:
       - recipes/icp.md
       - recipes/ransac.md
       - recipes/bundle_adjustment.md
+      - recipes/implicit_gradients.md
       - recipes/inverse_kinematics.md
       - recipes/calibration.md
       - recipes/filter.md
@@ -29,6 +30,7 @@ nav:
       - robots.md
       - fuse.md
       - batches.md
+      - least_squares.md
       - migrating.md
   - Running it:
       - torch.md

@@ -24,6 +24,7 @@ from .benchmarks.contests import (
     robots,
     rotations,
     single,
+    solvers,
     training,
     transforms,
 )
@@ -46,6 +47,7 @@ SECTIONS = {
     "rotations": [rotations],
     "matrices": [matrices],
     "transforms": [transforms],
+    "solvers": [solvers],
     "drop-ins": [drop_ins],
 }
 

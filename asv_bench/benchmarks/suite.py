@@ -11,7 +11,7 @@ import smallmat as sm
 from call_table import CALLS
 
 from . import peers
-from .contests import CONTESTS, use_threads
+from .contests import CONTESTS, solvers, use_threads
 from .contests.matrices import first_call
 
 with contextlib.suppress(ImportError):
@@ -105,6 +105,20 @@ class Memory:
     def track_bytes_beyond_the_gradients(self, _):
         moved = self.forward()
         return _excess(lambda: torch.autograd.grad(moved, self.inputs, self.inputs[1], retain_graph=True))
+
+
+class LeastSquares:
+    """A bundle adjustment of 100 cameras, in which each point is seen six times."""
+
+    params = ([10**4, 10**5],)
+    param_names = ("points",)
+    unit = "bytes"
+
+    def setup(self, count):
+        self.model = solvers.ring_of_cameras(count)
+
+    def track_bytes_at_the_peak(self, _):
+        return _excess(lambda: [np.array(solvers.adjust(**self.model).cost)])
 
 
 @sm.fuse

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("threads")
 # These take seconds each to compile or to set up, or repeat a quick contest at another size.
 SLOW = re.compile(
     r"first call|start-up, empty|Dynamo|gradient of se3|vmap.*10,000|each size:(?!.* 5x5)|sizes:(?!.*\^[09]$)"
-    r"|1080 x 1920, permuted|kd-tree|looped inside|residual and Jacobians|drop-in.*10,000|of se3_log|float64, 2"
+    r"|1080 x 1920, permuted|looped inside|residual and Jacobians|drop-in.*10,000|of se3_log|float64, 2"
 )
 
 
@@ -77,6 +77,7 @@ def test_an_allowance_widens_the_goal():
         *((kind, 1) for kind in (suite.Memory, suite.Temporaries, suite.Sizes)),
         *((kind, 20) for kind in (suite.Functions, suite.Gradients)),
         *(pytest.param(kind, 1, marks=pytest.mark.slow) for kind in (suite.Functions, suite.Gradients, suite.StartUp)),
+        pytest.param(suite.LeastSquares, 1, marks=pytest.mark.slow),
     ],
 )
 def test_the_asv_suite_runs(kind, step):

@@ -104,38 +104,13 @@ def _scans_with_every_match():
     return {"given": (src, dst, neighbours, lambda step, T: matches[step]), "gicp": _gicp, "by_numpy": _numpy_gicp}
 
 
-def _bare_scans():
-    from scipy.spatial import KDTree
-
-    def gicp(src, dst):
-        trees = KDTree(src), KDTree(dst)
-        neighbours = [tree.query(tree.data, 20)[1] for tree in trees]
-        return _gicp(src, dst, neighbours, lambda step, T: _search(trees[1], src, T))
-
-    return {"src": scan("source")[0], "dst": scan("target")[0], "gicp": gicp}
-
-
-def _small_gicp(names):
-    import small_gicp
-
-    def align(src, dst):
-        source, target = clouds = [small_gicp.PointCloud(points) for points in (src, dst)]
-        trees = [small_gicp.KdTree(cloud) for cloud in clouds]
-        for pair in zip(clouds, trees):
-            small_gicp.estimate_covariances(*pair, num_neighbors=20)
-        options = {"max_iterations": _ITERATIONS, "rotation_epsilon": 0, "translation_epsilon": 0}
-        return small_gicp.align(target, source, trees[1], max_correspondence_distance=_REACH, **options).T_target_source
-
-    return {"align": align}
-
-
 @sm.fuse
-def _reprojection(T: Pose, point: Vec3, K: Mat3, dist: Vec4, pixel: Vec2) -> Vec2:
+def reprojection(T: Pose, point: Vec3, K: Mat3, dist: Vec4, pixel: Vec2) -> Vec2:
     return sm.project(point, K, cam_from_world=T, dist=dist, model="radtan") - pixel
 
 
 def _bundle():
-    equations = sm.normal_equations(_reprojection, wrt=("T", "point"), loss="huber", loss_scale=1.0)
+    equations = sm.normal_equations(reprojection, wrt=("T", "point"), loss="huber", loss_scale=1.0)
     return {**colmap_model(), "equations": equations}
 
 
@@ -225,8 +200,6 @@ def _jobs():
         [Rival("NumPy", "by_numpy(T, src, dst, normals, nearest)", 1 / 8), warp(warp_peers.point_to_plane)],
     )
     yield Contest("GICP, lidar", _scans_with_every_match, "gicp(*given)", [Rival("NumPy", "by_numpy(*given)", 1 / 18)])
-    rival = Rival("small_gicp", "align(src, dst)", None, _small_gicp, None)
-    yield Contest("GICP with SciPy's kd-tree, lidar", _bare_scans, "gicp(src, dst)", [rival])
     yield Contest(
         "bundle adjustment's blocks, COLMAP",
         _bundle,
