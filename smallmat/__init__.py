@@ -30,7 +30,8 @@ from ._api.rotations import *  # noqa: F403
 from ._api.similarities import *  # noqa: F403
 from ._api.trajectories import *  # noqa: F403
 from ._api.warmup import warmup
-from ._core.records import Mat3, Mat4, Pose, Pose2, Quat, Rot3, Scalar, Shape, Sim3, Twist, Vec2, Vec3, Vec4
+from ._core.records import Int, Mat3, Mat4, Pose, Pose2, Quat, Rot3, Scalar, Shape, Sim3, Twist, Vec2, Vec3, Vec4
+from ._frontends import table as _table  # noqa: F401 (it connects the front ends)
 from ._fuse.fused import fuse
 from ._solvers.least_squares.solving import Solution, least_squares
 from ._solvers.least_squares.terms import Term, Unknown
@@ -41,6 +42,7 @@ from ._transforms.take import take
 from .cpu._pool import get_num_threads, set_num_threads
 
 __all__ = [
+    "Int",
     "Mat3",
     "Mat4",
     "NormalEquations",

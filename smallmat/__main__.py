@@ -29,9 +29,9 @@ def _version(package: str) -> str | None:
 def _torch_paths(has_entry: bool) -> dict[str, str]:
     import torch
 
-    from ._frontends.torch import native, state
+    from ._frontends.torch import native, private
 
-    if not state.CAN_INSPECT:
+    if not private.has("kernels"):
         return {"torch calls": "plain torch operations (this torch lacks a private name)"}
     is_native = has_entry and native.tensor_code(torch.zeros(1)) is not None
     cuda = "no device"

@@ -77,7 +77,6 @@ class WithoutGpu(Torch):
 
         monkeypatch.setattr(direct, "on_host", on_host)
         monkeypatch.setattr(device, "allocate", lambda *args: list(map(self.guarded, allocate(*args))))
-        monkeypatch.setattr(device, "_settled", set())
         monkeypatch.setattr(state, "view_of", lambda x: self.storages.append(x.untyped_storage()) or view_of(x))
         monkeypatch.setattr(launcher, "launch", self.launch)
         forget_plans()  # or the native entry would run CPU kernels
@@ -95,7 +94,7 @@ class WithoutGpu(Torch):
         """The dtype of each of the kernel's arguments that is a pointer, by position."""
         from smallmat.cuda._source import Source
 
-        dtypes = {f"p{k}": x.dtype for k, x in enumerate(job.spec.accesses)} | {"links": "int64"}
+        dtypes = {f"p{k}": x.dtype for k, x in enumerate(job.spec.accesses)}
         return {k: dtypes[name] for k, (name, kind) in enumerate(Source(job.spec).signature.items()) if "*" in kind}
 
     def guarded(self, tensor):
@@ -133,7 +132,7 @@ class Interpreter(WithoutGpu):
         for k, dtype in self.pointers(job).items():
             values[k] = self.memory_at(values[k], dtype)
         with np.errstate(all="ignore"):
-            self.interpreted(define(Source(job.spec), job.spec.routine.name))[(programs,)](*values)
+            self.interpreted(define(Source(job.spec), job.spec.step.routine.name))[(programs,)](*values)
 
 
 class Recorder(WithoutGpu):

@@ -40,7 +40,10 @@ _COUNTS = sorted({count for counts in lenses.COUNTS.values() for count in counts
 _ROWS_AND_COLUMNS = tuple(shape for n in (0, *_COUNTS) for shape in ((1, n), (n, 1)))
 _Distortion = Annotated[Values, Record(*((n,) for n in _COUNTS), whole=((0,), *_ROWS_AND_COLUMNS))]
 _Intrinsics = Annotated[
-    Values, Record((3, 3), hint="for a (3, 4) or (4, 4) matrix use decompose_projection", check=_check_intrinsics)
+    Values,
+    Record(
+        (3, 3), hint="for a (3, 4) or (4, 4) matrix use decompose_projection", check=_check_intrinsics, zeros="camera"
+    ),
 ]
 _Projection = Annotated[Values, Record((3, 4), (4, 4))]
 
@@ -149,8 +152,7 @@ def project(
     A point is invalid if it or its pixel is not finite, or it lies beyond the fold at which the lens's image turns
     back. "radtan" sees only `z > 0`; the other models see past 90 degrees. A pixel outside the image is still valid.
 
-    Warning:
-        A float64 `K`, which is NumPy's default, makes float64 results of float32 points. Cast it first.
+    A float64 `K`, which is NumPy's default, makes float64 results of float32 points.
 
     Args:
         points: In the world if `cam_from_world` is given, else in the camera: x right, y down, z ahead.
@@ -237,9 +239,7 @@ def unproject(
     A record is invalid, and gets `fill`, if it is not finite, its depth is not positive, or no ray ahead of the
     camera gives its pixel. Pass a finite `fill` in training. The other arguments are as in `project`.
 
-    Warning:
-        `depth` is `(...)`, not `(..., 1)`: depths `(N, 1)` with pixels `(N, 2)` give every pair, `(N, N, 3)`.
-        A float64 `K`, which is NumPy's default, makes float64 results of float32 pixels. Cast it first.
+    A float64 `K`, which is NumPy's default, makes float64 results of float32 pixels.
 
     Examples:
         >>> K = [[500, 0, 320], [0, 500, 240], [0, 0, 1]]
@@ -343,9 +343,7 @@ def depth_to_points(
     The camera's arguments line up with the leading axes of `depth.shape[:-2]`. Pixels with no positive depth get
     `fill`; pass a finite one in training.
 
-    Warning:
-        `depth` has no channel axis: `(H, W, 1)` is read as H images that are one pixel wide.
-        A float64 `K`, which is NumPy's default, makes float64 results of float32 depths. Cast it first.
+    A float64 `K`, which is NumPy's default, makes float64 results of float32 depths.
 
     Examples:
         >>> smallmat.depth_to_points([[2, 2], [2, 0]], np.eye(3))[:, 1]
@@ -398,9 +396,7 @@ def reproject_depth(
     With `normalized`, pixels come as `grid_sample`'s coordinates, for an image of `depth`'s size and the same
     `align_corners`. `fill` is still a pixel value and is converted likewise, so the default lies outside the image.
 
-    Warning:
-        `depth` has no channel axis: `(H, W, 1)` is read as H images that are one pixel wide.
-        A float64 `K`, which is NumPy's default, makes float64 results of float32 depths. Cast it first.
+    A float64 `K`, which is NumPy's default, makes float64 results of float32 depths.
 
     Examples:
         >>> dst_from_src = smallmat.make_pose(np.eye(3), [1, 0, 0])

@@ -1,31 +1,48 @@
 """Statistics and fits of whole sets of points, rotations and rays. Each is a few kernels that add up, and one more."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import nan
-from typing import Annotated, Any, Literal, overload
+from typing import Annotated, Literal, TypeVar, overload
 
 import numpy as np
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Mat3, Mat4, Pose, PoseOrRotation, Record, Scalar, Values, Vec3
+from .._core.records import Pose, PoseOrRotation, Record, Scalar, Values, Vec3
 from .._dispatch.batch_rules import OverPoints
 from .._dispatch.public import kernel, made_of
 from .._formulas import moments, procrustes
 from .._formulas.linear import all_finite, mirrored
-from .._graph.arrays import where
+from .._graph.arrays import Symbolic, cast, where
+from .._graph.opcodes import Type
+from .._graph.routines import computed_in
 
 __all__ = ["align_points", "covariance", "fit_rotation", "mean_rotation", "triangulate"]
 
 _Point = Annotated[Values, Record((1,), (2,), (3,), (4,))]
 _Totals = Annotated[Values, Record((2,), (3,), (4,), (5,))]
-_Moments = Annotated[Values, Record((2, 2), (3, 3), (4, 4), (5, 5))]
+_Moments = Annotated[Values, Record((2, 2), (3, 3), (4, 4), (5, 5), dtype=np.float64)]
+_PairMoments = Annotated[Values, Record((4, 4), dtype=np.float64)]
+_Correlation = Annotated[Values, Record((3, 3), dtype=np.float64)]
+_Spread = Annotated[Values, Record((), dtype=np.float64)]
+_Weight = Annotated[Values, Record((1,))]
+_Array = TypeVar("_Array")
 _PairTotals = Annotated[Values, Record((7,))]
 _Terms = Annotated[Values, Record((3, 4))]
 _OVER_POINTS = OverPoints("points", "src", "dst", "R", "weights")
 _OVER_VIEWS = OverPoints("world_from_cam", "rays", "weights", axis="V")
 
 
-def _constant(value: Any) -> Any:
+def _wide(*records: Symbolic) -> Symbolic:
+    """Moments square a cloud's condition number, so they are formed in float64, whatever the call's dtype."""
+    return cast(np.concatenate(records), Type.FLOAT64)
+
+
+def _solved(formula: Callable[..., object], *records: Symbolic) -> tuple[Symbolic, ...]:
+    """The fit in float64, rounded to the call's dtype."""
+    return tuple(cast(x, Type.REAL) for x in computed_in(Type.FLOAT64, formula, *records))
+
+
+def _constant(value: _Array) -> _Array:
     """So that autograd does not go back through a pass on which no gradient depends."""
     return value.detach() if hasattr(value, "detach") else value
 
@@ -43,14 +60,17 @@ def _point_totals(points: _Point, weights: Scalar | None) -> Values:
 
 @kernel(_OVER_POINTS, warm=_in_space)
 def _point_moments(points: _Point, weights: Scalar | None, totals: _Totals) -> Values:
-    weight, offset = moments.weighed(weights, points - moments.centre(totals))
+    weight, offset = moments.weighed(weights, _wide(points) - moments.centre(totals))
     return mirrored(moments.products(offset, offset, weight))
 
 
 @kernel(warm=_in_space)
-def _mean_and_covariance(totals: _Totals, sums: _Moments) -> tuple[Values, Values]:
-    offset, _, covariance = moments.central(sums, 1 / sums[-1, -1])
-    return moments.centre(totals) + offset, mirrored(covariance)
+def _mean_and_covariance(totals: _Totals, sums: _Moments) -> tuple[Values, ...]:
+    def fit(centre: Symbolic, sums: Symbolic) -> tuple[Symbolic, Symbolic]:
+        offset, _, covariance = moments.central(sums, 1 / sums[-1, -1])
+        return centre + offset, mirrored(covariance)
+
+    return _solved(fit, moments.centre(totals), sums)
 
 
 @made_of(_point_totals, _point_moments, _mean_and_covariance)
@@ -58,7 +78,9 @@ def covariance(points: ArrayLike[Array], *, weights: ArrayLike[Array] | None = N
     """The mean `(..., d)` and covariance `(..., d, d)` of points `(..., N, d)`, with d from 1 to 4.
 
     The covariance is divided by the total weight. A point whose weight `(..., N)` is 0 has no effect, even if it is
-    NaN. For each point's neighbourhood, pass `take(cloud, neighbours)`.
+    NaN. No points, weights that are all 0, or a negative weight give NaN, as in every fit.
+
+    For each point's neighbourhood, pass `take(cloud, neighbours)`.
 
     Examples:
         >>> smallmat.covariance([[1e9, 0], [1e9 + 2, 0]])[1]
@@ -76,13 +98,13 @@ def _pair_totals(src: Vec3, dst: Vec3, weights: Scalar | None) -> Values:
 
 @kernel(_OVER_POINTS)
 def _pair_moments(src: Vec3, dst: Vec3, weights: Scalar | None, totals: _PairTotals) -> tuple[Values, Values]:
-    weight, offsets = moments.weighed(weights, np.concatenate([src, dst]) - moments.centre(totals))
+    weight, offsets = moments.weighed(weights, _wide(src, dst) - moments.centre(totals))
     return moments.products(offsets[3:], offsets[:3], weight), (offsets[:3] * weight) @ offsets[:3]
 
 
 @kernel()
-def _alignment(totals: _PairTotals, sums: Mat4, spread: Scalar, scale: bool) -> Values:
-    return moments.similarity(moments.centre(totals), sums, spread if scale else None)
+def _alignment(totals: _PairTotals, sums: _PairMoments, spread: _Spread, scale: bool) -> Values:
+    return _solved(moments.similarity, moments.centre(totals), sums, *[spread] * scale)[0]
 
 
 @made_of(_pair_totals, _pair_moments, _alignment)
@@ -109,13 +131,13 @@ def align_points(
 
 @kernel(_OVER_POINTS)
 def _correlation(src: Vec3, dst: Vec3, weights: Scalar | None) -> Values:
-    weight, src, dst = moments.weighed(weights, src, dst)
-    return np.outer(dst * weight, src)
+    weight, src, dst = moments.weighed(weights, _wide(src), _wide(dst))
+    return np.outer(dst * weight, src), np.reshape(weight, 1)
 
 
 @kernel()
-def _nearest_rotation(sums: Mat3) -> Values:
-    return procrustes.nearest(sums)
+def _nearest_rotation(sums: _Correlation, weight: _Weight) -> Values:
+    return where(weight[0] > 0, _solved(procrustes.nearest, sums)[0], nan)
 
 
 @made_of(_correlation, _nearest_rotation)
@@ -132,13 +154,13 @@ def fit_rotation(
         >>> smallmat.fit_rotation([[1, 0, 0], [0, 1, 0]], [[0, 1, 0], [-1, 0, 0]]).round(9)[1] + 0
         array([1., 0., 0.])
     """
-    return _nearest_rotation(_correlation(src, dst, weights), out=out)
+    return _nearest_rotation(*_correlation(src, dst, weights), out=out)
 
 
 @kernel(_OVER_POINTS)
 def _rotation_totals(R: PoseOrRotation, weights: Scalar | None) -> Values:
     weight, R = moments.weighed(weights, R[:3, :3])
-    return R * weight
+    return _wide(R) * weight, np.reshape(weight, 1)
 
 
 @made_of(_rotation_totals, _nearest_rotation)
@@ -152,7 +174,7 @@ def mean_rotation(
         >>> np.degrees(smallmat.rotation_angle(smallmat.mean_rotation(yaws))).round(6).item()
         180.0
     """
-    return _nearest_rotation(_rotation_totals(R, weights), out=out)
+    return _nearest_rotation(*_rotation_totals(R, weights), out=out)
 
 
 @kernel(_OVER_VIEWS)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from .._core.arrays import Array, ArrayLike
 from .._core.records import Dims, Mat3, Record, Scalar, Values, Vec3
+from .._dispatch.batch_rules import VectorsOnly
 from .._dispatch.public import exposes
 from .._formulas import elimination, linear, spectral
 
@@ -153,7 +154,7 @@ def _solve(m: _System, v: _RightSide, assume: _Assume) -> Values:
     return _SOLVERS[assume](m, v)
 
 
-@exposes(_solve, warm=_common())
+@exposes(_solve, VectorsOnly(), warm=_common())
 def solve(
     m: ArrayLike[Array], v: ArrayLike[Array], *, assume: _Assume = "general", out: ArrayLike[Array] | None = None
 ) -> Array:
@@ -162,9 +163,8 @@ def solve(
     A singular matrix gives inf or NaN. `assume="spd"`, for symmetric positive definite matrices, is faster. It reads
     the lower triangle, and gives NaN unless the matrix is positive definite.
 
-    Warning:
-        `v` is always a vector, or a batch of them. An `(n, n)` in its place is read as one vector for each row, unlike
-        in `np.linalg.solve`. For a matrix or a column, use `solve_matrix`.
+    `v` is a vector, or a batch of them. One that `np.linalg.solve` would read as `(n, n)` matrices is an error.
+    Use `solve_matrix` for matrices and columns, and `m[..., None, :, :]` for n vectors.
 
     Examples:
         >>> smallmat.solve([[2, 1], [1, 1]], [3, 2])
@@ -218,8 +218,9 @@ def _eigh(m: Annotated[Values, _sized("n", "n", beyond="np.linalg.eigh", sizes=r
 def eigh(m: ArrayLike[Array]) -> tuple[Array, Array]:
     """`(values, vectors)` with `m = vectors @ diag(values) @ vectors.T`, from the lower triangle of `(..., n, n)`.
 
-    n is from 1 to 4. The values ascend, and the vectors are orthonormal columns of either sign. Where values repeat,
-    the gradient leaves out the terms that would divide by their gap.
+    n is from 1 to 4. The values ascend, and the vectors are orthonormal columns of either sign. The vectors of a
+    repeated value have no derivative, so a gradient that depends on them is NaN. For a function of the matrix, such as
+    its square root, use `map_eigenvalues`, whose derivatives are right there too.
 
     Examples:
         >>> values, vectors = smallmat.eigh([[2, 1], [1, 2]])
@@ -239,7 +240,8 @@ def svd(m: ArrayLike[Array]) -> tuple[Array, Array, Array]:
     """`(U, S, Vh)` with `m = U @ diag(S) @ Vh`, for `(..., 2, 2)` or `(..., 3, 3)`.
 
     `S` descends and is not negative. `U` and `Vh` are orthonormal, and may be reflections; `orthonormalize` gives the
-    nearest rotation. Where values repeat or vanish, the gradient leaves out the terms that would divide by zero.
+    nearest rotation. Where values repeat, a gradient is right if it uses only `S`, only the vectors of the other
+    values, or `U @ Vh`. One that would need more is NaN.
 
     Examples:
         >>> U, S, Vh = smallmat.svd([[0, -2], [3, 0]])

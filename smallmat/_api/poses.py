@@ -12,7 +12,7 @@ from .._dispatch.batch_rules import AlongAxis, LeadingAxes
 from .._dispatch.public import exposes
 from .._dispatch.signature import require
 from .._formulas import linear, procrustes, se3, so3
-from .._graph.arrays import norm, traced
+from .._graph.arrays import Symbolic, norm, traced
 from .rotations import VectorOrColumn
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
 ]
 
 _AlmostRigid = Annotated[Values, Record((4, 4), (3, 4), (3, 3))]
+_Drifted = Annotated[Values, Record((4, 4), (3, 4), (3, 3), zeros="pose")]
 _AlmostPose = Annotated[Values, Record((4, 4), (3, 4))]
 _AnyPoints = Annotated[Values, Record((3,), (2,))]
 
@@ -59,14 +60,18 @@ def _require_alike(name: str, value: Values, a: Values) -> None:
     )
 
 
+def _completed(T: Symbolic) -> Symbolic:
+    return T if se3.is_rotation(T) else se3.join(*se3.split(T))
+
+
 def _compose(
-    a: PoseOrRotation, b: PoseOrRotation, c: PoseOrRotation | None, d: PoseOrRotation | None
+    a: PoseOrRotation, b: PoseOrRotation | None, c: PoseOrRotation | None, d: PoseOrRotation | None
 ) -> PoseOrRotation:
-    require(c is not None or d is None, "the factors after b are given in order")
+    require((c is not None or d is None) and (b is not None or c is None), "the factors are given in order")
     others = [factor for factor in (b, c, d) if factor is not None]
     for name, other in zip(("b", "more[0]", "more[1]"), others):
         _require_alike(name, other, a)
-    return functools.reduce(se3.compose, others, a)
+    return functools.reduce(se3.compose, others, _completed(a))
 
 
 @exposes(_compose)
@@ -76,8 +81,8 @@ def compose(
     """`a @ b @ ...` for rigid poses `(..., 4, 4)` or `(..., 3, 4)`, or for rotations `(..., 3, 3)`.
 
     `b` acts first, so `compose(a_from_b, b_from_c)` is `a_from_c`. Poses act on column vectors; PyTorch3D's are
-    transposed. The last row is never read and comes back as `0 0 0 1`: use `matmul` for projective matrices.
-    Up to four factors take one pass over memory.
+    transposed. The last row must be `0 0 0 1`: use `matmul` for projective matrices. Up to four factors take one pass
+    over memory, and one factor alone gives itself, so `compose(*chain)` works for any chain.
 
     Examples:
         >>> step = smallmat.make_pose(np.eye(3), [1, 0, 0])
@@ -127,9 +132,6 @@ def _make_pose(R: Rot3, t: VectorOrColumn) -> Pose:
 def make_pose(R: ArrayLike[Array], t: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The pose `x -> R @ x + t`: `(..., 3, 3)` and `(..., 3)`, or OpenCV's `(..., 3, 1)`, give `(..., 4, 4)`.
 
-    Warning:
-        A list takes the dtype of the array beside it, so next to a float32 `R` a list `t` is rounded to float32.
-
     Examples:
         >>> smallmat.make_pose(np.eye(3), [1, 2, 3])
         array([[1., 0., 0., 1.],
@@ -150,9 +152,7 @@ def transform_points(T: ArrayLike[Array], points: ArrayLike[Array], *, out: Arra
     Poses line up with the *leading* axes of the points: `(B, 4, 4)` with `(B, N, 3)` is one pose per cloud. They act
     on column vectors; PyTorch3D's are transposed. Use `transform_homogeneous` for projective matrices.
 
-    Warning:
-        A float64 pose makes float64 results of float32 points. A list takes the dtype of the array beside it, so
-        next to a float32 pose it is rounded to float32.
+    A float64 pose makes float64 results of float32 points.
 
     Examples:
         >>> smallmat.transform_points(smallmat.make_pose(np.eye(3), [1, 2, 3]), [[0, 0, 0], [1, 1, 1]])
@@ -197,7 +197,7 @@ def transform_homogeneous(
 
 
 def _own_step(T: PoseOrRotation, axis: int, parents: object) -> PoseOrRotation:
-    return T if se3.is_rotation(T) else se3.join(*se3.split(T))
+    return _completed(T)
 
 
 @exposes(_own_step, AlongAxis(se3.compose))
@@ -245,7 +245,7 @@ def interpolate(
     """
 
 
-def _orthonormalize(x: _AlmostRigid) -> PoseOrRotation:
+def _orthonormalize(x: _Drifted) -> PoseOrRotation:
     R = procrustes.nearest(x[:3, :3], only_if_unique=True)
     return R if se3.is_rotation(x) else se3.join(R, x[:3, 3])
 

@@ -25,13 +25,14 @@ def _between_samples(
     first: Scalar,
     last: Scalar,
     max_gap: Scalar,
+    is_in_order: Scalar,
     method: _Method,
     extrapolate: bool,
     return_valid: bool,
 ) -> Values:
     gap, since = end - start, query - start
     valid = ~((gap > max_gap) & (since > 0) & (query - end < 0)) & (query > -(2.0**63)) & (query < inf)  # NaT is -2**63
-    valid = valid if extrapolate else valid & (query - first >= 0) & (query - last <= 0)
+    valid = (is_in_order != 0) & (valid if extrapolate else valid & (query - first >= 0) & (query - last <= 0))
     pose = where(valid, se3.interpolate(a, b, where(gap == 0, 0, since / gap), screw=method == "screw"), nan)
     return (pose, valid) if return_valid else pose
 
@@ -80,7 +81,7 @@ def interpolate_trajectory(
     Times may be floats, int64 or datetime64, and lose no digits. Where one repeats, its last pose wins.
 
     Args:
-        times: Their order is checked, except on a GPU and under a compiler.
+        times: Times out of order are an error, or give NaN on a GPU and under a compiler or a transform.
         T: One pose for each of them.
         query: The times that are wanted.
         method: As in `interpolate`.
@@ -101,6 +102,7 @@ def interpolate_trajectory(
         line.query,
         *line.ends(),
         line.max_gap,
+        line.is_in_order,
         method,
         extrapolate,
         return_valid,

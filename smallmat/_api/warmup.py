@@ -81,7 +81,6 @@ def _compiling() -> Iterator[None]:
         cpu.forget()
         for f in [f for group in list(by_key.values()) for f in group]:
             f._plans.discard(kernels.stand_ins)
-            f._repeats.clear()
         kernels.stand_ins.clear()
     warming.is_on = True
     try:

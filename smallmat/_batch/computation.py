@@ -2,14 +2,14 @@
 
 Labels below `rank` are the loops over the batch, and rise from each operand's first axis to its last. `None` marks an
 axis of length 1 that is broadcast. Label `rank + i` marks an axis that is reached through the indices of lookup `i`.
-A result is added up along every loop whose label it lacks, and by index along a lookup's.
+A result is reduced, usually by adding, along every loop whose label it lacks. It is added up by index along a lookup's.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,67 +17,54 @@ from .._core.dtypes import POSITION, working
 from .._core.locking import cached_property
 from .._core.records import Dims
 from .._core.views import View
-from .._graph.routines import Routine
+from .._graph.arrays import Symbolic, cast
+from .._graph.opcodes import Type
+from .._graph.routines import Output, Routine, derived, trace
+from .body import Step
+from .lookups import Lookup
 
 Labels: TypeAlias = tuple[int | None, ...]
+Array = TypeVar("Array")
+Run: TypeAlias = Callable[["Computation", Sequence[Array]], Sequence[Array]]
+"""How a front end gives the results of a computation."""
+_Self = TypeVar("_Self", bound="Computation")
 
 
 class Result(NamedTuple):
-    """`dtype` is the call's, the one it computes in, a fixed one, or for a gradient that of the input at a position."""
+    """`dtype` is "call", "working", the name of a fixed one, or for a gradient the number of its input."""
 
     labels: Labels
-    dtype: Literal["call", "working", "bool", "int64"] | int = "call"
+    dtype: str | int = "call"
 
-
-class Lookup(NamedTuple):
-    """Input `operand` holds the positions. To the routine it is 1 where one is present, and an absent record is NaN.
-
-    A back end uses position 0 in place of an absent one, so the routine must make what is added there zero.
-    """
-
-    operand: int
-    missing: int | Literal["length"] | None
-    wraps: bool  # negative positions count from the end
-    name: str
-    length: int | None = None  # where only results have the axis
-
-    def missing_index(self, length: int) -> int | None:
-        return length if self.missing == "length" else self.missing
-
-    def error(self, function: str, indices: Iterable[int], length: int) -> IndexError | None:
-        """About the first of these indices that is out of range."""
-        missing, least = self.missing_index(length), -length * self.wraps
-        bad = next((index for index in indices if index != missing and not least <= index < length), None)
-        takes = f"{least} to {length - 1}" if length else "none, as there is nothing to index"
-        also = "" if missing is None else f", or {missing} for no record"
-        return (
-            None
-            if bad is None
-            else IndexError(f"{function}: {self.name} has the index {bad}, but it takes {takes}{also}")
-        )
+    @classmethod
+    def of(cls, labels: Labels, output: Output, real: str = "call") -> Result:
+        return cls(labels, real if output.type is Type.REAL else output.type.value)
 
 
 class Supplied(NamedTuple):
-    """A scalar that the call itself supplies: the position along a loop, the loop's length, or from a table."""
+    """A scalar that the call itself supplies: a position along a loop or the one before, a length, or from a table."""
 
     label: int | None
-    source: Literal["position", "length"] | tuple[float, ...]
+    source: Literal["position", "previous", "length"] | tuple[float, ...]
 
     @property
     def labels(self) -> Labels:
         return () if self.label is None or self.source == "length" else (self.label,)
 
     def view(self, sizes: Sequence[int]) -> View:
-        """Of one that is not from a table."""
+        """An operand whose value is its address. A table needs real memory, and has no such view."""
         assert self.label is not None
         size = sizes[self.label]
-        return View(0, (size,), (1,), POSITION) if self.source == "position" else View(size, (), (), POSITION)
+        return (
+            View(-(self.source == "previous"), (size,), (1,), POSITION) if self.labels else View(size, (), (), POSITION)
+        )
 
     def array(self, sizes: Sequence[int]) -> np.ndarray:
         if isinstance(self.source, tuple):
-            return np.array(self.source if self.labels else self.source[0], np.float64)
+            return np.array(self.source if self.labels else self.source[0])
         assert self.label is not None
-        return np.arange(sizes[self.label], dtype=np.float64) if self.labels else np.array(float(sizes[self.label]))
+        size = sizes[self.label]
+        return np.arange(size) - (self.source == "previous") if self.labels else np.array(size)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -90,12 +77,12 @@ class Computation:
     results: tuple[Result, ...]
     lookups: tuple[Lookup, ...] = ()
     supplied: tuple[Supplied, ...] = ()
+    reduction: str = "sum"  # a name in `REDUCTIONS`
 
     @cached_property
     def key(self) -> str:
         """Equal for computations that are the same, in any process."""
-        fields = [getattr(self, field.name) for field in dataclasses.fields(self)]
-        return repr([self.routine.name, *(x.key if isinstance(x, Routine) else x for x in fields)])
+        return repr([self.routine.name, *self.__getstate__().values()])
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -108,23 +95,28 @@ class Computation:
 
     @property
     def name(self) -> str:
-        return self.step.name
+        return self.routine.name
 
-    @property
-    def step(self) -> Routine:
-        """What a kernel does at each position."""
-        return self.routine
+    @cached_property
+    def parameters(self) -> tuple[Supplied, ...]:
+        """What a back end supplies: the routine's values, and then the length of each lookup's axis."""
+        return (*self.supplied, *(Supplied(label, "length") for label, _ in enumerate(self.lookups, self.rank)))
 
     @cached_property
     def operands(self) -> tuple[Labels, ...]:
-        """The labels of all that a kernel addresses: the inputs, the supplied values and the results."""
-        return (*self.inputs, *(x.labels for x in self.supplied), *(result.labels for result in self.results))
+        """The labels of all that a kernel addresses: the inputs, the parameters and the results."""
+        return (*self.inputs, *(x.labels for x in self.parameters), *(result.labels for result in self.results))
+
+    @cached_property
+    def step(self) -> Step:
+        lookups = tuple(lookup._replace(name="", length=None) for lookup in self.lookups)
+        carried = len(self.routine.outputs) - len(self.results)
+        return Step(self.routine, tuple(map(self.lookup_of, self.operands)), lookups, carried, self.reduction)
 
     @cached_property
     def records(self) -> tuple[Dims, ...]:
         """The record shape of each operand."""
-        outputs = self.step.outputs[: len(self.results)]
-        return (*self.step.inputs[: len(self.operands) - len(outputs)], *(output.shape for output in outputs))
+        return tuple(self.step.shapes[: len(self.operands)])
 
     @property
     def fixed_sizes(self) -> dict[int, int]:
@@ -178,25 +170,39 @@ class Computation:
                 return True
         return self.is_sum(self.results[0], sizes) and not out.is_contiguous
 
-    def vjp(self, wrt: tuple[int, ...], given: tuple[int, ...]) -> Computation:
+    def with_more(self: _Self, routine: Routine, more: Sequence[Labels], results: Sequence[Result]) -> _Self:
+        """Another routine over the same loops, which takes more inputs after these."""
+        moved = [x._replace(operand=x.operand + len(more) * (x.operand >= len(self.inputs))) for x in self.lookups]
+        inputs = (*self.inputs, *more)
+        return dataclasses.replace(self, routine=routine, inputs=inputs, results=tuple(results), lookups=tuple(moved))
+
+    @derived
+    def vjp(self, wrt: tuple[int, ...], given: tuple[int, ...], /) -> Computation:
         """From the inputs and the cotangents of the `given` results to the gradients of the inputs `wrt`."""
-        return dataclasses.replace(
-            self,
-            routine=self.routine.vjp(wrt, given, len(self.inputs)),
-            inputs=(*self.inputs, *(self.results[k].labels for k in given)),
-            results=tuple(Result(self.inputs[k], k) for k in wrt),
-        )
+        assert self.reduction == "sum"
+        routine, gradients = self.routine.vjp(wrt, given, len(self.inputs)), [Result(self.inputs[k], k) for k in wrt]
+        return self.with_more(routine, [self.results[k].labels for k in given], gradients)
 
-    def jvp(self, wrt: tuple[int, ...], kept: tuple[int, ...]) -> Computation:
-        """From the inputs and the tangents of those `wrt` to the tangents of the `kept` results."""
-        return dataclasses.replace(
-            self,
-            routine=self.routine.jvp(wrt, kept, len(self.inputs)),
-            inputs=(*self.inputs, *(self.inputs[k] for k in wrt)),
-            results=tuple(self.results[k] for k in kept),
-        )
+    @derived
+    def jvp(self, wrt: tuple[int, ...], /) -> Computation:
+        """From the inputs and the tangents of those `wrt` to the tangents of the results that are `floats`."""
+        assert self.reduction == "sum"
+        routine = self.routine.jvp(wrt, self.floats, len(self.inputs))
+        return self.with_more(routine, [self.inputs[k] for k in wrt], [self.results[k] for k in self.floats])
 
-    def batched(self, mapped: Sequence[bool]) -> Computation:
+    @property
+    def needs_results(self) -> bool:
+        """Whether `pull_back` reads them."""
+        return False
+
+    def pull_back(
+        self, run: Run[Array], saved: Sequence[Array], wrt: tuple[int, ...], cotangents: Mapping[int, Array]
+    ) -> Sequence[Array]:
+        """The gradients of the inputs `wrt`. `saved` has the inputs, and then the results if it `needs_results`."""
+        return run(self.vjp(wrt, tuple(cotangents)), [*saved, *cotangents.values()])
+
+    @derived
+    def batched(self, mapped: tuple[bool, ...], /) -> Computation:
         """With one more loop, as the first axis of every result and of the inputs that are `mapped`."""
 
         def shifted(labels: Labels) -> Labels:
@@ -215,10 +221,60 @@ class Computation:
         """The results that have derivatives."""
         return tuple(k for k, result in enumerate(self.results) if result.dtype not in ("bool", "int64"))
 
-    def only(self, kept: tuple[int, ...]) -> Computation:
+    @derived
+    def only(self, kept: tuple[int, ...], /) -> Computation:
         """The computation of just these results."""
-        return dataclasses.replace(self, routine=self.routine.only(kept), results=tuple(self.results[k] for k in kept))
+        routine = self.routine.only((*kept, *range(len(self.results), len(self.routine.outputs))))
+        return self.with_more(routine, (), [self.results[k] for k in kept])
 
-    def without_supplied(self) -> Computation:
+    @derived
+    def in_float64(self) -> Computation:
+        """With the same results, to which alone it rounds."""
+        return dataclasses.replace(self, routine=self.routine.computing_in(Type.FLOAT64))
+
+    @derived
+    def with_largest(self, largest: float, /) -> Computation:
+        """With the routine's `LARGEST` supplied."""
+        routine = self.routine.taking_largest(len(self.inputs))
+        return dataclasses.replace(self, routine=routine, supplied=(Supplied(None, (largest,)), *self.supplied))
+
+    @derived
+    def lenient(self) -> Computation:
+        """For where no error can be raised."""
+        return dataclasses.replace(self, lookups=tuple(x._replace(is_lenient=True) for x in self.lookups))
+
+    def without_supplied(self: _Self) -> _Self:
         """The same with each supplied value as a further input, for which its `array` is passed."""
         return dataclasses.replace(self, inputs=(*self.inputs, *(x.labels for x in self.supplied)), supplied=())
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether its results are added up by the ids of its last lookup."""
+        reaches = self.lookup_of(self.results[0].labels) == len(self.lookups) - 1
+        return reaches and self.lookups[-1].length is not None
+
+    @derived
+    def _finding_bad_groups(self) -> tuple[Computation, Computation]:
+        """What adds up to NaN if an id is bad, and what adds that to the results."""
+        routine, kept = self.routine, self.results[0].labels[:-1]
+
+        def faults(*records: Symbolic) -> Symbolic:
+            return records[self.lookups[-1].operand] - records[self.lookups[-1].operand]
+
+        def spoilt(*records: Symbolic) -> tuple[Symbolic, ...]:
+            return tuple(x + cast(records[-1], y.type) for x, y in zip(records, routine.outputs))
+
+        finding = self.with_more(trace(self.name, faults, routine.inputs, routine.types), (), [Result(kept, "working")])
+        every, (shapes, types) = (*kept, len(kept)), zip(*routine.outputs, Output(()))
+        results = tuple(Result(every, k) for k in range(len(self.results)))
+        return finding, Computation(
+            trace(self.name, spoilt, shapes, types), len(every), (*[every] * len(results), kept), results
+        )
+
+    def run_leniently(self, run: Run[Array], inputs: Sequence[Array]) -> Sequence[Array]:
+        """Where no error can be raised, a bad index finds a NaN record, and a bad group id makes every sum NaN."""
+        results = run(self.lenient(), inputs)
+        if not self.has_groups:
+            return results
+        finding, spoiling = self.lenient()._finding_bad_groups()
+        return run(spoiling, [*results, *run(finding, inputs)])

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from .._core.dtypes import ITEMSIZE
 from .._core.views import View
-from .computation import Computation
 
 
 class StrideWord(NamedTuple):
@@ -42,17 +41,6 @@ class FrameLayout:
     def product(self, labels: Iterable[int | None], factor: int = 1) -> None:
         self.products += [(label, len(self.template)) for label in labels if label is not None]
         self.constant(factor)
-
-    def lookups(self, computation: Computation) -> None:
-        """For each: the length, the missing index, whether there is one, and what a negative index is short of."""
-        for label, lookup in enumerate(computation.lookups, computation.rank):
-            self.product([label])
-            if lookup.missing == "length":
-                self.product([label])
-            else:
-                self.constant(((lookup.missing or 0) + 2**63) % 2**64 - 2**63)  # the bits of a uint64
-            self.constant(lookup.missing is not None)
-            self.product([label], lookup.wraps)
 
     def fill(self, views: Sequence[View], sizes: Sequence[int]) -> list[int]:
         frame = self.template.copy()

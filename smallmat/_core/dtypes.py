@@ -19,6 +19,8 @@ ITEMSIZE[POSITION] = 1
 
 NUMPY_NAMES = {char: np.dtype(char).name for char in "?bBhHiIlLqQefd"}
 EXACT_INTEGERS = 2**53  # beyond this, a Python integer is passed as int64
+LARGEST_ROUNDING, LEAST_MOVED, LARGEST_COORDINATE = 1e-3, 2.0**15, 1e19
+LONG_INTEGERS = ("int32", "uint32", "int64", "uint64")  # which float32 may not hold
 
 _LARGEST = {
     "float64": float(np.finfo(np.float64).max),
@@ -46,9 +48,13 @@ def working(dtype: str) -> str:
     return "float64" if dtype == "float64" else "float32"
 
 
-def is_wider(dtype: str, real: str) -> bool:
-    """Whether a cast to the working dtype `real` may round."""
-    return ITEMSIZE[dtype] >= ITEMSIZE[real] and dtype != real
+def is_moved_by_float32(value: float) -> bool:
+    """Whether float32 would spoil a number such as a map coordinate. One past 1e19 only stands for infinity."""
+    return LEAST_MOVED < abs(value) <= LARGEST_COORDINATE and abs(float(np.float32(value)) - value) > LARGEST_ROUNDING
+
+
+def has_large_values(array: np.ndarray) -> bool:
+    return any(map(is_moved_by_float32, array[abs(array) > LEAST_MOVED].tolist()))
 
 
 def largest(real: str, result: str) -> float:

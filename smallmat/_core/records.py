@@ -29,6 +29,8 @@ class Record:
     mismatch_hint: str = ""
     group: Literal["se2", "sim3"] | None = None
     check: Callable[[str, np.ndarray], None] | None = None
+    dtype: type | None = None
+    zeros: Literal["pose", "camera"] | None = None
 
     def __init__(
         self,
@@ -40,6 +42,8 @@ class Record:
         mismatch_hint: str = mismatch_hint,
         group: Literal["se2", "sim3"] | None = None,
         check: Callable[[str, np.ndarray], None] | None = None,
+        dtype: type | None = None,
+        zeros: Literal["pose", "camera"] | None = None,
     ) -> None:
         """
         Args:
@@ -50,9 +54,17 @@ class Record:
             mismatch_hint: Ends the error about a length that differs from another argument's.
             group: Another Lie group than the rigid ones, in whose tangent space Jacobians are taken.
             check: Given the argument's name and values under `SMALLMAT_CHECK=1`, it raises or warns.
+            dtype: `int` for exact whole numbers, or `np.float64` for numbers that keep that type in any call.
+            zeros: Which elements must be zero, where `rigid` and `group` do not already say that it is a pose.
         """
         self.shapes, self.rigid, self.sizes, self.whole, self.hint = shapes, rigid, sizes, whole, hint
         self.mismatch_hint, self.group, self.check = mismatch_hint, group, check
+        self.dtype, self.zeros = dtype, zeros
+
+    def expects(self, shape: Dims) -> Literal["pose", "camera"] | None:
+        """The kind of matrix whose zeros a record of this shape must have."""
+        what = self.zeros or ("pose" if self.rigid or self.group == "sim3" else None)
+        return what if shape == ((3, 3) if what == "camera" else (4, 4)) else None
 
     def describe(self, lead: Pattern = ()) -> str:
         """The shapes as an error names them, with the batch axes `lead` spelt out."""
@@ -68,6 +80,7 @@ class Shape(Record):
     """Annotates a record of any fixed shape with up to 1,024 elements, for `fuse`.
 
     Write `dist: Shape(5)`, or `Annotated[np.ndarray, Shape(5)]` where a type checker reads the code.
+    With `dtype=int` it holds exact whole numbers, as int64.
 
     Examples:
         >>> @smallmat.fuse
@@ -77,11 +90,13 @@ class Shape(Record):
         (7, 5)
     """
 
-    def __init__(self, *dims: int) -> None:
+    def __init__(self, *dims: int, dtype: type = float) -> None:
+        if dtype not in (int, float):
+            raise TypeError(f"Shape: dtype is {dtype!r}, but it takes int or float")
         shape = tuple(map(operator.index, dims))
         if not 1 <= math.prod(max(length, 0) for length in shape) <= _MOST_ELEMENTS:
             raise ValueError(f"Shape: dims are {shape}, but a record takes 1 to {_MOST_ELEMENTS} elements")
-        super().__init__(shape)
+        super().__init__(shape, dtype=int if dtype is int else None)
 
 
 Pose = Annotated[Values, Record((4, 4), (3, 4), rigid=True)]
@@ -96,5 +111,6 @@ Pose2 = Annotated[Values, Record((3,), group="se2")]
 Sim3 = Annotated[Values, Record((4, 4), (3, 4), group="sim3")]
 Twist = Annotated[Values, Record((6,))]
 Scalar = Annotated[Values, Record(())]
+Int = Annotated[Values, Record((), dtype=int)]
 
 PoseOrRotation = Annotated[Values, Record((4, 4), (3, 4), (3, 3), rigid=True)]

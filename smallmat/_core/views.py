@@ -50,6 +50,13 @@ class View(NamedTuple):
         described = {"data": (self.address, False), "shape": self.shape, "strides": self.strides, "typestr": dtype.str}
         return np.asarray(SimpleNamespace(__array_interface__={**described, "version": 3}))
 
+    def record_at(self, index: tuple[int, ...]) -> np.ndarray | None:
+        """The values at a place in the batch, as float64, unless the batch is empty."""
+        if 0 in self.shape:
+            return None
+        record = self.as_array()[index]
+        return ((record.astype(np.uint32) << 16).view(np.float32) if self.dtype == "bfloat16" else record).astype(float)
+
 
 def view_of(array: np.ndarray) -> View:
     return View(array.ctypes.data, array.shape, array.strides, name_of(array.dtype))

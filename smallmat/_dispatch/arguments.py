@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core.dtypes import CODES, EXACT_INTEGERS, name_of
+from .._core.dtypes import CODES, EXACT_INTEGERS, has_large_values, is_moved_by_float32, name_of
 from .._core.views import copied
-from .._graph.arrays import Traced, is_traced, traced
+from .._graph.arrays import Traced, is_traced, plain, traced
 from .errors import ArgumentError, ArgumentTypeError
 from .frontends import frontend, is_instance, kind_of
 from .request import Argument
@@ -22,6 +22,10 @@ _DEEPEST = 64
 
 class Weak(np.ndarray):
     """A list as a float64 array, which takes the dtype of the arrays beside it."""
+
+
+class LargeWeak(Weak):
+    """One that holds a number which float32 would spoil. The native entry tells them apart by their type."""
 
 
 def checked_dtype(name: str, dtype: str) -> str:
@@ -51,16 +55,19 @@ def _read_sequence(name: str, value: Sequence[object]) -> Argument:
             return _read_traced(name, value)
         raise ArgumentTypeError(f"{name} is a list that holds more than real numbers; stack tensors and arrays first")
     try:
-        array: np.ndarray = np.array(value, float).view(Weak)
+        array: np.ndarray = np.array(value, float)
     except ValueError:
         raise ArgumentError(f"{name} is a ragged list, but it takes a rectangular array") from None
     except OverflowError:
         raise ArgumentError(f"{name} is too large for a float") from None
+    array = array.view(LargeWeak if has_large_values(array) else Weak)
     is_plain = _ENTRY_READS.issuperset(leaves) and array.size > 0 and array.ndim <= 8
     if any(issubclass(kind, numbers.Integral) for kind in leaves) and (abs(array) >= EXACT_INTEGERS).any():
         exact, is_plain = np.array(value), False
         array = exact if exact.dtype.kind in "iu" else array
-    return Argument(name, array, "numpy", array.shape, name_of(array.dtype), True, not is_plain)
+    return Argument(
+        name, array, "numpy", array.shape, name_of(array.dtype), True, not is_plain, type(array) is LargeWeak
+    )
 
 
 def _read_number(name: str, value: Any) -> Argument:
@@ -68,7 +75,9 @@ def _read_number(name: str, value: Any) -> Argument:
         return Argument(name, int(value), "numpy", (), "int64", True)
     try:
         is_plain = isinstance(value, float | np.generic) or (isinstance(value, int) and abs(value) < 2**63)
-        return Argument(name, float(value), "numpy", (), "float64", True, not is_plain)
+        return Argument(
+            name, float(value), "numpy", (), "float64", True, not is_plain, is_moved_by_float32(float(value))
+        )
     except OverflowError:
         raise ArgumentError(f"{name} is too large for a float") from None
 
@@ -105,8 +114,10 @@ def read(name: str, value: Any) -> Argument:
         return _read_sequence(name, value)
     if isinstance(value, range | collections.deque):
         return _read_sequence(name, list(value))._replace(is_converted=True)
-    if type(value) is Weak:
-        return Argument(name, value, "numpy", value.shape, name_of(value.dtype), True)
+    if isinstance(value, Weak):
+        return Argument(name, value, "numpy", value.shape, name_of(value.dtype), True, False, type(value) is LargeWeak)
+    if any(is_instance(value, "scipy.spatial.transform", kind) for kind in ("Rotation", "RigidTransform")):
+        return read(name, value.as_matrix())._replace(is_converted=True)
     if is_traced(value) or isinstance(value, Traced):
         return _read_traced(name, value)
     if is_instance(value, "numpy.ma", "MaskedArray") or is_instance(value, "astropy.utils.masked", "Masked"):
@@ -140,6 +151,14 @@ def read_indices(name: str, value: object) -> Argument:
     return _integers(read(name, value))
 
 
+def read_whole(name: str, value: object) -> Argument:
+    if not is_traced(value):
+        return read_indices(name, value)
+    if any(x.type.is_float and not isinstance(x.detail, int) for x in plain(traced(value)).flat):
+        raise ArgumentTypeError(f"{name} is a traced float, but it takes integers; cast it first")
+    return read(name, value)
+
+
 def _integers(argument: Argument) -> Argument:
     if "int" not in argument.dtype:
         hint = "; for a mask, pass `np.flatnonzero(mask)`" if argument.dtype == "bool" else ""
@@ -150,6 +169,8 @@ def _integers(argument: Argument) -> Argument:
 
 def plain_option(value: Any) -> object:
     """An option in the Python types that the entry compares, which is itself if it has them."""
+    if is_instance(value, "torch", "SymInt"):  # torch then guards on its value
+        return int(value)
     if isinstance(value, range) or (hasattr(value, "tolist") and not isinstance(value, np.bool_)):
         value = value.tolist() if hasattr(value, "tolist") else list(value)
     elif isinstance(value, list | tuple) and (type(value) not in (list, tuple) or any(_with_tolist(value))):

@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from .._batch.computation import Computation, Result, Supplied
-from .._batch.scan import Scan
+from .._batch.scan import running
 from .._core.records import Dims, Pattern
 from .._graph.arrays import Symbolic
-from .._graph.routines import Routine, derived, trace
 from .errors import ArgumentError
 from .shapes import Split, broadcast
 from .signature import require
@@ -43,9 +42,30 @@ class BatchRule:
         """The computation, given the one that applies the formula to each record."""
         return mapped
 
+    def never(self, splits: Sequence[Split], rank: int) -> dict[int, int]:
+        """For a label whose length is otherwise free, the one length at which `place` would refuse the call."""
+        return {}
+
     def usual_batch(self, name: str, length: int) -> Dims:
         """An argument's batch in the commonest call, which `warmup` makes. A length of 0 means a single record."""
         return (length,) if length else ()
+
+
+class VectorsOnly(BatchRule):
+    """For `solve`, whose second argument `np.linalg.solve` would sometimes read as matrices."""
+
+    def never(self, splits: Sequence[Split], rank: int) -> dict[int, int]:
+        m, v = splits[:2]
+        return {rank - 1: v.record[0]} if len(v.shape) >= len(m.shape) and v.batch[-1] > 1 else {}
+
+    def place(self, splits: Sequence[Split]) -> Placement:
+        m, v = splits[:2]
+        if len(v.shape) >= len(m.shape) and v.shape[-2] == v.shape[-1] > 1:
+            raise ArgumentError(
+                f"{v.name} has shape {v.shape}, which could be matrices or rows of vectors; for matrices use "
+                f"solve_matrix({m.name}, {v.name}), and for vectors solve({m.name}[..., None, :, :], {v.name})"
+            )
+        return super().place(splits)
 
 
 class AllOrNone(BatchRule):
@@ -77,8 +97,15 @@ class LeadingAxes(BatchRule):
         most = max(map(len, batches))
         full = [part for part, batch in zip(splits, batches) if part is not points and len(batch) == most]
         hint = "".join(f"; to pair each of {x.name} with all of {points.name}, pass {x.with_none(1)}" for x in full[:1])
-        for x in (x for x in full if x.name in self._beside and x.batch == (*points.batch, 1)):
-            hint = f"; for one value to each, pass {x.name}[..., 0]{hint}"
+        for x in (
+            x for x in splits if x.name in self._beside and len(x.batch) > len(points.batch) and x.batch[-1] == 1
+        ):
+            if points.batch and points.batch[-1] != 1 and any(size != 1 for size in x.batch):
+                raise ArgumentError(
+                    f"{x.name} has shape {x.shape}, whose last axis would pair each of it with all of "
+                    f"{points.name}; for "
+                    f"one value to each, pass {x.name}[..., 0], and for every pair pass {points.name}[None]"
+                )
         shape = broadcast(splits, [points.batch[:own], *(part.batch for part in full)], hint)
         for part, batch in zip(splits, batches):
             if part is not points and any(size != 1 and size != whole for size, whole in zip(batch, shape)):
@@ -100,6 +127,13 @@ class Image(LeadingAxes):
 
     def lead(self, name: str) -> Pattern:
         return ("H", "W") if name == self._points else ()
+
+    def place(self, splits: Sequence[Split]) -> Placement:
+        for x in (x for x in splits if x.name == self._points and len(x.shape) > 2 and x.shape[-1] == 1):
+            raise ArgumentError(
+                f"{x.name} has shape {x.shape}, but it takes (..., H, W) with no channel axis; pass {x.name}[..., 0]"
+            )
+        return super().place(splits)
 
     def complete(self, mapped: Computation, splits: Sequence[Split], options: Mapping[str, object]) -> Computation:
         columns, rows = mapped.rank - 1, mapped.rank - 2
@@ -134,7 +168,10 @@ class OverPoints(BatchRule):
         return Placement((*batch, count), [len(batch) - len(own) for own in batches])
 
     def complete(self, mapped: Computation, splits: Sequence[Split], options: Mapping[str, object]) -> Computation:
-        return dataclasses.replace(mapped, results=tuple(Result(x.labels[:-1], "working") for x in mapped.results))
+        return dataclasses.replace(
+            mapped,
+            results=tuple(Result.of(mapped.results[0].labels[:-1], x, "working") for x in mapped.routine.outputs),
+        )
 
     def usual_batch(self, name: str, length: int) -> Dims:
         return (length or 1,) * len(self.lead(name))
@@ -154,11 +191,6 @@ def _is_integer(value: object) -> bool:
     return isinstance(value, int) and not isinstance(value, bool)
 
 
-@derived
-def _combining(local: Routine, combine: Combine) -> Routine:
-    return trace(local.name, combine, [local.outputs[0].shape] * 2)
-
-
 class _Scanning(BatchRule):
     """The formula gives each position's own link, and `combine` joins it to its parent's."""
 
@@ -166,10 +198,6 @@ class _Scanning(BatchRule):
 
     def __init__(self, combine: Combine) -> None:
         self._combine = combine
-
-    def _scan(self, mapped: Computation, label: int, parents: tuple[int, ...] | None) -> Scan:
-        fields = {field.name: getattr(mapped, field.name) for field in dataclasses.fields(mapped)}
-        return Scan(**fields, combine=_combining(mapped.routine, self._combine), label=label, parents=parents)
 
 
 def _one_for_each(options: Mapping[str, object], name: str, joints: int) -> tuple[object, ...] | None:
@@ -186,7 +214,8 @@ def _parents(options: Mapping[str, object], joints: int) -> tuple[int, ...] | No
     checked = []
     for j, parent in enumerate(parents or ()):
         if not (isinstance(parent, int) and _is_integer(parent) and -1 <= parent < j):
-            raise ArgumentError(f"parents[{j}] is {parent!r}, but it takes an integer from -1 (the base) to {j - 1}")
+            earlier = f" or an earlier joint, from 0 to {j - 1}" if j else ""
+            raise ArgumentError(f"parents[{j}] is {parent!r}, but it takes -1 (the base){earlier}; list parents first")
         checked.append(parent)
     return tuple(checked) or None
 
@@ -201,7 +230,7 @@ class AlongAxis(_Scanning):
             raise ArgumentError(
                 f"axis is {axis!r}, but it takes a batch axis of {part.name}, which has shape {part.shape}"
             )
-        return self._scan(mapped, axis % ndim, _parents(options, part.batch[axis % ndim]))
+        return running(mapped, self._combine, axis % ndim, _parents(options, part.batch[axis % ndim]))
 
     def usual_batch(self, name: str, length: int) -> Dims:
         return (length, 2) if length else (2,)
@@ -225,7 +254,7 @@ class Joints(_Scanning):
         for j, flag in enumerate(flags):
             require(flag in (False, True), f"prismatic[{j}] is {flag!r}, but it takes True or False")
         slides = Supplied(label, tuple(float(bool(flag)) for flag in flags)) if flags else Supplied(None, (0.0,))
-        return self._scan(dataclasses.replace(mapped, supplied=(slides,)), label, _parents(options, joints))
+        return running(dataclasses.replace(mapped, supplied=(slides,)), self._combine, label, _parents(options, joints))
 
     def usual_batch(self, name: str, length: int) -> Dims:
         return (length, 2) if length and name == "q" else (2,)

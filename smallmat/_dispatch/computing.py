@@ -22,8 +22,13 @@ class _Fixed(Dispatcher):
         super().__init__(computation.name, parameters)
         self._computation, self._dtype = computation, dtype
 
-    def dtype(self, arguments: Sequence[Argument]) -> str:
+    def dtype(self, computation: Computation, arguments: Sequence[Argument]) -> str:
         return self._dtype
+
+    def in_precision(
+        self, computation: Computation, arguments: Sequence[Argument], dtype: str, out: object
+    ) -> Computation:
+        return computation
 
     def bind(self, call: Call) -> Binding:
         """A saved tensor can be resized, and a traced graph replayed on anything, so even these shapes are checked."""

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from .._batch.computation import Computation, Supplied
-from .._core.dtypes import largest, promote, working
+from .._batch.body import rounded_inputs
+from .._batch.computation import Computation
+from .._core.dtypes import LONG_INTEGERS, largest, promote, working
 from .._core.take import Take
+from .._graph.opcodes import Type
+from .._graph.routines import Routine
 from .._native.plans import Example
 from .._native.table import Table
 from . import checking
-from .arguments import plain_option, read, read_indices, result_kind
+from .arguments import plain_option, read, read_indices, read_whole, result_kind
 from .errors import ArgumentError, ArgumentTypeError, named
 from .frontends import frontend
-from .request import Argument, Pack, Repeat, Request
+from .request import Argument, Pack, Request
 from .signature import Parameter
 
 _MOST_BINDINGS = 512
@@ -51,12 +52,14 @@ class Binding(NamedTuple):
     sources: tuple[int, ...]
     lengths: Mapping[int, int] = {}
     pack: Pack | None = None
+    never: Mapping[int, int] = {}
 
 
-@functools.lru_cache(1024)
-def _with_largest(computation: Computation, limit: float) -> Computation:
-    supplied = (*computation.supplied, Supplied(None, (limit,)))
-    return dataclasses.replace(computation, routine=computation.routine.taking_largest(), supplied=supplied)
+def needs_float64(routine: Routine, arguments: Sequence[Argument]) -> bool:
+    """Whether a float32 call would lose digits that its caller wrote. Integer arrays go by their dtype."""
+    large = [k for k, x in enumerate(arguments) if x.is_large or x.dtype in LONG_INTEGERS]
+    large = [k for k in large if routine.types[k] is Type.REAL]
+    return routine.has_large_constants or bool(large and rounded_inputs(routine).intersection(large))
 
 
 class Dispatcher:
@@ -71,8 +74,26 @@ class Dispatcher:
     def bind(self, call: Call) -> Binding:
         raise NotImplementedError
 
-    def dtype(self, arguments: Sequence[Argument]) -> str | None:
-        return promote([argument.dtype for argument in arguments if not argument.is_weak])
+    def dtype(self, computation: Computation, arguments: Sequence[Argument]) -> str | None:
+        """A parameter of a fixed type has no say in it."""
+        return promote(
+            [x.dtype for x, own in zip(arguments, computation.routine.types) if own is Type.REAL and not x.is_weak]
+        )
+
+    def in_precision(
+        self, computation: Computation, arguments: Sequence[Argument], dtype: str, out: object
+    ) -> Computation:
+        """The computation for a call of this dtype."""
+        if computation.routine.taking_largest(len(arguments)) is not computation.routine:
+            result = str(getattr(out, "dtype", dtype if computation.results[0].dtype == "call" else working(dtype)))
+            computation = computation.with_largest(largest(working(dtype), result.removeprefix("torch.")))
+        indices = {lookup.operand for lookup in computation.lookups}
+        numbers = [x._replace(dtype="float32") if k in indices else x for k, x in enumerate(arguments)]
+        return (
+            computation.in_float64()
+            if dtype != "float64" and needs_float64(computation.routine, numbers)
+            else computation
+        )
 
     def read(self, args: Sequence[object]) -> Call:
         objects, arrays, takes, is_converted = list(args), {}, {}, False
@@ -81,17 +102,18 @@ class Dispatcher:
                 zip(self.parameters, args)
             ):
                 name = title or name
+                reading = read_whole if record is not None and record.dtype is int else read
                 if record is None:
                     objects[k] = plain_option(value)
                     is_converted |= objects[k] is not value
                 elif is_index:
                     arrays[k] = read_indices(name, value)
                 elif type(value) is Take:
-                    takes[k], objects[k], arrays[k] = len(objects), value._array, read(name, value._array)
+                    takes[k], objects[k], arrays[k] = len(objects), value._array, reading(name, value._array)
                     arrays[len(objects)] = read_indices(f"the take for {name}", value._indices)
                     objects += value._indices, value._options
                 elif not (optional and value is absent):
-                    arrays[k] = read(name, value)
+                    arrays[k] = reading(name, value)
         except (ArgumentError, ArgumentTypeError) as error:
             raise named(self.name, error) from None
         return Call(objects, arrays, takes, is_converted or any(x.is_converted for x in arrays.values()))
@@ -119,30 +141,28 @@ class Dispatcher:
     def request(self, call: Call, table: Table | None = None) -> tuple[str, Request]:
         """The front end for a call, and what to ask of it. With a table, the native entry is to learn the call."""
         try:
-            computation, sources, lengths, pack = self._binding(call)
+            computation, sources, lengths, pack, never = self._binding(call)
             kind = result_kind(call.arrays.values())
         except (ArgumentError, ArgumentTypeError) as error:
             raise named(self.name, error) from None
         arguments, out = [call.arrays[k] for k in sources], call.objects[len(self.names)]
         if out is not None and len(computation.results) > 1:
             raise TypeError(f"{self.name}: out was given, but this call returns several arrays")
-        dtype = self.dtype(arguments)
-        if computation.routine.taking_largest() is not computation.routine and kind != "traced":
-            own = dtype or frontend(kind).default_dtype()
-            result = str(getattr(out, "dtype", own if computation.results[0].dtype == "call" else working(own)))
-            computation = _with_largest(computation, largest(working(own), result.removeprefix("torch.")))
+        dtype = self.dtype(computation, arguments)
+        if kind != "traced":
+            computation = self.in_precision(computation, arguments, dtype or frontend(kind).default_dtype(), out)
         example = None
         if table is not None:
             takes = sum(1 << k for k in call.takes)
             example = Example(
-                table, call.objects, takes, None if out is None else len(self.names), sources, lengths, pack
+                table, call.objects, takes, None if out is None else len(self.names), sources, lengths, pack, never
             )
-        return kind, Request(self.name, computation, arguments, dtype, out, pack, example, sources)
+        return kind, Request(self.name, computation, arguments, dtype, out, pack, example)
 
-    def run(self, call: Call, table: Table | None = None, remember: Callable[[Repeat], None] | None = None) -> object:
+    def run(self, call: Call, table: Table | None = None) -> object:
         kind, request = self.request(call, table)
         if not checking.ENABLED:
-            return frontend(kind).run(request._replace(remember=remember) if remember else request)
+            return frontend(kind).run(request)
         for k, parameter in enumerate(self.parameters):
             if k in call.arrays and parameter.record is not None:
                 checking.check(f"{self.name}: {parameter.name}", parameter.record, call.arrays[k])

@@ -1,4 +1,4 @@
-"""The table of front ends. A front end knows one kind of array: how to read one, and how to run a call on them.
+"""What a front end is. It knows one kind of array: how to read one, and how to run a call on them.
 
 No framework is imported to recognise its arrays, and no front end before one of them is met.
 """
@@ -6,8 +6,9 @@ No framework is imported to recognise its arrays, and no front end before one of
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
+from collections.abc import Callable
+from types import ModuleType
 from typing import Protocol, cast
 
 import numpy as np
@@ -16,15 +17,8 @@ from .._core.locking import importing
 from .._core.views import View
 from .request import Argument, Request
 
-MODULES = {
-    "numpy": "smallmat._frontends.host",
-    "traced": "smallmat._frontends.traced",
-    "torch": "smallmat._frontends.torch.calls",
-    "dask": "smallmat._frontends.dask",
-    "jax": "smallmat._frontends.jax.calls",
-    "dlpack": "smallmat._frontends.dlpack",
-    "numba": "smallmat._frontends.numba.overloads",
-}
+loaders: list[Callable[[str], ModuleType]] = []
+"""The front ends build on this package, so their table adds the one function that imports them."""
 _TYPES = {
     ("torch", "Tensor"): "torch",
     ("dask.array", "Array"): "dask",
@@ -53,7 +47,7 @@ class Frontend(Protocol):
 @functools.cache
 def frontend(kind: str) -> Frontend:
     with importing():
-        return cast(Frontend, importlib.import_module(MODULES[kind]))
+        return cast(Frontend, loaders[0](kind))
 
 
 def is_instance(value: object, module: str, name: str) -> bool:

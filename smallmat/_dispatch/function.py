@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._batch.computation import Computation, Labels, Lookup, Result
-from .._batch.guards import with_lookups
+from .._batch.computation import Computation, Labels, Result
+from .._batch.lookups import Lookup, with_lookups
 from .._core.records import Dims, Record
+from .._graph import zeros
 from .._graph.arrays import Symbolic
+from .._graph.opcodes import Type
 from .._graph.routines import Routine, trace
 from .batch_rules import BatchRule
 from .dispatcher import Binding, Call, Dispatcher
@@ -68,9 +70,11 @@ class Function(Dispatcher):
                 args = list(variant)
                 for k, record in zip(given, records):
                     args[k] = record
+                    _expect_zeros(self.parameters[k], record)
                 return self.formula(*args, *([records[len(given) :]] if self.rule.supplied else []))
 
-            routine = trace(self.name, formula, [variant[k] for k in given] + [()] * self.rule.supplied)
+            shapes = [variant[k] for k in given] + [()] * self.rule.supplied
+            routine = trace(self.name, formula, shapes, [type_of(self.parameters[k].record) for k in given])
             self._routines.setdefault(variant, routine)
         return self._routines[variant]
 
@@ -139,17 +143,33 @@ class Function(Dispatcher):
     ) -> Binding:
         """The binding with these results. A record adds nothing to them where a lookup that is `needed` is absent."""
         rank, may_miss = len(aligned.batch), tuple(lookup.missing is not None for lookup in aligned.lookups)
+        through = [next((x - rank for x in own if x is not None and x >= rank), None) for own in aligned.inputs]
         routine = with_lookups(
-            self.routine(aligned.variant), may_miss, tuple(aligned.inputs[: len(aligned.splits)]), rank, tuple(needed)
+            self.routine(aligned.variant), may_miss, tuple(through[: len(aligned.splits)]), tuple(needed)
         )
         mapped = Computation(routine, rank, tuple(aligned.inputs), tuple(results), tuple(aligned.lookups))
         computation = _interned(self.rule.complete(mapped, aligned.splits, dict(zip(self.names, call.objects))))
-        return Binding(computation, tuple(aligned.sources), pack=self.pack(aligned.variant))
+        return Binding(
+            computation,
+            tuple(aligned.sources),
+            pack=self.pack(aligned.variant),
+            never=self.rule.never(aligned.splits, rank),
+        )
 
     def bind(self, call: Call) -> Binding:
         aligned = self.line_up(call)
         every, outputs = tuple(range(len(aligned.batch))), self.routine(aligned.variant).outputs
-        return self.assemble(call, aligned, [Result(every, "bool" if x.boolean else "call") for x in outputs])
+        return self.assemble(call, aligned, [Result.of(every, output) for output in outputs])
+
+
+def type_of(record: Record | None) -> Type:
+    return Type.REAL if record is None or record.dtype is None else Type.INT64 if record.dtype is int else Type.FLOAT64
+
+
+def _expect_zeros(parameter: Parameter, value: Symbolic) -> None:
+    what = parameter.record and parameter.record.expects(value.shape)
+    if what:
+        zeros.expect([value.flat[e] for e in zeros.ELEMENTS[what]], parameter.title or parameter.name, what)
 
 
 @functools.lru_cache(4096)

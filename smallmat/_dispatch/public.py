@@ -11,8 +11,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
-import numpy as np
-
 from .._batch.describing import Described
 from .._core.dtypes import working
 from .._core.locking import cached_property
@@ -25,7 +23,6 @@ from .batch_rules import BatchRule
 from .dispatcher import Dispatcher
 from .frontends import frontend
 from .function import Function, Warm
-from .repeats import Repeats, exact_form
 from .request import Request
 from .signature import parameters_of
 
@@ -45,12 +42,6 @@ class _CallOrder(NamedTuple):
     positional: int
 
 
-def call_while_compiling(self: Any, /, *args: object, **kwargs: object) -> object:
-    import smallmat._frontends.torch.dynamo as dynamo  # Dynamo runs imports for real, which registers our routine
-
-    return dynamo.call(self._key, args, kwargs)
-
-
 class Public(NativeCallable):
     """`_key` is its name in `by_key`. A subclass may make `_dispatcher` and `_signature` when they are first needed."""
 
@@ -61,16 +52,11 @@ class Public(NativeCallable):
 
     def __init__(self, key: str) -> None:
         self._key = key
-        self._plans, self._repeats = Table(self._python_path), Repeats()
+        self._plans = Table(self._python_path)
         by_key[key].add(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._go_native():
-            return self(*args, **kwargs)
-        repeat = self._repeats.get(exact_form(args, kwargs))
-        return repeat(self._filled(args, kwargs)) if repeat else self._python_path(*args, **kwargs)
-
-    __call__._torchdynamo_inline = call_while_compiling  # type: ignore[attr-defined]
+        return self(*args, **kwargs) if self._go_native() else self._python_path(*args, **kwargs)
 
     @property
     def _numba_type_(self) -> object:
@@ -83,7 +69,8 @@ class Public(NativeCallable):
         named = [own.get(name) for name in (*self._dispatcher.names, "out")]
         absent = [*(parameter.absent for parameter in self._dispatcher.parameters), None]
         defaults = tuple(
-            x if p is None else REQUIRED if p.default is p.empty else p.default for p, x in zip(named, absent)
+            x if p is None or x is _NO_FACTOR else REQUIRED if p.default is p.empty else p.default
+            for p, x in zip(named, absent)
         )
         by_position = [
             (p is not None and p.kind is not p.KEYWORD_ONLY) or x is _NO_FACTOR for p, x in zip(named, absent)
@@ -99,22 +86,24 @@ class Public(NativeCallable):
             self._connect(entry, loading.runtime, self._plans.holder, list(zip(keywords, defaults)), positional)
         return bool(entry)
 
-    def _filled(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
-        ordered = [*args, *self._call_order.defaults[len(args) :]]
-        for keyword, value in kwargs.items():
-            ordered[self._call_order.keywords.index(keyword)] = value
-        return ordered
+    def _absent_factors(self, args: Sequence[object], kwargs: dict[str, object]) -> dict[str, object]:
+        """The signature names a second factor, but a product of one is that one."""
+        later = list(zip(self._call_order.keywords, self._call_order.defaults))[len(args) :]
+        return {name: x for name, x in later if name and x is _NO_FACTOR and name not in kwargs}
 
     def _in_order(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
         """One argument for each of the dispatcher's parameters, and then `out`."""
         if kwargs or not self._call_order.required <= len(args) <= self._call_order.positional:
             try:
-                self._signature.bind(*args, **kwargs)
+                self._signature.bind(*args, **self._absent_factors(args, kwargs), **kwargs)
             except TypeError as error:
                 raise TypeError(f"{self._dispatcher.name}() {error}") from None
             if len(args) > self._call_order.positional:
                 raise TypeError(f"{self._dispatcher.name}() takes at most {self._call_order.positional} factors")
-        return self._filled(args, kwargs)
+        ordered = [*args, *self._call_order.defaults[len(args) :]]
+        for keyword, value in kwargs.items():
+            ordered[self._call_order.keywords.index(keyword)] = value
+        return ordered
 
     def _request(self, args: Sequence[object], kwargs: dict[str, object]) -> tuple[str, Request]:
         return self._dispatcher.request(self._dispatcher.read(self._in_order(args, kwargs)))
@@ -134,11 +123,7 @@ class Public(NativeCallable):
     def _python_path(self, /, *args: object, **kwargs: object) -> object:
         call = self._dispatcher.read(self._in_order(args, kwargs))
         if "_native" not in vars(self):
-            form = None if call.is_converted else exact_form(args, kwargs)
-            is_simple = form is not None and all(type(call.objects[k]) in (np.ndarray, float) for k in call.arrays)
-            return self._dispatcher.run(
-                call, None, functools.partial(self._repeats.remember, form) if is_simple else None
-            )
+            return self._dispatcher.run(call)
         if not call.is_converted:
             return self._dispatcher.run(call, self._plans)
         keywords, _, _, positional = self._call_order
@@ -173,16 +158,16 @@ class BuiltIn(Public):
         formula, rule, warm = self._definition
         named = self._signature.parameters
         more = (f"more[{k}]" for k in itertools.count())
-        parameters = [
-            p if p.name in named else p._replace(absent=_NO_FACTOR, title=next(more)) for p in parameters_of(formula)
-        ]
+        parameters = [p if p.name in named else p._replace(title=next(more)) for p in parameters_of(formula)]
+        if "more" in named:
+            parameters = [p._replace(absent=_NO_FACTOR) if p.optional else p for p in parameters]
         return Function(self.__name__, formula, rule, parameters, warm=warm)
 
     def _python_path(self, /, *args: object, **kwargs: object) -> object:
         """More factors than the formula has go into it a few at a time."""
         most = self._call_order.positional
         has_more = self._call_order.defaults[most - 1] is _NO_FACTOR
-        if has_more and any(factor is None for factor in args[2:]):
+        if has_more and any(factor is None for factor in args[1:]):
             raise TypeError(f"{self.__name__}: a factor is None, but it takes an array; pass a result array as out=")
         if len(args) <= most or not has_more:
             return super()._python_path(*args, **kwargs)

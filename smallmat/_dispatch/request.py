@@ -11,8 +11,6 @@ from .._core.records import Dims
 from .._native.plans import Example
 
 Pack = Callable[[tuple[object, ...]], object]
-Repeat = Callable[[Sequence[Any]], object]
-"""Does a call again, given arguments of the same types, layouts and options, without checking them."""
 
 
 class Argument(NamedTuple):
@@ -28,6 +26,7 @@ class Argument(NamedTuple):
     dtype: str
     is_weak: bool = False
     is_converted: bool = False
+    is_large: bool = False  # it is weak, and holds a number that float32 would spoil
 
 
 class Request(NamedTuple):
@@ -38,8 +37,6 @@ class Request(NamedTuple):
     out: Any
     pack: Pack | None
     example: Example | None  # if the native entry should learn this call
-    sources: Sequence[int]  # the argument that each input is
-    remember: Callable[[Repeat], None] | None = None  # takes the place of a plan where there is no entry
 
     @property
     def sizes(self) -> list[int]:

@@ -66,6 +66,11 @@ def _through(homography: Symbolic, xy: Symbolic) -> tuple[Symbolic, Symbolic]:
     return Pinhole().flatten(homography @ np.append(xy, 1))
 
 
+def _is_calibrated(K: Symbolic) -> Symbolic:
+    """A driver with no calibration sends focal lengths of 0."""
+    return (K[0, 0] != 0) & (K[1, 1] != 0)
+
+
 class Lens:
     """An ideal projection onto a plane, perhaps a distortion and a tilt of that plane, and then `K`.
 
@@ -84,12 +89,14 @@ class Lens:
         if self.tilt is not None:
             xy, ahead = _through(self.tilt[0], xy)
             valid = valid & ahead
-        return traced([K[0, 0] * xy[0] + (K[0, 1] * xy[1] + K[0, 2]), K[1, 1] * xy[1] + K[1, 2]]), valid
+        return traced(
+            [K[0, 0] * xy[0] + (K[0, 1] * xy[1] + K[0, 2]), K[1, 1] * xy[1] + K[1, 2]]
+        ), valid & _is_calibrated(K)
 
     def _direction(self, pixel: Symbolic, K: Symbolic) -> tuple[Symbolic, Symbolic]:
         y = (pixel[1] - K[1, 2]) * (1 / K[1, 1])
         xy = traced([(pixel[0] - K[0, 2] - K[0, 1] * y) * (1 / K[0, 0]), y])
-        valid = all_finite(K[0, 0], K[1, 1])
+        valid = all_finite(K[0, 0], K[1, 1]) & _is_calibrated(K)
         if self.tilt is not None:
             xy, ahead = _through(self.tilt[1], xy)
             valid = valid & ahead

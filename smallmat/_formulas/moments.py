@@ -14,11 +14,14 @@ from .linear import adjugate, all_finite, is_zero, mirrored, unit
 
 
 def weighed(weight: Symbolic | None, *records: Symbolic) -> tuple[Symbolic, ...]:
-    """The weight and the records. One of weight 0 must have no effect, so it is zeroed if it is not finite."""
+    """The weight and the records. One of weight 0 must have no effect, so it is zeroed if it is not finite.
+
+    A negative weight means nothing, and becomes NaN.
+    """
     if weight is None:
         return traced(1), *records
     is_void = (weight == 0) & ~np.isfinite(sum(record.sum() for record in records))
-    return weight, *(where(is_void, 0, record) for record in records)
+    return weight + where(weight < 0, math.nan, 0), *(where(is_void, 0, record) for record in records)
 
 
 def totals(x: Symbolic, weight: Symbolic | None) -> Symbolic:
@@ -53,9 +56,9 @@ def variance(mean_square: Symbolic, mean: Symbolic) -> Symbolic:
     return where(found <= np.sqrt(epsilon()) * (mean @ mean), 0, found)
 
 
-def similarity(centres: Symbolic, sums: Symbolic, spread: Symbolic | None) -> Symbolic:
+def similarity(centres: Symbolic, sums: Symbolic, spread: Symbolic | None = None) -> Symbolic:
     """Umeyama's fit, from `products(dst, src)` about the centres (src, dst), and for a scale the sum of |src|^2."""
-    scale = per_weight(sums[-1, -1])
+    scale = 1 / sums[-1, -1]
     dst, src, covariance = central(sums, scale)
     R = procrustes.nearest(covariance)
     if spread is not None:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._graph.arrays import Symbolic, traced, where, with_derivative
+from .._graph.arrays import Symbolic, elementwise, traced, where, with_derivative
+from .._graph.derivatives import undefined
 from .._graph.graph import iterate
 from .._graph.nodes import SINGLE
 from .._graph.special import by_precision, epsilon, polynomial
@@ -120,17 +121,44 @@ def _signs(vectors: Symbolic) -> Symbolic:
     return np.copysign(1, largest)[:, None]
 
 
+def _is_tied(gap: Symbolic, size: Symbolic) -> Symbolic:
+    """Whether a gap is no more than the rounding in a matrix of that size."""
+    return abs(gap) <= 8 * epsilon() * size
+
+
 def _over_gap(x: Symbolic, gap: Symbolic, size: Symbolic) -> Symbolic:
-    """Zero where the gap is no more than the rounding in a matrix of that size."""
-    return where(abs(gap) <= 8 * epsilon() * size, 0, x / gap)
+    return where(_is_tied(gap, size), 0, x / gap)
+
+
+def _undefined(is_so: Symbolic, *changes: Symbolic) -> Symbolic:
+    return elementwise(undefined, is_so, sum(abs(change).sum() for change in changes))
 
 
 def _eigh_change(_: Symbolic, values: Symbolic, vectors: Symbolic, moved: Symbolic) -> list[Symbolic]:
-    inner, turn = vectors.T @ (moved @ vectors), traced(np.zeros(vectors.shape))
-    size = np.maximum(values[-1], -values[0])
+    """A change that couples the vectors of a repeated value makes them jump, so their derivative is NaN."""
+    inner, size = vectors.T @ (moved @ vectors), np.maximum(values[-1], -values[0])
+    turn, jumps = traced(np.zeros(vectors.shape)), traced(np.zeros(len(values)))
     for i, j in itertools.combinations(range(len(values)), 2):
         turn[i, j] = _over_gap(inner[i, j], values[j] - values[i], size)
-    return [np.diagonal(inner), vectors @ (turn - turn.T)]
+        jumps[[i, j]] += _undefined(_is_tied(values[j] - values[i], size), inner[i, j])
+    return [np.diagonal(inner), vectors @ (turn - turn.T) + jumps]
+
+
+def _eigh_gradient(
+    _: Symbolic, values: Symbolic, vectors: Symbolic, of_values: Symbolic, of_vectors: Symbolic
+) -> list[Symbolic]:
+    """NaN if the vectors of a repeated value matter.
+
+    What was made of them may be smooth, but that cannot be seen here.
+    """
+    along, size = vectors.T @ of_vectors, np.maximum(values[-1], -values[0])
+    inner = traced(np.diag(of_values))
+    for i, j in itertools.combinations(range(len(values)), 2):
+        gap = values[j] - values[i]
+        inner[i, j] = _over_gap(along[i, j] - along[j, i], gap, size) + _undefined(
+            _is_tied(gap, size), of_vectors[:, [i, j]]
+        )
+    return [vectors @ (inner @ vectors.T)]
 
 
 def eigh(m: Symbolic) -> tuple[Symbolic, Symbolic]:
@@ -138,7 +166,9 @@ def eigh(m: Symbolic) -> tuple[Symbolic, Symbolic]:
     m = mirrored(m)
     down, up = balance(m[np.tril_indices(len(m))])
     rows = _ascending(np.column_stack(_diagonalised(m * down)))
-    values, vectors = with_derivative(m, [rows[:, 0] * up, (rows[:, 1:] * _signs(rows[:, 1:])).T], _eigh_change)
+    values, vectors = with_derivative(
+        m, [rows[:, 0] * up, (rows[:, 1:] * _signs(rows[:, 1:])).T], _eigh_change, _eigh_gradient
+    )
     return values, vectors
 
 
@@ -184,12 +214,35 @@ def _plane_svd(m: Symbolic) -> tuple[Symbolic, Symbolic, Symbolic]:
 
 def _svd_change(_: Symbolic, U: Symbolic, S: Symbolic, Vh: Symbolic, moved: Symbolic) -> list[Symbolic]:
     inner = U.T @ (moved @ Vh.T)
-    together, apart = traced(np.zeros((2, *U.shape)))
+    (together, apart), jumps = traced(np.zeros((2, *U.shape))), traced(np.zeros(len(S)))
     for i, j in itertools.combinations(range(len(S)), 2):
-        together[i, j] = _over_gap((inner[i, j] + inner[j, i]) * 0.5, S[j] - S[i], S[0])
-        apart[i, j] = _over_gap((inner[i, j] - inner[j, i]) * 0.5, S[j] + S[i], S[0])
+        for turn, change, gap in (
+            (together, inner[i, j] + inner[j, i], S[j] - S[i]),
+            (apart, inner[i, j] - inner[j, i], S[j] + S[i]),
+        ):
+            turn[i, j] = _over_gap(change * 0.5, gap, S[0])
+            jumps[[i, j]] += _undefined(_is_tied(gap, S[0]), change)
     left, right = together + apart, together - apart
-    return [U @ (left - left.T), np.diagonal(inner), (right.T - right) @ Vh]
+    return [U @ (left - left.T) + jumps, np.diagonal(inner), (right.T - right) @ Vh + jumps[:, None]]
+
+
+def _svd_gradient(_: Symbolic, U: Symbolic, S: Symbolic, Vh: Symbolic, *cotangents: Symbolic) -> list[Symbolic]:
+    """At a repeated value, U and V may turn together freely. That is harmless only if nothing changes as they do.
+
+    It must not matter to first order, as in U Vh, and the values must be unused, or they might be what weighs the
+    vectors.
+    """
+    of_U, of_S, of_Vh = cotangents
+    left, right, inner = U.T @ of_U, Vh @ of_Vh.T, traced(np.diag(of_S))
+    for i, j in itertools.combinations(range(len(S)), 2):
+        a, b = left[i, j] - left[j, i], right[i, j] - right[j, i]
+        size = abs(of_U[:, [i, j]]).sum() + abs(of_Vh[[i, j]]).sum()
+        is_harmless = (abs(a + b) <= 64 * epsilon() * size) & (of_S[i] == 0) & (of_S[j] == 0)
+        together = _over_gap((a + b) * 0.5, S[j] - S[i], S[0])
+        apart = _over_gap((a - b) * 0.5, S[j] + S[i], S[0])
+        lost = _undefined((_is_tied(S[j] - S[i], S[0]) & ~is_harmless) | _is_tied(S[j] + S[i], S[0]), size)
+        inner[i, j], inner[j, i] = together + apart + lost, together - apart
+    return [U @ (inner @ Vh)]
 
 
 def svd(m: Symbolic) -> tuple[Symbolic, Symbolic, Symbolic]:
@@ -206,5 +259,7 @@ def svd(m: Symbolic) -> tuple[Symbolic, Symbolic, Symbolic]:
     signs = _signs(right)
     left = left * (signs * np.copysign(1, values)[:, None])
     rows = _ascending(np.column_stack([abs(values), left, right * signs])[::-1])[::-1]
-    U, S, Vh = with_derivative(m, [rows[:, 1 : size + 1].T, rows[:, 0], rows[:, size + 1 :]], _svd_change)
+    U, S, Vh = with_derivative(
+        m, [rows[:, 1 : size + 1].T, rows[:, 0], rows[:, size + 1 :]], _svd_change, _svd_gradient
+    )
     return U, S, Vh

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
 from .._batch.computation import Computation, Labels
+from .._batch.reductions import REDUCTIONS
 from .._batch.scan import Scan
 from .._core.dtypes import name_of
 from .._dispatch.arguments import checked_dtype
@@ -19,7 +19,7 @@ from .._dispatch.errors import ArgumentError
 from .._dispatch.request import Argument, Request
 
 
-def read(name: str, value: Any) -> Argument:
+def read(name: str, value: da.Array) -> Argument:
     if any(size != size for size in value.shape):
         raise ArgumentError(f"{name} has chunks of unknown size; call its `compute_chunk_sizes()` first")
     return Argument(name, value, "dask", value.shape, checked_dtype(name, name_of(value.dtype)))
@@ -47,14 +47,14 @@ class _BlockCall:
         return str(tokenize(self.computation.key, self.dtype))
 
 
-def _indexed(array: Any, labels: Labels, rank: int, spare: Iterator[int]) -> list[Any]:
+def _indexed(array: da.Array, labels: Labels, rank: int, spare: Iterator[int]) -> list[object]:
     """The array and its index for `blockwise`. An axis that is no loop has a name of its own, and is one chunk."""
     loops = [label if label is not None and label < rank else None for label in labels]
     index = [next(spare) if label is None else label for label in loops + [None] * (array.ndim - len(loops))]
     return [array.rechunk({axis: -1 for axis, name in enumerate(index) if name >= rank}), tuple(index)]
 
 
-def _share(results: Sequence[Any], k: int, shape: tuple[int, ...], labels: Labels, rank: int) -> Any:
+def _share(results: Sequence[np.ndarray], k: int, shape: tuple[int, ...], labels: Labels, rank: int) -> np.ndarray:
     """One block's part of a result, with an axis for every loop and then the result's other axes."""
     result = results[k] if hasattr(results[k], "ndim") else np.asarray(results[k])
     own = {label: axis for axis, label in enumerate(labels) if label is not None and label < rank}
@@ -62,7 +62,9 @@ def _share(results: Sequence[Any], k: int, shape: tuple[int, ...], labels: Label
     return ordered.reshape((*(result.shape[own[label]] if label in own else 1 for label in range(rank)), *shape))
 
 
-def _assembled(blocks: Any, computation: Computation, k: int, shape: tuple[int, ...], meta: Any) -> Any:
+def _assembled(
+    blocks: da.Array, computation: Computation, k: int, shape: tuple[int, ...], meta: np.ndarray
+) -> da.Array:
     labels, rank = computation.results[k].labels, computation.rank
     loops = [axis for axis, label in enumerate(labels) if label is not None and label < rank]
     others = [axis for axis in range(len(shape)) if axis not in loops]
@@ -77,7 +79,8 @@ def _assembled(blocks: Any, computation: Computation, k: int, shape: tuple[int, 
         **{"k": k, "shape": rest, "labels": labels, "rank": rank},
     )
     if summed:
-        shares = shares.sum(summed, np.result_type(meta.dtype, np.int64)).astype(meta.dtype)
+        wide = shares.astype(np.result_type(meta.dtype, np.int64))
+        shares = getattr(np, REDUCTIONS[computation.reduction].in_libraries)(wide, summed).astype(meta.dtype)
     return shares.transpose(np.argsort(loops + others).tolist()) if loops + others != sorted(loops + others) else shares
 
 
@@ -86,7 +89,7 @@ def run(request: Request) -> object:
         raise request.wrong_out("none, as Dask arrays are lazy")
     sizes, computation, dtype = request.sizes, request.computation.without_supplied(), request.dtype or "float64"
     # The caller may change a NumPy array before the result is computed.
-    arrays: list[Any] = [x.value if x.kind == "dask" else np.array(x.value) for x in request.arguments]
+    arrays: list[da.Array] = [x.value if x.kind == "dask" else np.array(x.value) for x in request.arguments]
     arrays += [supplied.array(sizes) for supplied in request.computation.supplied]
     like = next(x.value for x in request.arguments if x.kind == "dask")._meta
     arrays = [x if isinstance(x, da.Array) else da.from_array(x, chunks=-1) for x in arrays]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,7 +10,7 @@ from .._batch.computation import Computation
 from .._core.dtypes import name_of, working
 from .._core.records import Dims
 from .._core.views import View, overlaps_itself, view_of
-from .._dispatch.request import Pack, Request, packed
+from .._dispatch.request import Request
 from .._native import plans
 from ..cpu import _run as cpu
 
@@ -21,11 +19,11 @@ def default_dtype() -> str:
     return "float64"
 
 
-def peek(value: Any) -> np.ndarray:
+def peek(value: object) -> np.ndarray:
     return np.asarray(value).astype(np.float64)
 
 
-def view(value: Any) -> View:
+def view(value: object) -> View:
     return view_of(np.asarray(value))
 
 
@@ -48,27 +46,7 @@ def run(request: Request) -> object:
     if out is not None:
         return request.out
     results = [x.view("bfloat16") if x.dtype.char == "H" else x for x in results]
-    if request.remember and job and (rerun := cpu.rerunner(job)):
-        request.remember(
-            functools.partial(_repeat, rerun, request.sources, [(x.shape, x.dtype) for x in results], request.pack)
-        )
-    return _returned(request.pack, results)
-
-
-def _returned(pack: Pack | None, results: Sequence[np.ndarray]) -> object:
-    return packed(pack, [result if result.ndim else result[()] for result in results])
-
-
-def _repeat(
-    rerun: Callable[[Sequence[np.ndarray]], None],
-    sources: Sequence[int],
-    forms: Sequence[tuple[Dims, np.dtype]],
-    pack: Pack | None,
-    args: Sequence[Any],
-) -> object:
-    results = [np.empty(*form) for form in forms]
-    rerun([np.asarray(args[k]) for k in sources] + results)
-    return _returned(pack, results)
+    return request.returned([result if result.ndim else result[()] for result in results])
 
 
 def _empty(shape: Dims, dtype: str) -> np.ndarray:

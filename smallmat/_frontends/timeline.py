@@ -12,7 +12,7 @@ import numpy as np
 from .._core.take import Take, shape_of
 from .._dispatch.arguments import read
 from .._dispatch.errors import ArgumentError, ArgumentTypeError, named
-from .._dispatch.frontends import is_instance
+from .._dispatch.frontends import frontend, is_instance
 
 Stamps = Any  # an array of any library
 _NAME = "interpolate_trajectory"
@@ -107,13 +107,14 @@ class Timeline:
         self._indices = self._search(may_repeat)
 
     def _check_order(self) -> bool:
-        """Whether a time may repeat. Values that must be waited for, or do not exist yet, are not looked at."""
-        times = self.times
+        """Whether a time may repeat. Where the values cannot be looked at, the kernel is told their order."""
+        times, self.is_in_order = self.times, True
+        is_hidden = is_instance(times, "jax.core", "Tracer")
         if _is_tensor(times):
-            torch = sys.modules["torch"]
-            if torch.compiler.is_compiling() or not times.is_cpu or torch._C._are_functorch_transforms_active():
-                return True
-        elif is_instance(times, "jax.core", "Tracer"):
+            is_compiling = sys.modules["torch"].compiler.is_compiling()
+            is_hidden = is_compiling or not times.is_cpu or frontend("torch").peek(times[:0]) is None
+        if is_hidden:
+            self.is_in_order = (times[1:] >= times[:-1]).all() & (times[0] == times[0])
             return True
         if (times[1:] > times[:-1]).all() and times[0] == times[0]:
             return False

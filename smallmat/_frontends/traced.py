@@ -10,7 +10,7 @@ import numpy as np
 from .._batch.computation import Computation, Labels
 from .._batch.scan import Scan
 from .._dispatch.request import Request
-from .._graph.arrays import plain, traced
+from .._graph.arrays import Symbolic, plain, traced
 
 
 def peek(value: object) -> None:
@@ -39,6 +39,7 @@ def run(request: Request) -> object:
     sizes, computation = request.sizes, request.computation.without_supplied()
     arrays = [plain(x.value) for x in request.arguments] + [x.array(sizes) for x in request.computation.supplied]
     results = [np.full(shape, 0, object) for shape in computation.result_shapes(sizes)]
+    carried: dict[tuple[int, ...], list[Symbolic]] = {}
     for at in np.ndindex(*sizes[: computation.rank]):
         found = _look_up(computation, arrays, sizes, at)
         positions, records = [*at, *found], []
@@ -48,11 +49,13 @@ def run(request: Request) -> object:
             records.append(np.full(record, math.nan) if is_absent else array[_place(labels, positions)])
         for lookup_, position in zip(computation.lookups, found):
             records[lookup_.operand] = position >= 0
-        values = computation.routine.inline(*records)
         if isinstance(computation, Scan):
             positions[computation.label] = computation.parent_of(sizes[computation.label])[at[computation.label]]
-            if positions[computation.label] >= 0:
-                values = computation.combine.inline(results[0][tuple(positions[: len(at)])], *values)
+            records += carried.get(tuple(positions[: len(at)])) or map(
+                np.zeros, computation.step.shapes[len(computation.operands) :]
+            )
+        values = computation.routine.inline(*records)
+        carried[at] = values[len(results) :]
         for array, result, value in zip(results, computation.results, values):
             place = _place(result.labels, [*at, *found])
             if min(place, default=0) >= 0:

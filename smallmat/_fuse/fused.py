@@ -15,6 +15,7 @@ from .._dispatch.function import Function
 from .._dispatch.public import Public
 from .._dispatch.signature import Parameter
 from .._graph.arrays import Symbolic
+from .._graph.opcodes import Type
 from .._graph.routines import Output, Routine
 from .comparison import compare_call
 from .definition import Definition, completed, traced_shape
@@ -89,7 +90,7 @@ def _restore_fused(version: int, stored: dict[str, Any]) -> Fused:
     groups = iter(stored.get("groups", ()))  # which format 1 lacks
     inputs = [Record(*shapes, rigid=rigid, group=next(groups, None)) for shapes, rigid in stored["inputs"]]
     results = [Record(shape, rigid=rigid, group=next(groups, None)) for shape, _, rigid in stored["outputs"]]
-    outputs = [Output(shape, boolean) for shape, boolean, _ in stored["outputs"]]
+    outputs = [Output(shape, Type.BOOL if boolean else Type.REAL) for shape, boolean, _ in stored["outputs"]]
     routine = Routine(stored["name"], graph_from_data(*stored["graph"]), list(map(traced_shape, inputs)), outputs)
     kinds = inspect.Parameter
     parameters = [

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import asarray
 
-from .graph import with_tangents
+from . import nodes
+from .graph import NodeRule, with_tangents
 from .nodes import Node, build, condition, lift, number, select
-from .opcodes import Opcode
+from .opcodes import Opcode, Type
 
 Symbolic: TypeAlias = np.ndarray
 """What formulas compute with: an array of nodes. As in NumPy, one with no axes is really a scalar, here a `Node`."""
@@ -26,12 +27,13 @@ def plain(value: Any) -> np.ndarray:
 
 
 def traced(value: Any) -> Any:
-    """A node, or an array of nodes, from any nesting of nodes and numbers. Booleans among numbers become numbers."""
+    """A node, or an array of nodes, from any nesting of nodes and numbers. They all take one type."""
     array = plain(value)
-    nodes = list(map(lift, array.flat))
-    if len({node.is_boolean for node in nodes}) > 1:
-        nodes = list(map(number, nodes))
-    return _wrap(np.fromiter(nodes, object, array.size).reshape(array.shape))
+    items = list(map(lift, array.flat))
+    if len({item.type for item in items}) > 1:
+        common = nodes.common_type(items)
+        items = [nodes.cast(item, common) for item in items]
+    return _wrap(np.fromiter(items, object, array.size).reshape(array.shape))
 
 
 def is_traced(value: Any) -> bool:
@@ -63,26 +65,37 @@ def where(test: Any, a: Any, b: Any) -> Any:
 
 
 def stop_gradient(value: Any) -> Any:
-    return elementwise(lambda node: node if node.is_boolean else build(Opcode.STOP, node), value)
+    return elementwise(lambda node: build(Opcode.STOP, node) if node.type.is_float else node, value)
+
+
+def cast(value: Any, type: Type) -> Any:
+    return elementwise(lambda node: nodes.cast(node, type), value)
+
+
+_Rule: TypeAlias = Callable[..., Sequence[Symbolic]]
 
 
 def with_derivative(
-    x: Symbolic, results: Sequence[Symbolic], rule: Callable[..., Sequence[Symbolic]]
+    x: Symbolic, results: Sequence[Symbolic], rule: _Rule, backward: _Rule | None = None
 ) -> list[Symbolic]:
-    """`results`, which were found from `x`, with the derivative `rule(x, *results, dx)`: one change for each result."""
+    """`results`, which were found from `x`, with the derivative `rule(x, *results, dx)`: one change for each result.
+
+    A rule that is not linear in dx comes with `backward(x, *results, *their cotangents)`, which gives `[gx]`.
+    """
     shapes = [np.shape(result) for result in results]
 
     def flat(arrays: Sequence[Symbolic]) -> list[Node]:
         return [number(item) for array in arrays for item in plain(array).flat]
 
-    def shaped(nodes: list[Node], shapes: Sequence[tuple[int, ...]]) -> list[Symbolic]:
-        rest = iter(nodes)
+    def shaped(items: list[Node], shapes: Sequence[tuple[int, ...]]) -> list[Symbolic]:
+        rest = iter(items)
         return [traced(np.fromiter(rest, object, math.prod(shape)).reshape(shape)) for shape in shapes]
 
-    def on_nodes(*operands: list[Node]) -> list[Node]:
-        return flat(rule(*shaped([node for nodes in operands for node in nodes], [x.shape, *shapes, x.shape])))
+    def on_nodes(own: _Rule, *given: tuple[int, ...]) -> NodeRule:
+        return lambda a, b, c: flat(own(*shaped([*a, *b, *c], [x.shape, *shapes, *given])))
 
-    return shaped(with_tangents(flat([x]), flat(results), on_nodes), shapes)
+    rules = on_nodes(rule, x.shape), None if backward is None else on_nodes(backward, *shapes)
+    return shaped(with_tangents(flat([x]), flat(results), *rules), shapes)
 
 
 def norm(value: Any) -> Any:

@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+import math
+import typing
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from .graph import Graph, Instruction, Tangents, items, replay
-from .liveness import ALWAYS, Condition, Liveness, active_in
-from .nodes import Node, Real, build, number, select
-from .opcodes import Opcode
-
-Element = tuple[int, int]  # (operand, position in its record)
+from .graph import (
+    Element,
+    Graph,
+    Instruction,
+    Loop,
+    NodeRule,
+    freeze,
+    items,
+    iterate,
+    placeholders_like,
+    replay,
+    with_tangents,
+)
+from .liveness import ALWAYS, Condition, Liveness, active_in, closed, reaching
+from .nodes import Node, Real, Series, build, cast, constant, lift, number, select
+from .opcodes import Opcode, Type
 
 
 def _signed_like(g: Node, x: Node) -> Node:
@@ -18,7 +30,8 @@ def _signed_like(g: Node, x: Node) -> Node:
 
 
 def _series(g: Node, y: Node, x: Node) -> Node:
-    return g * build(Opcode.SERIES, x, detail=tuple(tuple(n * c for n, c in enumerate(cs))[1:] for cs in y.detail))
+    slopes = tuple(tuple(n * c for n, c in enumerate(own))[1:] for own in typing.cast(Series, y.detail))
+    return g * build(Opcode.SERIES, x, detail=slopes)
 
 
 def _over_squares(g: Node, a: Node, b: Node, factor: Node) -> Node:
@@ -32,6 +45,7 @@ PARTIALS: dict[Opcode, tuple[Callable[..., Real], ...]] = {
     Opcode.MUL: (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
     Opcode.DIV: (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y),
     Opcode.FMOD: (lambda g, y, a, b: g, lambda g, y, a, b: g * build(Opcode.FLOOR, (y - a) / b + 0.5)),
+    Opcode.CAST: (lambda g, y, x: g,),
     Opcode.NEG: (lambda g, y, x: -g,),
     Opcode.ABS: (lambda g, y, x: _signed_like(g, x),),
     Opcode.SQRT: (lambda g, y, x: g * (0.5 / y),),
@@ -46,24 +60,88 @@ PARTIALS: dict[Opcode, tuple[Callable[..., Real], ...]] = {
 """For each argument of `y = opcode(*args)`: `g` times the derivative by it, from `(g, y, *args)`."""
 
 
-def _operands_of(ruled: Node) -> list[Sequence[Node]]:
+def _operands_of(instruction: Instruction, ruled: Node) -> list[Sequence[Node]]:
     """(x, y) for a node's rule. This y is the node's own result, so that it can be differentiated again."""
-    inputs = ruled.detail.inputs
-    return [ruled.args[:inputs], items(ruled, len(ruled.args) - inputs)]
+    count = instruction.derivative.inputs
+    return [ruled.args[:count], items(ruled, ruled.args[count:])]
 
 
-def _shares(instruction: Instruction, y: Node, args: list[Node], g: Mapping[int, Node]) -> Callable[[int], Real]:
-    """The share of each argument, given the cotangent of each item of `y`, where a plain number is its own item 0."""
-    opcode, _, detail = instruction
+def _rule_shares(instruction: Instruction, ruled: Node, g: Mapping[int, Node]) -> Mapping[int, Node]:
+    (body, _, backward), (x, y) = instruction.derivative, _operands_of(instruction, ruled)
+    if backward is not None:
+        return dict(
+            enumerate(backward.evaluate([x, y, [cast(g.get(k, 0), v.type) for k, v in enumerate(y)]], replay)[0])
+        )
+    values = body.values([x, y, [constant(0, v.type) for v in x]], replay)
+    shares = pull_back(body, values, [(body.outputs[0][k], own) for k, own in g.items()], [2])
+    return {k: shares[2, k] for k in range(len(x))}
+
+
+def _loop_shares(loop: Loop, args: list[Node], g: Mapping[int, Node], wanted: Collection[int]) -> Mapping[int, Node]:
+    """A kernel has no tape, so each step back runs the loop again from its start to find the state before that step."""
+    body, (outputs, _) = loop.body, loop.body.outputs
+    start, captured, active = args[: len(outputs)], args[len(outputs) :], active_in(body, (0, 1))
+
+    def read_by(elements: set[int]) -> Iterable[int]:
+        reached = (body.instructions[i] for i in reaching(body, active, (outputs[e] for e in elements)))
+        return (x.element[1] for x in reached if x.opcode is Opcode.INPUT and x.element[0] == 0)
+
+    carried, summed = closed(g, read_by), [k for k in wanted if k >= len(start)]
+
+    def after(steps: Real) -> list[Node]:
+        """The number of steps taken, which is at most `steps`, and the state then."""
+
+        def step(count: Node, *state: Node) -> tuple[list[Node], Node]:
+            following, (finished,) = body.evaluate([state, captured], replay)
+            kept = [select(count < steps, new, old) for new, old in zip([count + 1, *following], [count, *state])]
+            return kept, finished | (count + 1 >= steps)
+
+        return iterate(step, [constant(0, Type.INT64), *start], loop.limit)
+
+    def step_back(left: Node, *rest: Node) -> tuple[list[Node], Node]:
+        values = body.values([after(left - 1)[1:], captured], replay)
+        found = pull_back(body, values, zip((outputs[e] for e in carried), rest), (0, 1))
+        totals = [total + found[1, k - len(start)] for k, total in zip(summed, rest[len(carried) :])]
+        return [left - 1, *(found[0, e] for e in carried), *totals], left <= 1
+
+    first = [cast(g.get(k, 0), args[k].type) for k in (*carried, *summed)]
+    return dict(zip((*carried, *summed), iterate(step_back, [after(loop.limit)[0], *first], loop.limit)[1:]))
+
+
+def _loop_changes(loop: Loop, args: list[Node], moved: list[Node]) -> list[Node]:
+    """The same loop, with the tangents as further state."""
+    body, (outputs, _) = loop.body, loop.body.outputs
+    size, moving = len(outputs), [k for k, change in enumerate(moved) if not change.equals(0)]
+    outside = {(1, k - size): moved[k] for k in moving if k >= size}
+
+    def moved_by(elements: set[int]) -> Iterable[int]:
+        active = active_in(body, {*outside, *((0, e) for e in elements)})
+        return (e for e, i in enumerate(outputs) if i in active)
+
+    carried = closed((k for k in moving if k < size), moved_by)
+
+    def step(*state: Node) -> tuple[list[Node], Node]:
+        values = body.values([state[:size], args[size:]], replay)
+        changes, _ = push_forward(body, values, outside | {(0, e): t for e, t in zip(carried, state[size:])})
+        return [*(values[i] for i in outputs), *(changes[e] for e in carried)], values[body.outputs[1][0]]
+
+    last = iterate(step, [*args[:size], *(cast(moved[e], args[e].type) for e in carried)], loop.limit)
+    return [last[size + carried.index(e)] if e in carried else number(0) for e in range(size)]
+
+
+def _shares(
+    instruction: Instruction, y: Node, args: list[Node], g: Mapping[int, Node], wanted: Collection[int]
+) -> Mapping[int, Real]:
+    """The `wanted` arguments' shares, given the cotangent of each item of `y`. A plain number is its own item 0."""
+    opcode = instruction.opcode
     if opcode is Opcode.RULED:
-        values = detail.body.values([*_operands_of(y), [number(0)] * detail.inputs], replay)
-        shares = pull_back(detail.body, values, [(detail.body.outputs[0][k], x) for k, x in g.items()], [2])
-        return lambda k: shares[2, k]
+        return _rule_shares(instruction, y, g)
+    if opcode is Opcode.LOOP:
+        return _loop_shares(instruction.loop, args, g, wanted)
     if opcode is Opcode.SELECT and args[0].opcode is Opcode.SINGLE:
-        return lambda k: select(args[0], *((g[0], 0) if k == 1 else (0, g[0])))
-    if opcode is Opcode.SELECT or opcode is Opcode.ITEM:
-        return lambda k: g[0]
-    return lambda k: PARTIALS[opcode][k](g[0], y, *args)
+        return {1: select(args[0], g[0], 0), 2: select(args[0], 0, g[0])}
+    is_passed_on = opcode is Opcode.SELECT or opcode is Opcode.ITEM
+    return {k: g[0] if is_passed_on else PARTIALS[opcode][k](g[0], y, *args) for k in wanted}
 
 
 def pull_back(
@@ -78,19 +156,24 @@ def pull_back(
         received[i][item, condition] = received[i].get((item, condition), 0) + share
 
     for i, g in seeds:
-        contribute(i, 0, ALWAYS, g)
+        contribute(i, 0, ALWAYS, cast(g, graph.instructions[i].type))
     gradients: dict[Element, Node] = defaultdict(lambda: number(0))
     for i, own in live.of.items():
-        opcode, args, detail = instruction = graph.instructions[i]
+        instruction, edges = graph.instructions[i], list(live.edges(i))
         totals: dict[int, Node] = defaultdict(lambda: number(0))
         for (item, condition), share in received[i].items():
             totals[item] += share if condition == own else select(live.mask(condition), share, 0)
-        if opcode is Opcode.INPUT:
-            gradients[detail] = totals[0]
+        if instruction.opcode is Opcode.INPUT:
+            gradients[instruction.element] = totals[0]
             continue
-        share_of = _shares(instruction, values[i], [values[arg] for arg in args], totals)
-        for k, arg, condition in live.edges(i):
-            contribute(arg, detail if opcode is Opcode.ITEM else 0, condition, share_of(k))
+        shares = _shares(
+            instruction, values[i], [values[arg] for arg in instruction.args], totals, [x[0] for x in edges]
+        )
+        for k, arg, condition in edges:
+            if instruction.opcode is Opcode.ITEM:
+                contribute(arg, instruction.item, condition, shares[k])
+            else:
+                contribute(arg, 0, condition, cast(shares.get(k, 0), graph.instructions[arg].type))
     return gradients
 
 
@@ -99,69 +182,50 @@ def push_forward(graph: Graph, values: list[Node], tangents: Mapping[Element, Re
     zero = number(0)
     changes: dict[int, Node] = defaultdict(lambda: zero)
     several: dict[int, list[Node]] = {}
-    for i in sorted(active_in(graph, {operand for operand, _ in tangents})):
-        opcode, args, detail = graph.instructions[i]
+    for i in reaching(graph, active_in(graph, tangents), (i for output in graph.outputs for i in output)):
+        opcode, args, _, type = instruction = graph.instructions[i]
         own, moved = [values[arg] for arg in args], [changes[arg] for arg in args]
         if opcode is Opcode.INPUT:
-            changes[i] = number(tangents.get(detail, 0))
+            changes[i] = cast(tangents[instruction.element], type)
         elif opcode is Opcode.RULED:
-            (several[i],) = detail.body.evaluate([*_operands_of(values[i]), moved], replay)
+            moved = [cast(change, x.type) for change, x in zip(moved, own)]
+            (several[i],) = instruction.derivative.body.evaluate([*_operands_of(instruction, values[i]), moved], replay)
+        elif opcode is Opcode.LOOP:
+            several[i] = _loop_changes(instruction.loop, own, moved)
         elif opcode is Opcode.ITEM:
-            changes[i] = several[args[0]][detail]
+            changes[i] = several[args[0]][instruction.item]
         elif opcode is Opcode.SELECT:
             changes[i] = select(own[0], moved[1], moved[2])
         else:
             terms = [rule(t, values[i], *own) for rule, t in zip(PARTIALS[opcode], moved) if not t.equals(0)]
-            changes[i] = number(sum(terms))
+            changes[i] = cast(sum(terms), type)
     return [[changes[i] for i in output] for output in graph.outputs]
 
 
-def _integrated(rule: Tangents, x: Sequence[Node], y: Sequence[Node]) -> list[Node]:
-    """y, by a Runge-Kutta step of length zero along its rule, which has the rule's first three derivatives."""
-    start = [build(Opcode.STOP, v) for v in x]
-    dx = [select(a - a == 0, b - a, 0) for a, b in zip(start, x)]
-
-    def slope(fraction: float, change: Iterable[Node]) -> list[Node]:
-        there = [[a + fraction * d for a, d in zip(start, dx)], [a + d for a, d in zip(y, change)]]
-        return rule.body.evaluate([*there, dx], replay)[0]
-
-    first = slope(0, [number(0)] * len(y))
-    second = slope(0.5, [0.5 * a for a in first])
-    third = slope(1, [2 * b - a for a, b in zip(first, second)])
-    changes = [(a + 4 * b + c) * (1 / 6) for a, b, c in zip(first, second, third)]
-    return [select(change == 0, v + change, v) for v, change in zip(y, changes)]
+def undefined(is_so: Node, change: Node) -> Node:
+    """NaN where a derivative that does not exist is needed: where `is_so` and the change is not zero. Otherwise 0."""
+    return select(is_so & (change != 0), change * math.nan, 0)
 
 
-def without_rules(graph: Graph) -> Graph:
-    """The graph with its derivative rules spelt out as arithmetic, for an autodiff that cannot be given them."""
-    results: dict[Node, list[Node]] = {}
+def with_cotangents(x: Sequence[Node], y: Sequence[Node], backward: NodeRule) -> list[Node]:
+    """`y`, with the gradient `gx = backward(x, y, gy)`.
 
-    def rule(instruction: Instruction, args: list[Node]) -> Node:
-        if instruction.opcode is Opcode.ITEM and args[0] in results:
-            return results[args[0]][instruction.detail]
-        node = replay(instruction, args)
-        if instruction.opcode is Opcode.RULED:
-            count = instruction.detail.inputs
-            results[node] = _integrated(instruction.detail, args[:count], args[count:])
-        return node
+    Forward mode transposes that, or gives NaN if it is not linear.
+    """
+    operands = [placeholders_like(k, like) for k, like in enumerate((x, y, y))]
+    body = freeze([[cast(number(g), own.type) for g, own in zip(backward(*operands), x, strict=True)]], operands)
 
-    while any(instruction.opcode is Opcode.RULED for instruction in graph.instructions):  # a rule may use another
-        graph = graph.rewrite(rule)
-    return graph
+    def transposed(x: Sequence[Node], y: Sequence[Node], dx: Sequence[Node], gy: Sequence[Node]) -> list[Node]:
+        found = pull_back(body, body.values([x, y, gy], replay), zip(body.outputs[0], dx), [2])
+        return [found[2, k] for k in range(len(y))]
 
+    def forward(x: list[Node], y: list[Node], dx: list[Node]) -> list[Node]:
+        moving = body.depending_on([2])
+        is_smooth = moving == active_in(body, [2]) and all(
+            i in moving or body.instructions[i].detail == 0 for i in body.outputs[0]
+        )
+        if is_smooth and not freeze([transposed(x, y, dx, placeholders_like(3, y))]).reads(3):
+            return transposed(x, y, dx, [constant(0, v.type) for v in y])
+        return [undefined(lift(True), number(sum(map(abs, dx))))] * len(y)
 
-def with_gates(graph: Graph, inputs: Sequence[Sequence[Node]]) -> list[list[Node]]:
-    """The graph's outputs, with gates that let another autodiff mask as `pull_back` does."""
-    ungated = graph.values(inputs, replay)  # a condition may depend on the very values that it masks
-    live = Liveness(graph, ungated, range(len(inputs)), [i for output in graph.outputs for i in output])
-    values = list(ungated)
-    for i in sorted(live.of):
-        instruction = graph.instructions[i]
-        args = [values[arg] for arg in instruction.args]
-        for k, arg, condition in live.edges(i):
-            masks_itself = instruction.opcode is Opcode.SELECT and live.of[i] == ALWAYS
-            if condition != live.of[arg] and not masks_itself:
-                args[k] = build(Opcode.GATE, live.mask(condition), args[k])
-        if instruction.opcode is not Opcode.INPUT:
-            values[i] = replay(instruction, args)
-    return [[values[i] for i in output] for output in graph.outputs]
+    return with_tangents(x, y, forward, lambda *own: body.evaluate(own, replay)[0])

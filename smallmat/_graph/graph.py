@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import hashlib
+import typing
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from .._core.dtypes import EXACT_INTEGERS
 from .._core.locking import cached_property
-from .nodes import Detail, Node, Real, build, condition, lift, number
-from .opcodes import COMMUTATIVE, LOGICAL, Gives, Opcode
+from .nodes import Detail, Node, Real, build, cast, condition, lift, number
+from .opcodes import COMMUTATIVE, Gives, Opcode, Type
 
 Value = TypeVar("Value")
+Element: TypeAlias = tuple[int, int]
+"""An operand's number, and a position in its record."""
 Elements: TypeAlias = Sequence[Value] | Mapping[int, Value]
 """An operand's elements in row order: all of them, or those that are read."""
-
-
-class Instruction(NamedTuple):
-    """`args` are the positions of earlier instructions."""
-
-    opcode: Opcode
-    args: tuple[int, ...]
-    detail: Detail
+READS = (Opcode.INPUT, Opcode.LOAD)
 
 
 class Loop(NamedTuple):
@@ -31,11 +28,48 @@ class Loop(NamedTuple):
     limit: int
 
 
-class Tangents(NamedTuple):
-    """A derivative rule: `body` maps the operands (x, y, dx) to dy. Its node takes the `inputs` of x, and then y."""
+class Derivative(NamedTuple):
+    """A rule for differentiating y by x. Its node takes the `inputs` elements of x, and then y.
+
+    `body` maps the operands (x, y, dx) to dy. Reverse mode transposes that, unless `backward` maps (x, y, gy) to gx.
+    """
 
     body: Graph
     inputs: int
+    backward: Graph | None = None
+
+
+class Instruction(NamedTuple):
+    """`args` are the positions of earlier instructions. The properties give `detail` for the opcodes that have each."""
+
+    opcode: Opcode
+    args: tuple[int, ...]
+    detail: Detail
+    type: Type
+
+    @property
+    def element(self) -> Element:
+        return typing.cast(Element, self.detail)
+
+    @property
+    def value(self) -> float:
+        return typing.cast(float, self.detail)
+
+    @property
+    def item(self) -> int:
+        return typing.cast(int, self.detail)
+
+    @property
+    def loop(self) -> Loop:
+        return typing.cast(Loop, self.detail)
+
+    @property
+    def derivative(self) -> Derivative:
+        return typing.cast(Derivative, self.detail)
+
+
+Rule: TypeAlias = Callable[[Instruction, list[Value]], Value]
+"""What gives an instruction's value from those of its arguments. A back end is mostly one of these."""
 
 
 class Graph:
@@ -57,14 +91,12 @@ class Graph:
     @cached_property
     def cost(self) -> int:
         """Roughly how many arithmetic instructions one record takes."""
-        return sum(
-            4 * detail.body.cost if opcode is Opcode.LOOP else opcode.cost for opcode, _, detail in self.instructions
-        )
+        return sum(4 * x.loop.body.cost if x.opcode is Opcode.LOOP else x.opcode.cost for x in self.instructions)
 
     @cached_property
     def _reads(self) -> dict[int, list[int]]:
         found = defaultdict(list)
-        for operand, element in sorted(i.detail for i in self.instructions if i.opcode is Opcode.INPUT):
+        for operand, element in sorted({x.element for x in self.instructions if x.opcode in READS}):
             found[operand].append(element)
         return dict(found)
 
@@ -72,76 +104,68 @@ class Graph:
         """The elements of an operand that the formula uses."""
         return self._reads.get(operand, [])
 
+    def everywhere(self) -> Iterable[Instruction]:
+        """The instructions, and those inside its loops."""
+        for instruction in self.instructions:
+            yield from instruction.loop.body.everywhere() if instruction.opcode is Opcode.LOOP else ()
+            yield instruction
+
     def depending_on(self, operands: Collection[int]) -> set[int]:
         """The instructions whose values change with these operands."""
         found: set[int] = set()
-        for i, (opcode, args, detail) in enumerate(self.instructions):
-            if detail[0] in operands if opcode is Opcode.INPUT else not found.isdisjoint(args):
+        for i, instruction in enumerate(self.instructions):
+            reads_one = instruction.opcode in READS and instruction.element[0] in operands
+            if reads_one or not found.isdisjoint(instruction.args):
                 found.add(i)
         return found
 
-    def values(
-        self, inputs: Sequence[Elements[Value]], rule: Callable[[Instruction, list[Value]], Value]
-    ) -> list[Value]:
-        """Every instruction's value, given `inputs[operand][element]` and a rule for all the others."""
+    def values(self, inputs: Sequence[Elements[Value]] | None, rule: Rule[Value]) -> list[Value]:
+        """Every instruction's value, from `inputs[operand][element]` and the rule, or else from the rule alone."""
         values: list[Value] = []
         for instruction in self.instructions:
-            if instruction.opcode is Opcode.INPUT:
-                operand, element = instruction.detail
+            if instruction.opcode is Opcode.INPUT and inputs is not None:
+                operand, element = instruction.element
                 values.append(inputs[operand][element])
             else:
                 values.append(rule(instruction, [values[i] for i in instruction.args]))
         return values
 
-    def evaluate(
-        self, inputs: Sequence[Elements[Value]], rule: Callable[[Instruction, list[Value]], Value]
-    ) -> list[list[Value]]:
+    def evaluate(self, inputs: Sequence[Elements[Value]] | None, rule: Rule[Value]) -> list[list[Value]]:
         values = self.values(inputs, rule)
         return [[values[i] for i in output] for output in self.outputs]
 
-    def rewrite(self, rule: Callable[[Instruction, list[Node]], Node]) -> Graph:
-        """The graph that results from recording every instruction again through `rule`."""
-        operands = range(max(self._reads, default=0) + 1)
-        inputs = [{e: Node(Opcode.INPUT, detail=(k, e)) for e in self.reads(k)} for k in operands]
-        return freeze(self.evaluate(inputs, rule))
-
-    def validate(self, allowed: Collection[Opcode] = frozenset(Opcode)) -> None:
-        """Raise unless every instruction is `allowed`, and has earlier arguments of the right number and type."""
-        for i, (opcode, args, detail) in enumerate(self.instructions):
-            if opcode not in allowed or opcode.arity not in (None, len(args)) or not all(0 <= arg < i for arg in args):
-                raise ValueError(f"instruction {i} is a misplaced {opcode.value} of {args}")
-            for k, arg in enumerate(args):
-                tests = opcode in LOGICAL or (k == 0 and opcode in (Opcode.SELECT, Opcode.LIBM, Opcode.GATE))
-                wanted = (
-                    [Gives.BOOLEAN]
-                    if tests
-                    else [Gives.SEVERAL]
-                    if opcode is Opcode.ITEM
-                    else [Gives.NUMBER, Gives.STEP]
-                )
-                if self.instructions[arg].opcode.gives not in wanted:
-                    raise ValueError(f"instruction {i} is a {opcode.value} whose argument {k} has the wrong type")
-            if opcode.gives is Gives.SEVERAL:
-                detail.body.validate(allowed)
+    def rewrite(self, rule: Rule[Node]) -> Graph:
+        """The graph that results from tracing every instruction again through `rule`."""
+        return freeze(self.evaluate(None, rule))
 
 
 def replay(instruction: Instruction, args: list[Node]) -> Node:
     """The rule that turns instructions back into nodes."""
-    return build(instruction.opcode, *args, detail=instruction.detail)
+    opcode, _, detail, type = instruction
+    return Node(opcode, (), detail, type) if opcode is Opcode.INPUT else build(opcode, *args, detail=detail, type=type)
 
 
-def placeholders(operand: int, count: int) -> list[Node]:
-    return [Node(Opcode.INPUT, detail=(operand, element)) for element in range(count)]
+def verbatim(instruction: Instruction, args: list[Node]) -> Node:
+    """The same, with nothing folded."""
+    return Node(instruction.opcode, tuple(args), instruction.detail, instruction.type)
 
 
-def _ancestors(roots: Iterable[Node], leaves: Collection[Node]) -> list[Node]:
+def placeholders(operand: int, count: int, type: Type = Type.REAL) -> list[Node]:
+    return [Node(Opcode.INPUT, (), (operand, element), type) for element in range(count)]
+
+
+def placeholders_like(operand: int, nodes: Iterable[Node]) -> list[Node]:
+    return [Node(Opcode.INPUT, (), (operand, element), node.type) for element, node in enumerate(nodes)]
+
+
+def _ancestors(roots: Iterable[Node], is_leaf: Callable[[Node], bool]) -> list[Node]:
     seen: set[Node] = set()
     pending = list(roots)
     while pending:
         node = pending.pop()
         if node not in seen:
             seen.add(node)
-            if node not in leaves:
+            if not is_leaf(node):
                 pending.extend(node.args)
     return sorted(seen, key=lambda node: node.serial)
 
@@ -151,55 +175,74 @@ def freeze(outputs: Sequence[Iterable[Real]], inputs: Sequence[Sequence[Node]] |
     roots = [[lift(value) for value in output] for output in outputs]
     leaves = {node: (k, e) for k, operand in enumerate(inputs or ()) for e, node in enumerate(operand)}
     instructions: list[Instruction] = []
-    known: dict[tuple[Opcode, tuple[int, ...], str], int] = {}
+    known: dict[tuple[Opcode, tuple[int, ...], str, Type], int] = {}
     position: dict[Node, int] = {}
-    for node in _ancestors((node for output in roots for node in output), leaves):
+    for node in _ancestors((node for output in roots for node in output), leaves.__contains__):
+        opcode, args, detail = node.opcode, tuple[int, ...](), node.detail
         if node in leaves:
-            instruction = Instruction(Opcode.INPUT, (), leaves[node])
-        elif node.opcode is Opcode.INPUT and inputs is not None:
+            opcode, detail = Opcode.INPUT, leaves[node]
+        elif opcode is Opcode.INPUT and inputs is not None:
             raise TypeError("a traced value escaped from another fused function; pass it as an argument")
+        elif opcode is Opcode.CONST:  # an integer that no float holds may be a time stamp, so it keeps its digits
+            detail = node.value if abs(node.value) < EXACT_INTEGERS else detail
         else:
-            instruction = Instruction(node.opcode, tuple([position[arg] for arg in node.args]), node.detail)
-        opcode, args, detail = instruction
-        key = opcode, tuple(sorted(args)) if opcode in COMMUTATIVE else args, repr(detail)
+            args = tuple([position[arg] for arg in node.args])
+        key = opcode, tuple(sorted(args)) if opcode in COMMUTATIVE else args, repr(detail), node.type
         if key not in known:
             known[key] = len(instructions)
-            instructions.append(instruction)
+            instructions.append(Instruction(opcode, args, detail, node.type))
         position[node] = known[key]
     return Graph(instructions, [[position[node] for node in output] for output in roots])
 
 
-def items(several: Node, count: int) -> list[Node]:
-    return [build(Opcode.ITEM, several, detail=k) for k in range(count)]
+def closure(outputs: Sequence[Sequence[Node]], own: Sequence[Node], hoists: bool = False) -> tuple[Graph, list[Node]]:
+    """The graph of what was traced from the placeholders `own`, and the outside values that are its second operand.
+
+    Those are the values that are older than the placeholders. If it `hoists`, they are all that do not depend on them.
+    """
+    roots, first = [node for output in outputs for node in output], own[0].serial
+    inside = set(own)
+    for node in _ancestors(roots, lambda node: node.serial < first):
+        if node.serial > first and (not hoists or any(arg in inside for arg in node.args)):
+            inside.add(node)
+    used = roots + [arg for node in sorted(inside, key=lambda node: node.serial) for arg in node.args]
+    captured = list(dict.fromkeys(x for x in used if x not in inside and x.opcode not in (Opcode.CONST, Opcode.FLAG)))
+    return freeze(outputs, [own, captured]), captured
 
 
-def iterate(step: Callable[..., tuple[Iterable[object], object]], start: Iterable[object], limit: int) -> list[Node]:
-    """Repeat `state, finished = step(*state)` until each record has finished. The result has no gradient."""
-    first = [number(value) for value in start]
-    state = placeholders(0, len(first))
-    following, finished = step(*state)
-    outputs = [[number(value) for value in following], [condition(finished)]]
-    roots = [node for output in outputs for node in output]
-
-    # Whatever does not depend on the state is computed once, outside the loop.
-    varying = set(state)
-    for node in _ancestors(roots, ()):
-        if any(arg in varying for arg in node.args):
-            varying.add(node)
-    used = roots + [arg for node in sorted(varying, key=lambda node: node.serial) for arg in node.args]
-    captured = list(dict.fromkeys(n for n in used if n not in varying and n.opcode not in (Opcode.CONST, Opcode.FLAG)))
-
-    body = freeze(outputs, [state, captured]).rewrite(replay)  # captured conditions arrive as numbers
-    return items(build(Opcode.LOOP, *first, *map(number, captured), detail=Loop(body, limit)), len(state))
+def items(several: Node, like: Iterable[Node]) -> list[Node]:
+    assert several.opcode.gives is Gives.SEVERAL
+    return [build(Opcode.ITEM, several, detail=k, type=node.type) for k, node in enumerate(like)]
 
 
-def with_tangents(
-    x: Sequence[Node], y: Sequence[Node], rule: Callable[[list[Node], list[Node], list[Node]], Iterable[object]]
+def iterate(
+    step: Callable[..., tuple[Iterable[object], object]], start: Iterable[object], limit: int, hoists: bool = False
 ) -> list[Node]:
+    """Repeat `state, finished = step(*state)` until each record has finished. The state keeps the start's types.
+
+    Only lowering `hoists` work out of the loop: before that, it would escape the masks on the loop's gradients.
+    """
+    first = [lift(value) for value in start]
+    state = placeholders_like(0, first)
+    following, finished = step(*state)
+    outputs = [[cast(new, old.type) for new, old in zip(following, state, strict=True)], [condition(finished)]]
+    body, captured = closure(outputs, state, hoists)
+    return items(build(Opcode.LOOP, *first, *captured, detail=Loop(body, limit), type=Type.REAL), state)
+
+
+NodeRule: TypeAlias = Callable[[list[Node], list[Node], list[Node]], Iterable[object]]
+
+
+def with_tangents(x: Sequence[Node], y: Sequence[Node], rule: NodeRule, backward: NodeRule | None = None) -> list[Node]:
     """`y`, whose derivative is not that of the steps that found it, but `dy = rule(x, y, dx)`, which is linear in dx.
 
-    The rule is differentiated in turn, so derivatives of every order follow from it.
+    The rule is differentiated in turn, so derivatives of every order follow from it. Where it is not linear, as where
+    it gives NaN for a derivative that does not exist, reverse mode needs its own `gx = backward(x, y, gy)`.
     """
-    operands = [placeholders(0, len(x)), placeholders(1, len(y)), placeholders(2, len(x))]
-    body = freeze([map(number, rule(*operands))], operands)
-    return items(build(Opcode.RULED, *x, *(build(Opcode.STOP, v) for v in y), detail=Tangents(body, len(x))), len(y))
+
+    def traced(own: NodeRule, given: Sequence[Node], found: Sequence[Node]) -> Graph:
+        operands = [placeholders_like(k, like) for k, like in enumerate((x, y, given))]
+        return freeze([[cast(number(a), b.type) for a, b in zip(own(*operands), found, strict=True)]], operands)
+
+    derivative = Derivative(traced(rule, x, y), len(x), None if backward is None else traced(backward, y, x))
+    return items(build(Opcode.RULED, *x, *(build(Opcode.STOP, v) for v in y), detail=derivative, type=Type.REAL), y)

@@ -9,9 +9,9 @@ from __future__ import annotations
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
-from .graph import Graph
+from .graph import READS, Element, Graph
 from .nodes import Node, lift
 from .opcodes import Gives, Opcode
 
@@ -38,14 +38,35 @@ def _either(conditions: Collection[Condition]) -> Condition:
     return frozenset(term for term in terms if not any(other < term for other in terms))
 
 
-def active_in(graph: Graph, wrt: Collection[int]) -> set[int]:
-    """The instructions that have a derivative with respect to these operands."""
+def active_in(graph: Graph, wrt: Collection[int | Element]) -> set[int]:
+    """The instructions that have a derivative with respect to these operands or elements."""
     active: set[int] = set()
-    for i, (opcode, args, detail) in enumerate(graph.instructions):
-        passes_on = (opcode.gives is Gives.NUMBER or opcode is Opcode.RULED) and not active.isdisjoint(args)
-        if passes_on or (opcode is Opcode.INPUT and detail[0] in wrt):
+    for i, instruction in enumerate(graph.instructions):
+        opcode, args, _, type = instruction
+        if opcode in READS:
+            is_moved = instruction.element[0] in wrt or instruction.element in wrt
+        else:
+            is_moved = opcode.gives in (Gives.NUMBER, Gives.SEVERAL) and not active.isdisjoint(args)
+        if is_moved and type.is_float:
             active.add(i)
     return active
+
+
+def reaching(graph: Graph, active: Collection[int], roots: Iterable[int]) -> list[int]:
+    """The active instructions whose derivatives reach the roots, in order."""
+    found = {root for root in roots if root in active}
+    for i in reversed(range(len(graph.instructions))):
+        if i in found:
+            found.update(arg for arg in graph.instructions[i].args if arg in active)
+    return sorted(found)
+
+
+def closed(start: Iterable[int], following: Callable[[set[int]], Iterable[int]]) -> list[int]:
+    """The least set that holds `start` and whatever follows from it."""
+    found = set(start)
+    while more := set(following(found)) - found:
+        found |= more
+    return sorted(found)
 
 
 class Liveness:
@@ -59,7 +80,7 @@ class Liveness:
         self.of: dict[int, Condition] = {}
         for i in reversed(range(len(graph.instructions))):
             if i in uses:
-                self.of[i] = ALWAYS if graph.instructions[i].opcode is Opcode.INPUT else self._short(uses[i])
+                self.of[i] = ALWAYS if graph.instructions[i].opcode in READS else self._short(uses[i])
                 for _, arg, condition in self.edges(i):
                     uses[arg].add(condition)
 
@@ -74,7 +95,7 @@ class Liveness:
 
     def edges(self, i: int) -> Iterator[tuple[int, int, Condition]]:
         """For each active argument of an instruction: its place, its position, and when this use of it matters."""
-        opcode, args, _ = self._graph.instructions[i]
+        opcode, args, *_ = self._graph.instructions[i]
         for k, arg in enumerate(args):
             if arg not in self._active:
                 continue

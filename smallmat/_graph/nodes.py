@@ -5,17 +5,26 @@ from __future__ import annotations
 import itertools
 import numbers
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from .opcodes import COMMUTATIVE, LOGICAL, Gives, Opcode
+from .opcodes import COMMUTATIVE, KEEP_WHOLE, LOGICAL, ONLY_WHOLE, Gives, Opcode, Type
 
-Detail: TypeAlias = Any
-"""What an operation holds besides its arguments. Its type depends on the kind, and `Opcode` says what it is."""
 
+class Subgraph(Protocol):
+    """The detail of a loop or of a derivative rule. Its text identifies it."""
+
+    def _asdict(self) -> dict[str, object]: ...
+
+
+Series: TypeAlias = tuple[tuple[float, ...], ...]
+Detail: TypeAlias = float | str | tuple[int, int] | Series | Subgraph | None
+"""What an operation holds besides its arguments. `Opcode` says which of these each one has."""
+
+_RANK = {type_: rank for rank, type_ in enumerate(Type)}
 _serials = itertools.count()
 _ON_BOOLEANS = {Opcode.ADD: Opcode.OR, Opcode.MUL: Opcode.AND}  # as in NumPy
 
@@ -59,20 +68,20 @@ def apply(opcode: Opcode, *args: Real) -> Node:
     return (_recording.builder or build)(opcode, *args)
 
 
-def make(opcode: Opcode, args: tuple[Node, ...] = (), detail: Detail = None) -> Node:
+def make(opcode: Opcode, args: tuple[Node, ...] = (), detail: Detail = None, type: Type | None = None) -> Node:
     """The node for an operation just as it stands."""
     known = _recording.known
     if known is None:
-        return Node(opcode, args, detail)
+        return Node(opcode, args, detail, type)
     serials = [arg.serial for arg in args]
-    key = opcode, repr(detail), *(sorted(serials) if opcode in COMMUTATIVE else serials)
+    key = opcode, type, repr(detail), *(sorted(serials) if opcode in COMMUTATIVE else serials)
     if key not in known:
         if len(known) >= _recording.limit:
             raise ValueError(
                 f"the function takes more than {_recording.limit} scalar operations; "
                 "move long loops into batch axes, or split it into several fused functions"
             )
-        known[key] = Node(opcode, args, detail)
+        known[key] = Node(opcode, args, detail, type)
     return known[key]
 
 
@@ -87,18 +96,28 @@ def _operator(opcode: Callable[..., Node] | Opcode, *, swap: bool = False) -> Ca
 
 
 class Node:
-    """One real or boolean value of a formula being traced. `_tracing` gives it the protocols of arrays."""
+    """One value of a formula that is being traced. `_tracing` gives it the protocols of arrays."""
 
-    __slots__ = ("args", "detail", "opcode", "serial")
+    __slots__ = ("args", "detail", "opcode", "serial", "type")
     shape = ()
     ndim = 0
 
-    def __init__(self, opcode: Opcode, args: tuple[Node, ...] = (), detail: Detail = None) -> None:
+    def __init__(
+        self, opcode: Opcode, args: tuple[Node, ...] = (), detail: Detail = None, type: Type | None = None
+    ) -> None:
+        """Unless it is told otherwise, a number has the type of its last argument."""
         self.opcode, self.args, self.detail, self.serial = opcode, args, detail, next(_serials)
+        self.type: Type = type or (Type.BOOL if opcode.gives is Gives.BOOLEAN else args[-1].type if args else Type.REAL)
 
     @property
     def is_boolean(self) -> bool:
-        return self.opcode.gives is Gives.BOOLEAN
+        return self.type is Type.BOOL
+
+    @property
+    def value(self) -> float:
+        """The number that a constant holds."""
+        assert isinstance(self.detail, float | int)
+        return self.detail if self.type is Type.INT64 else float(self.detail)
 
     def equals(self, value: float) -> bool:
         """Whether this is that constant."""
@@ -142,7 +161,7 @@ class Node:
 
     def __float__(self) -> float:
         if self.opcode in (Opcode.CONST, Opcode.FLAG):
-            return float(self.detail)
+            return float(self.value)
         raise TypeError(
             "a traced value is not a Python number; use NumPy's functions instead of the math module's, "
             "and np.stack or np.zeros(shape, like=x) instead of filling a float array"
@@ -162,21 +181,56 @@ SINGLE = Node(Opcode.SINGLE)
 """True where the kernel computes in float32, so that one graph serves both precisions."""
 
 
+def constant(value: float, type: Type) -> Node:
+    """A `REAL` one is weak, like a Python number: it takes the type of whatever it meets, and an int stays an int."""
+    if type is Type.BOOL:
+        return make(Opcode.FLAG, detail=bool(value))
+    if type is Type.INT64:
+        value = int(value) if isinstance(value, int) or abs(value) < 2**63 else -(2**63)
+        return make(Opcode.CONST, detail=(value + 2**63) % 2**64 - 2**63, type=type)
+    is_weak_integer = type is Type.REAL and isinstance(value, int) and abs(value) <= 2**63
+    return make(Opcode.CONST, detail=int(value) if is_weak_integer else float(value), type=type)
+
+
 def lift(value: object) -> Node:
     if isinstance(value, Node):
         return value
     if isinstance(value, bool | np.bool_):
-        return make(Opcode.FLAG, detail=bool(value))
+        return constant(bool(value), Type.BOOL)
     if isinstance(value, float | int | numbers.Real):
-        return make(Opcode.CONST, detail=float(value))
+        return constant(int(value) if isinstance(value, int | np.integer) else float(value), Type.REAL)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         return lift(value.item())
     raise TypeError(f"a {type(value).__name__} cannot be part of a formula; use numbers and NumPy arrays")
 
 
+def cast(value: object, type: Type) -> Node:
+    node = lift(value)
+    if node.type is type:
+        return node
+    if type is Type.BOOL:
+        return condition(node)
+    if node.is_boolean:
+        return select(node, constant(1.0, type), constant(0.0, type))
+    if node.opcode is Opcode.CONST:
+        assert isinstance(node.detail, float | int)
+        with np.errstate(over="ignore"):
+            return constant(float(np.float32(node.detail)) if node.type is Type.FLOAT32 else node.detail, type)
+    if node.opcode is Opcode.SELECT and node.args[1].equals(1) and node.args[2].equals(0):
+        return cast(node.args[0], type)
+    return make(Opcode.CAST, (node,), type=type)
+
+
 def number(value: object) -> Node:
     node = lift(value)
-    return select(node, 1.0, 0.0) if node.is_boolean else node
+    return cast(node, Type.REAL) if node.is_boolean else node
+
+
+def common_type(nodes: Sequence[Node]) -> Type:
+    """The type in which these numbers meet. Conditions and weak constants take that of the rest."""
+    strong = [x.type for x in nodes if not x.is_boolean and (x.type is not Type.REAL or x.opcode is not Opcode.CONST)]
+    found = max(strong, key=_RANK.__getitem__, default=Type.REAL)
+    return Type.REAL if found is Type.INT64 and any(isinstance(x.detail, float) for x in nodes) else found
 
 
 def condition(value: object) -> Node:
@@ -190,30 +244,43 @@ def condition(value: object) -> Node:
 
 def select(test: Real, a: Real, b: Real) -> Node:
     test, a, b = condition(test), lift(a), lift(b)
-    if a.is_boolean and b.is_boolean:
+    if a.is_boolean and b.is_boolean and a is not b:
         return (test & a) | (~test & b)
-    a, b = number(a), number(b)
+    a, b = (cast(x, common_type((a, b))) for x in (a, b)) if a.type is not b.type else (a, b)
     if test.opcode is Opcode.FLAG:
         return a if test.detail else b
-    if a is b or (a.opcode is b.opcode is Opcode.CONST and repr(a.detail) == repr(b.detail)):
+    if a is b or (a.opcode is b.opcode is Opcode.CONST and repr(a.value) == repr(b.value)):
         return a
     if test.opcode is Opcode.NOT:
         return make(Opcode.SELECT, (test.args[0], b, a))
     return make(Opcode.SELECT, (test, a, b))
 
 
-def build(opcode: Opcode, *args: Real, detail: Detail = None) -> Node:
-    """Record one operation, folding constants and dropping structural zeros and ones."""
+def build(opcode: Opcode, *args: Real, detail: Detail = None, type: Type | None = None) -> Node:
+    """Record one operation, folding constants and dropping structural zeros and ones.
+
+    `type` matters only where the arguments do not decide it, as for a cast.
+    """
     if opcode is Opcode.SELECT:
         return select(*args)
+    if opcode is Opcode.CAST:
+        return cast(args[0], type or Type.REAL)
     if opcode in LOGICAL:
         return _logic(opcode, [condition(arg) for arg in args])
+    nodes = tuple(map(lift, args))
     if opcode.fold is None:
-        return make(opcode, tuple(map(lift, args)), detail)
-    nodes = tuple(map(number, args))
+        return make(opcode, nodes, detail, type)
+    own = Type.REAL
+    if opcode in ONLY_WHOLE or nodes[0].type is not own or nodes[-1].type is not own:
+        own = Type.INT64 if opcode in ONLY_WHOLE else common_type(nodes)
+        own = Type.REAL if own is Type.INT64 and opcode not in KEEP_WHOLE else own
+        nodes = tuple([cast(node, own) for node in nodes])
+    if own is Type.INT64 and opcode in (Opcode.FLOOR, Opcode.STOP):
+        return nodes[0]
     if all(node.opcode is Opcode.CONST for node in nodes):
         with np.errstate(all="ignore"):
-            return lift(opcode.fold(*(np.float64(node.detail) for node in nodes)))
+            folded = opcode.fold(*((np.float64 if own.is_float else np.int64)(node.value) for node in nodes))
+        return cast(folded, Type.BOOL if opcode.gives is Gives.BOOLEAN else own)
     simpler = _simplify(opcode, nodes[0], nodes[-1])
     return make(opcode, nodes) if simpler is None else simpler
 
@@ -235,7 +302,7 @@ def _simplify(opcode: Opcode, a: Node, b: Node) -> Node | None:
             if factor.equals(-1):
                 return -other
             if opcode is Opcode.MUL and factor.equals(0):
-                return number(0)
+                return constant(0, other.type)
     return None
 
 

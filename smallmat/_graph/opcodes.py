@@ -9,6 +9,23 @@ from collections.abc import Callable
 import numpy as np
 
 
+class Type(str, enum.Enum):
+    """The type of a value. Pickles store these names. Mixed operands take whichever of their types is listed last."""
+
+    BOOL = "bool"
+    INT64 = "int64"
+    FLOAT32 = "float32"
+    REAL = "real"  # the float in which the call computes, so that one graph serves both precisions
+    FLOAT64 = "float64"
+
+    @property
+    def is_float(self) -> bool:
+        return self is not Type.BOOL and self is not Type.INT64
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
 class Stage(enum.Enum):
     """Which graphs may hold an operation."""
 
@@ -57,6 +74,7 @@ class Opcode(str, enum.Enum):
         return repr(self.value)
 
     INPUT = "input", 0, Gives.NUMBER, 0  # detail: (operand, element)
+    LOAD = "load", 2, Gives.NUMBER, 0, None, Stage.LOWERED  # an input at (position, whether that is present)
     CONST = "const", 0, Gives.STEP, 0  # detail: the value
     FLAG = "flag", 0, Gives.BOOLEAN, 0  # detail: the value
     SINGLE = "single", 0, Gives.BOOLEAN, 0, None, Stage.TRACED  # whether the kernel computes in float32
@@ -66,7 +84,7 @@ class Opcode(str, enum.Enum):
     SUB = "sub", 2, Gives.NUMBER, 1, operator.sub
     MUL = "mul", 2, Gives.NUMBER, 1, operator.mul
     DIV = "div", 2, Gives.NUMBER, 4, operator.truediv
-    FMOD = "fmod", 2, Gives.NUMBER, 60, np.fmod
+    FMOD = "fmod", 2, Gives.NUMBER, 60, np.fmod  # C's remainder, which has the sign of the dividend
     NEG = "neg", 1, Gives.NUMBER, 1, operator.neg
     ABS = "abs", 1, Gives.NUMBER, 1, operator.abs
     SQRT = "sqrt", 1, Gives.NUMBER, 6, np.sqrt
@@ -78,6 +96,15 @@ class Opcode(str, enum.Enum):
     SERIES = "series", 1, Gives.NUMBER, 8, None, Stage.TRACED  # detail: the coefficients for float32 and for float64
     COPYSIGN = "copysign", 2, Gives.NUMBER, 1, np.copysign
     SELECT = "select", 3
+    CAST = "cast", 1  # to the instruction's own type; a float becomes whole by truncation
+
+    # These take whole numbers alone. Dividing by zero gives 0, and a shift by 64 or more loses every bit.
+    QUOTIENT = "quotient", 2, Gives.STEP, 30, lambda a, b: (a - np.fmod(a, b)) // b
+    BIT_AND = "bit_and", 2, Gives.STEP, 1, operator.and_
+    BIT_OR = "bit_or", 2, Gives.STEP, 1, operator.or_
+    BIT_XOR = "bit_xor", 2, Gives.STEP, 1, operator.xor
+    SHIFT_LEFT = "shift_left", 2, Gives.STEP, 1, operator.lshift
+    SHIFT_RIGHT = "shift_right", 2, Gives.STEP, 1, operator.rshift
 
     FLOOR = "floor", 1, Gives.STEP, 1, np.floor
     POW2 = "pow2", 1, Gives.STEP, 2  # 2**x, for a whole x that gives a normal number
@@ -91,8 +118,8 @@ class Opcode(str, enum.Enum):
     OR = "or", 2, Gives.BOOLEAN
     NOT = "not", 1, Gives.BOOLEAN
 
-    LOOP = "loop", None, Gives.SEVERAL  # detail: a `graph.Loop`
-    RULED = "ruled", None, Gives.SEVERAL, 0, None, Stage.TRACED  # detail: a `graph.Tangents`
+    LOOP = "loop", None, Gives.SEVERAL  # detail: a `Loop`
+    RULED = "ruled", None, Gives.SEVERAL, 0, None, Stage.TRACED  # detail: a `Derivative`
     ITEM = "item", 1, Gives.NUMBER, 0  # detail: which one
 
     FMA = "fma", 3, Gives.NUMBER, 1, None, Stage.LOWERED
@@ -101,5 +128,12 @@ class Opcode(str, enum.Enum):
 
 
 ELEMENTARY = frozenset({Opcode.SIN, Opcode.COS, Opcode.ATAN2, Opcode.EXP, Opcode.LOG})
+ONLY_WHOLE = frozenset(
+    {Opcode.QUOTIENT, Opcode.BIT_AND, Opcode.BIT_OR, Opcode.BIT_XOR, Opcode.SHIFT_LEFT, Opcode.SHIFT_RIGHT}
+)
+KEEP_WHOLE = ONLY_WHOLE | {
+    Opcode(name) for name in ("add", "sub", "mul", "fmod", "neg", "abs", "floor", "stop", "lt", "le", "eq")
+}
+"""Any other operation first makes its whole numbers `REAL`."""
 COMMUTATIVE = frozenset({Opcode.ADD, Opcode.MUL})
 LOGICAL = frozenset({Opcode.AND, Opcode.OR, Opcode.NOT})

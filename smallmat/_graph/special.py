@@ -4,55 +4,62 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
-from .nodes import SINGLE, Node, build, select
+from .arrays import Symbolic
+from .graph import iterate
+from .nodes import SINGLE, Node, build, lift, select
 from .opcodes import Opcode
 
 _Term = TypeVar("_Term", Node, np.ndarray)
 
-LARGEST: Any = Node(Opcode.LARGEST)
+LARGEST = cast(Symbolic, Node(Opcode.LARGEST))
 """The largest value that is still finite once it is cast to the dtype of the call's result."""
 
 
-def by_precision(single: float, double: float) -> Any:
-    return select(SINGLE, single, double)
+def by_precision(single: float, double: float) -> Symbolic:
+    return cast(Symbolic, select(SINGLE, single, double))
 
 
-def epsilon() -> Any:
+def epsilon() -> Symbolic:
     return by_precision(2.0**-23, 2.0**-52)
 
 
-def binary_exponent(size: Any) -> Any:
+def _like(_: _Term, node: Node) -> _Term:
+    """Formulas annotate a traced scalar as they do an array."""
+    return node  # type: ignore[return-value,unused-ignore]
+
+
+def binary_exponent(size: _Term) -> _Term:
     """floor(log2(size)), kept within the range in which both it and its negative give a normal power of two."""
-    least, most = by_precision(2.0**-126, 2.0**-1022), by_precision(2.0**126, 2.0**1022)
-    size = select(size > least, size, least)
-    return build(Opcode.EXPONENT, select(size < most, size, most))
+    least, most, own = select(SINGLE, 2.0**-126, 2.0**-1022), select(SINGLE, 2.0**126, 2.0**1022), lift(size)
+    own = select(own > least, own, least)
+    return _like(size, build(Opcode.EXPONENT, select(own < most, own, most)))
 
 
-def power_of_two(exponent: Any) -> Any:
-    return build(Opcode.POW2, exponent)
+def power_of_two(exponent: _Term) -> _Term:
+    return _like(exponent, build(Opcode.POW2, lift(exponent)))
 
 
-def polynomial(x: _Term, coefficients: Sequence[Any] | np.ndarray) -> _Term:
+def polynomial(x: _Term, coefficients: Sequence[float] | np.ndarray) -> _Term:
     """The sum of `coefficients[k] * x**k`."""
     if len(coefficients) > 6:  # two chains of half the length run side by side
         even, odd = (polynomial(x * x, coefficients[start::2]) for start in (2, 1))
         return coefficients[0] + x * (odd + x * even)
-    total = coefficients[-1]
+    total = cast(_Term, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
     return total
 
 
-def series(x: Any, coefficients: Sequence[float], single_terms: int) -> Any:
+def series(x: _Term, coefficients: Sequence[float], single_terms: int) -> _Term:
     """A power series of which float32 needs only the first terms.
 
     It stays one node until the precision is known, so its derivative is another series and no partial sum is kept.
     """
-    return build(Opcode.SERIES, x, detail=(tuple(coefficients[:single_terms]), tuple(coefficients)))
+    return _like(x, build(Opcode.SERIES, lift(x), detail=(tuple(coefficients[:single_terms]), tuple(coefficients))))
 
 
 def _nearest_integer(x: Node, single: bool) -> Node:
@@ -134,10 +141,24 @@ def _logarithm(x: Node, single: bool) -> Node:
     return select(x > 0, select(x < math.inf, value, x), select(x == 0, -math.inf, math.nan))
 
 
+def _remainder(a: Node, b: Node) -> Node:
+    """Long division in binary, in which every subtraction is exact."""
+
+    def step(rest: Node, multiple: Node) -> tuple[list[Node], Node]:
+        is_large, is_small = multiple > rest, multiple + multiple <= rest
+        rest = select(is_large | is_small, rest, rest - multiple)
+        return [rest, multiple * select(is_large, 0.5, select(is_small, 2, 1))], ~(rest >= abs(b))
+
+    start = select((abs(a) < math.inf) & (abs(b) > 0), abs(a), math.nan)
+    return build(Opcode.COPYSIGN, iterate(step, [start, abs(b)], limit=3 * 2100)[0], a)
+
+
 def expand(opcode: Opcode, args: list[Node], single: bool) -> Node:
     """An elementary function in terms of arithmetic."""
     if opcode in (Opcode.SIN, Opcode.COS):
         return _sine(opcode, args[0], single)
+    if opcode is Opcode.FMOD:
+        return _remainder(*args)
     if opcode is Opcode.ATAN2:
         return _arctangent(args[0], args[1], single)
     return (_exponential if opcode is Opcode.EXP else _logarithm)(args[0], single)

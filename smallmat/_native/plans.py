@@ -11,7 +11,7 @@ import numpy as np
 
 from .._batch.computation import Computation
 from .._batch.frames import FrameLayout
-from .._core.dtypes import CODES, EXACT_INTEGERS, ITEMSIZE, NUMPY_NAMES
+from .._core.dtypes import CODES, EXACT_INTEGERS, ITEMSIZE, NUMPY_NAMES, has_large_values
 from .._core.views import LENGTH_CLASSES, View, form_of, length_class
 from ..cpu import _pieces as pieces
 from ..cpu._run import Job
@@ -38,6 +38,7 @@ class Example(NamedTuple):
     sources: Sequence[int]  # the object that each input of the computation is
     lengths: Mapping[int, int]  # objects that give a label's length, and that label
     pack: Handler | None  # what turns the results into the return value, unless that is just them
+    never: Mapping[int, int]  # for some labels, a length that the Python path would refuse
 
 
 def _array_kind(value: object, tensor_code: TensorCode | None) -> tuple[int, int] | None:
@@ -45,12 +46,11 @@ def _array_kind(value: object, tensor_code: TensorCode | None) -> tuple[int, int
     if isinstance(value, np.ndarray):
         is_plain = value.dtype.isbuiltin != 2 and value.dtype.isnative and value.dtype.char in NUMPY_NAMES
         return (ARRAY, CODES[NUMPY_NAMES[value.dtype.char]]) if is_plain else None
-    if isinstance(value, int | np.integer):
-        return INTEGER, CODES["float64" if abs(int(value)) <= EXACT_INTEGERS else "int64"]
-    if isinstance(value, float | np.floating | np.bool_):
-        return REAL, CODES["float64"]
-    if isinstance(value, list | tuple):
-        return SEQUENCE, CODES["float64"]
+    if isinstance(value, int | np.integer) and abs(int(value)) > EXACT_INTEGERS:
+        return INTEGER, CODES["int64"]
+    if isinstance(value, int | np.integer | float | np.floating | np.bool_ | list | tuple):
+        kind = SEQUENCE if isinstance(value, list | tuple) else INTEGER if isinstance(value, int | np.integer) else REAL
+        return kind, CODES["float64"] + structs.IS_LARGE * has_large_values(np.array(value, float))
     code = tensor_code(value) if tensor_code else None
     return None if code is None else (TENSOR, code)
 
@@ -84,6 +84,7 @@ class _Draft:
     ) -> None:
         self.example, self.computation, self.sizes, self.bounds = example, computation, sizes, bounds
         self.owner, self.products, self.frame = Owner(identities), list[tuple[int, int]](), list[int]()
+        self.is_learnable = True
         self.slots = [Slot(type=id(kind), kind=role, word=UNUSED_WORD) for kind, role, _ in identities]
         for slot, (_, role, detail) in zip(self.slots, identities):
             slot.value, slot.code = (
@@ -105,7 +106,7 @@ class _Draft:
     def _axis(self, position: int, label: int | None, size: int) -> Axis:
         if label is None or label not in self.bounds:
             return Axis(position, -1, size, 0, ANY_STEP, UNUSED_WORD)
-        return Axis(position, label, *self.bounds[label], ANY_STEP, UNUSED_WORD)
+        return Axis(position, label, *self.bounds[label], ANY_STEP, UNUSED_WORD, self.example.never.get(label, 0))
 
     def _axes(self, operand: int, shape: Sequence[int]) -> list[Axis]:
         labels = self.computation.operands[operand]
@@ -120,7 +121,7 @@ class _Draft:
         computation, example = self.computation, self.example
         self.frame = frame_layout.fill(views, [1 if label in self.bounds else n for label, n in enumerate(self.sizes)])
         self.products = [(label, word) for label, word in frame_layout.products if label in self.bounds]
-        for k, supplied in enumerate(computation.supplied, len(computation.inputs)):
+        for k, supplied in enumerate(computation.parameters, len(computation.inputs)):
             if supplied.source == "length":
                 self._set_product(frame_layout.addresses[k], [supplied.label], 1)
         given = dict(enumerate(example.sources)) | ({} if example.out is None else {len(views) - 1: example.out})
@@ -148,9 +149,19 @@ class _Draft:
         ordered = [x for x in axes if x.step == ANY_STEP] + [axes[axis] for axis, _ in form.steps]
         slot.ndim, slot.axes = len(axes), self.owner.array(ordered, Axis)
         slot.word, slot.unit = frame_layout.addresses.get(operand, UNUSED_WORD), frame_layout.units[operand]
-        if slot.kind == ARRAY and form.is_contiguous and all(axis.label < 0 for axis in axes):
+        self._require_zeros(slot, operand, view)
+        is_one = not slot.zero_count or math.prod(view.shape) == math.prod(self.computation.records[operand])
+        if slot.kind == ARRAY and form.is_contiguous and all(axis.label < 0 for axis in axes) and is_one:
             slot.kind, slot.shape = RECORD, self.owner.array(list(view.shape))
             slot.span = math.prod(view.shape) * ITEMSIZE[view.dtype]
+
+    def _require_zeros(self, slot: Slot, operand: int, view: View) -> None:
+        """A device's memory cannot be read here."""
+        elements = [e for zeros in self.computation.routine.zeros if zeros.operand == operand for e in zeros.elements]
+        if elements and (slot.kind != TENSOR or slot.code < structs.PER_DEVICE_TYPE):
+            self.is_learnable &= len(self.computation.records[operand]) == 2
+            places = [(*divmod(e, view.shape[-1]), e * ITEMSIZE[view.dtype]) for e in elements] if view.shape else []
+            slot.zeros, slot.zero_count = self.owner.array(places, structs.Zero), len(places)
 
     def add_shape(self, operand: int) -> int:
         """Put a result's shape at the end of the frame, and say where."""
@@ -167,7 +178,12 @@ class _Draft:
 
     def install(self, key: Hashable) -> None:
         plan, owner = self.plan, self.owner
-        if len(self.slots) > structs.MOST_SLOTS or len(self.frame) > UNUSED_WORD or plan.labels > structs.MOST_LABELS:
+        fits = (
+            len(self.slots) <= structs.MOST_SLOTS
+            and len(self.frame) <= UNUSED_WORD
+            and plan.labels <= structs.MOST_LABELS
+        )
+        if not (fits and self.is_learnable):
             return
         plan.slots, plan.result_count = owner.array(self.slots, Slot), len(self.slots) - plan.count
         plan.frame, plan.frame_length = owner.array(self.frame), len(self.frame)
@@ -210,6 +226,7 @@ def _begin(
         tuple(id(type(x)) for _, _, detail in identities if isinstance(detail, tuple) for x in detail),  # as True == 1
         example.takes,
         computation.routine,
+        computation.results,
         computation.inputs,
         variety,
         *map(bounds.get, range(len(sizes)), sizes),
@@ -276,7 +293,8 @@ def learn_kernel(
     schedule, views, sizes = job
     computation = schedule.key.computation
     first, is_empty = len(views) - len(computation.results), 0 in sizes[: computation.rank]
-    if 0 in sizes[computation.rank :] or (is_empty and any(0 not in view.shape for view in views[first:])):
+    is_checked = any(0 not in views[zeros.operand].shape for zeros in computation.routine.zeros)
+    if 0 in sizes[computation.rank :] or (is_empty and (is_checked or any(0 not in x.shape for x in views[first:]))):
         return
     variety = None if is_empty else (schedule.key.forms, schedule.is_few)
     if not (begun := _begin(example, computation, sizes, tensor_code, is_wired=True, variety=variety)):
@@ -301,11 +319,12 @@ def learn_kernel(
 def _set_kernel(plan: structs.Plan, owner: Owner, schedule: Schedule, checks_first: bool) -> None:
     each = schedule.nanoseconds_per_record
     plan.kernel, plan.run_large = schedule.kernel.address, owner.pointer(functools.partial(_run_large, schedule))
-    plan.checks_first = checks_first and bool(schedule.spec.indices)
+    plan.checks_first = checks_first and bool(schedule.spec.step.lookups)
     plan.fewest, plan.fewer_than = (0, FEW_RECORDS) if schedule.is_few else (FEW_RECORDS, _UNLIMITED)
     plan.most_with_gil = int(_GIL_NANOSECONDS / each)
     plan.most_unsplit = int((pieces.SPLIT_SUM_NANOSECONDS if schedule.sums else pieces.THREADED_NANOSECONDS) / each) - 1
     sums = [
-        (schedule.offsets[x.operand], 0 if x.is_in_place else x.finisher.address, x.is_indexed) for x in schedule.sums
+        (schedule.offsets[x.operand], 0 if x.is_in_place else x.finisher.address, x.is_indexed, x.start)
+        for x in schedule.sums
     ]
     plan.sums, plan.sum_count = owner.array(sums, structs.Sum), len(sums)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ctypes import Structure, c_int32, c_int64, c_uint8, c_uint16
-from typing import Any
 
 
 def _words(names: str) -> list[tuple[str, type[c_int64]]]:
@@ -50,7 +49,7 @@ class Descr(Structure):
     )
 
 
-_DL_TENSOR: tuple[tuple[str, Any], ...] = (
+_DL_TENSOR: tuple[tuple[str, type], ...] = (
     ("data", c_int64),
     *((name, c_int32) for name in ("device_type", "device_id", "ndim")),
     ("type_code", c_uint8),
@@ -81,15 +80,17 @@ class Runtime(Structure):
 
     `codes` gives the dtype code of each NumPy type character. `guards` points to pairs of (callable, the object it
     returns when all is plain). The first `mode_guards` are always asked, and the rest only if a tensor has autograd
-    state. The `_word` fields say where torch keeps the parts of a tensor and of its storage. The last five are C++
-    functions of torch, which stand in for slower Python ones where they were found.
+    state. The `_word` fields say where torch keeps the parts of a tensor and of its storage. From `tracing_state` to
+    `is_observed` are C++ functions of torch, which stand in for slower Python ones where they were found. While a
+    profiler observes, `profile(function)` gives an object that lasts as long as the call.
     """
 
     _fields_ = _words(
         "thread_count exception false true ndarray list float float64 int bool take tuple_items bytes_data codes "
         "new_array as_scalar advise export_tensor import_tensor free guards mode_guards all_guards "
         "impl_word keys_word autograd_word storage_word data_word bytes_word negative_key requires_grad grad_enabled "
-        "harmless_mode transform_key tracing_state dispatch_modes has_function_mode includes_key impl_requires_grad"
+        "harmless_mode transform_key tracing_state dispatch_modes has_function_mode includes_key impl_requires_grad "
+        "is_observed profile"
     )
 
 
@@ -126,16 +127,22 @@ class Slot(Structure):
 
     `value` is an option's value, a length's label or a result's NumPy dtype. A record's `shape` points to its lengths
     and its `span` is its bytes, while a result's `shape` is a word of the frame. Strides count `unit` for an element;
-    with no unit, the memory is not used.
+    with no unit, the memory is not used. `zeros` points to the elements that it checks.
     """
 
-    _fields_ = _words("type kind value code ndim axes shape span word unit alignment may_be_out")
+    _fields_ = _words("type kind value code ndim axes shape span word unit alignment may_be_out zeros zero_count")
+
+
+class Zero(Structure):
+    """An element that must be zero in the first and the last record. `offset` is for a contiguous record, in bytes."""
+
+    _fields_ = _words("row column offset")
 
 
 class Axis(Structure):
-    """Axes come in the order of their form's steps. One with no `label` has the length `least`."""
+    """Axes come in the order of their form's steps. One with no `label` has the length `least`. None has `never`."""
 
-    _fields_ = _words("position label least fewer_than step word")
+    _fields_ = _words("position label least fewer_than step word never")
 
 
 class Product(Structure):
@@ -145,7 +152,7 @@ class Product(Structure):
 class Sum(Structure):
     """`word` starts an operand's block. Without a `finisher` it is summed in place."""
 
-    _fields_ = _words("word finisher is_indexed")
+    _fields_ = _words("word finisher is_indexed start")
 
 
 class View(Structure):
@@ -163,7 +170,7 @@ class Call(Structure):
     Scratch memory comes from `free` up to `end`, and then from a chain of `blocks`.
     """
 
-    _fields_ = _words("runtime count takes records described is_guarded free end blocks")
+    _fields_ = _words("runtime count takes records described is_guarded is_observed free end blocks")
 
 
 OPTION, LENGTH, REAL, INTEGER, SEQUENCE, RECORD, ARRAY, TENSOR = range(8)  # Slot.kind; a record is a fixed ndarray
@@ -177,3 +184,4 @@ C_CONTIGUOUS, WRITEABLE = 0x1, 0x400  # NdArray.flags
 DL_CPU, DL_PINNED, DL_MANAGED = 1, 3, 13
 # A tensor's code is its dtype's, plus these times its device type, device id and need of a gradient.
 PER_DEVICE_TYPE, PER_DEVICE_ID, NEEDS_GRADIENT = 2**16, 2**24, 2**48
+IS_LARGE = 2**49  # added to the code of a number or a list that float32 would spoil

@@ -10,10 +10,11 @@ from .._core.take import Take, shape_of
 from .._dispatch.arguments import read
 from .._dispatch.batch_rules import AlongAxis, Joints
 from .._dispatch.errors import ArgumentError, ArgumentTypeError, named
-from .._dispatch.public import Public, call_while_compiling, exposes, kernel
+from .._dispatch.public import Public, exposes, kernel
 from .._dispatch.shapes import split
 from .._formulas import kinematics, se3
 from .._formulas.kinematics import Frame, Link
+from .._frontends.table import call_while_compiling
 from .kernels import record_of_joints, record_of_origins
 
 

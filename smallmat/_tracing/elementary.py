@@ -93,12 +93,12 @@ def _whole_power(base: Node, exponent: int) -> Node:
 
 
 def power(x: Node, y: Node) -> Node:
-    if y.opcode is Opcode.CONST and (2 * y.detail).is_integer() and abs(y.detail) < _MOST_SQUARINGS:
-        whole, half = divmod(int(2 * abs(y.detail)), 2)
+    if y.opcode is Opcode.CONST and (2 * y.value).is_integer() and abs(y.value) < _MOST_SQUARINGS:
+        whole, half = divmod(int(2 * abs(y.value)), 2)
         result = _whole_power(x, whole)
         if half:
             result = select(x == 0, 0, select(x == -math.inf, math.inf, result * sqrt(x))) if whole else sqrt(x)
-        return 1 / result if y.detail < 0 else result
+        return 1 / result if y.value < 0 else result
     exponent = y * log(abs(x))
     is_one = (y == 0) | (x == 1) | ((x == -1) & (y == y))
     size = exp(select(is_one & (exponent != exponent), 0, exponent))

@@ -93,10 +93,10 @@ class LiteralBuilder:
                 return build(opcode, *args) if args else node
             other = args[-1] if args[0] is zero else args[0]
             if opcode is Opcode.MUL:
-                return build(Opcode.COPYSIGN, 0.0, other if math.copysign(1, zero.detail) > 0 else -other)
+                return build(Opcode.COPYSIGN, 0.0, other if math.copysign(1, zero.value) > 0 else -other)
             if opcode is Opcode.DIV or (opcode is Opcode.SUB and zero is args[0]):
                 return make(opcode, tuple(args))
-            if (math.copysign(1, zero.detail) > 0) != (opcode is Opcode.ADD) or _is_square(other.opcode, other.args):
+            if (math.copysign(1, zero.value) > 0) != (opcode is Opcode.ADD) or _is_square(other.opcode, other.args):
                 return other
             return build(Opcode.ADD, other, build(Opcode.COPYSIGN, 0.0, abs(other)))  # a zero that no rewrite folds
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from .._dispatch.function import Function
-from .._dispatch.public import Public, by_key, call_while_compiling, function_of
+from .._dispatch.public import Public, by_key, function_of
+from .._frontends.table import call_while_compiling
 
 
 class Derived(Public):

@@ -68,7 +68,8 @@ def linearise(function: Function, args: Sequence[Any], wrt: Sequence[str]) -> Li
     given = [k for k, p in enumerate(function.parameters) if p.record is not None and args[k] is not None]
     routine = function.routine(tuple(args[k].shape if k in given else args[k] for k in range(count)))
     records = [plain(as_numbers(x)) for x in [*(args[k] for k in given), *(x for more in args[count:] for x in more)]]
-    values = routine.graph.values([list(x.flat) for x in records], replay)
+    routine, inputs = routine.applied_to(records)
+    values = routine.graph.values(inputs, replay)
     results = [
         np.reshape(plain([values[i] for i in ids]), o.shape) for ids, o in zip(routine.graph.outputs, routine.outputs)
     ]

@@ -1,7 +1,5 @@
 """A residual's Gauss-Newton blocks, linearised, weighted and added up in one kernel."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
@@ -11,16 +9,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .._batch.computation import Labels, Result
-from .._core.records import Record
+from .._core.records import Int, Record, Scalar
 from .._dispatch.dispatcher import Binding, Call
 from .._dispatch.errors import ArgumentTypeError
 from .._dispatch.function import Alignment, Function, Variant
-from .._dispatch.public import Public
+from .._dispatch.public import Public, kernel
 from .._dispatch.request import Pack
 from .._dispatch.signature import Parameter, require
 from .._formulas.linear import mirrored
 from .._formulas.losses import LOSSES
-from .._graph.arrays import Symbolic, as_numbers, is_boolean, where
+from .._graph.arrays import Symbolic, cast, is_boolean, where
+from .._graph.opcodes import Type
 from .derived import Derived, as_names, derivation, names_in, per_record, with_more
 from .linearise import linearise
 from .summed import Reduction
@@ -28,6 +27,11 @@ from .summed import Reduction
 _Loss = Literal["huber", "cauchy", "geman_mcclure", "tukey"]
 _SCALE = Parameter("_loss_scale", Record(()), title="loss_scale")
 _ONE_RESIDUAL = "a function with one result, a scalar or a vector"
+
+
+@kernel()
+def _cost_if_used(cost: Scalar, used: Int) -> Scalar:
+    return where(used > 0, cost, math.nan)
 
 
 class NormalEquations(NamedTuple):
@@ -48,7 +52,7 @@ def _blocks(r: Symbolic, jacobians: Sequence[Symbolic], loss: str | None, scale:
     weighted = [(J * weight).T for J in jacobians]
     own = [mirrored(a @ b) for a, b in zip(weighted, jacobians)]
     cross = [weighted[i] @ jacobians[j] for i, j in itertools.combinations(range(len(jacobians)), 2)]
-    return *own, *cross, *(a @ r for a in weighted), cost, as_numbers(is_used)
+    return *own, *cross, *(a @ r for a in weighted), cost, cast(is_used, Type.INT64)
 
 
 def _together(aligned: Alignment, arguments: Iterable[int]) -> Labels:
@@ -73,16 +77,20 @@ class _Equations(Reduction):
         super().__init__(f"normal_equations({function.name})", function, formula, [_SCALE] * bool(loss))
 
     def _nested(self, flat: Any) -> NormalEquations:
-        count, rest = len(self._names), iter(flat)
+        *blocks, cost, used = flat
+        cost = _cost_if_used(cost[...], used[...])  # a NumPy scalar would not keep its dtype
+        if self._is_single:
+            return NormalEquations._make((*blocks, cost, used))
+        count, rest = len(self._names), iter(blocks)
         H = {(i, i): next(rest) for i in range(count)}
         for i, j in itertools.combinations(range(count), 2):
             H[i, j] = next(rest)
             H[j, i] = H[i, j].swapaxes(-1, -2)
         rows = tuple([tuple([H[i, j] for j in range(count)]) for i in range(count)])
-        return NormalEquations(rows, flat[-2 - count : -2], *flat[-2:])
+        return NormalEquations(rows, tuple(rest), cost, used)
 
     def pack(self, variant: Variant) -> Pack:
-        return NormalEquations._make if self._is_single else self._nested
+        return self._nested
 
     def bind(self, call: Call) -> Binding:
         aligned = self.line_up(call)
@@ -120,7 +128,9 @@ def normal_equations(
     """The function with `f`'s arguments that gives `(H, g, cost, used)`: the sums of `w J'J`, `w J'r` and `rho(|r|)`.
 
     `r` is `f`'s result, `J` is as `jacobian` defines it, and `w = rho'(e) / e`. A record whose `r` or `J` is not finite
-    is left out, and `used` counts the rest. An argument's blocks are added up as its gradient would be: along the axes
+    is left out, and `used` counts the rest. Where that is 0, the cost is NaN.
+
+    An argument's blocks are added up as its gradient would be: along the axes
     over which it is broadcast, and by index through `take`.
 
     Args:
@@ -142,5 +152,7 @@ def normal_equations(
         raise ValueError(f"normal_equations: loss is {loss!r}, but it takes {', '.join(map(repr, LOSSES))} or None")
     if isinstance(loss_scale, (int, float, np.generic)) and not 0 < loss_scale < math.inf:
         raise ValueError(f"normal_equations: loss_scale is {loss_scale}, but it takes a positive finite number")
+    if loss is None and not (isinstance(loss_scale, (int, float, np.generic)) and loss_scale == 1):
+        raise ValueError("normal_equations: loss_scale was given, but it takes a loss too, such as loss='huber'")
     equations = _equations(f, as_names("normal_equations", wrt), loss)
     return equations if loss is None else with_more(equations, _loss_scale=loss_scale)

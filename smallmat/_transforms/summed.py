@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._batch.computation import Labels, Lookup, Result
+from .._batch.computation import Labels, Result
+from .._batch.lookups import Lookup
 from .._core.arrays import ArrayLike
 from .._core.records import Record
 from .._dispatch.dispatcher import Binding, Call
@@ -15,7 +16,8 @@ from .._dispatch.function import Alignment, Function, Variant, labels_of
 from .._dispatch.public import Public
 from .._dispatch.request import Pack
 from .._dispatch.signature import Parameter, require
-from .._graph.arrays import Symbolic, as_numbers
+from .._graph.arrays import Symbolic, cast, is_boolean
+from .._graph.opcodes import Type
 from .derived import Derived, derivation, per_record, with_more
 from .jacobian import Differentiated
 
@@ -45,7 +47,8 @@ class _Summed(Reduction):
     def __init__(self, function: Function, axes: tuple[int, ...] | None, by_group: bool) -> None:
         def formula(*args: object) -> tuple[Symbolic, ...]:
             returned = function.formula(*self.own_arguments(args))
-            return tuple(map(as_numbers, returned if isinstance(returned, tuple) else (returned,)))
+            results = returned if isinstance(returned, tuple) else (returned,)
+            return tuple(cast(x, Type.INT64) if is_boolean(x) else x for x in results)
 
         super().__init__(f"summed({function.name})", function, formula, _GROUPS * by_group)
         self._axes, self._by_group = axes, by_group
@@ -77,10 +80,7 @@ class _Summed(Reduction):
     def bind(self, call: Call) -> Binding:
         aligned, count = self.line_up(call), len(self.origin.parameters)
         labels = self._group(call, aligned) if self._by_group else self._kept(aligned.batch)
-        results = [
-            Result(labels, "int64" if x.boolean else "working")
-            for x in self.origin.routine(aligned.variant[:count]).outputs
-        ]
+        results = [Result.of(labels, x, "working") for x in self.routine(aligned.variant).outputs]
         if not self._by_group:
             return self.assemble(call, aligned, results)
         binding = self.assemble(call, aligned, results, [len(aligned.lookups) - 1])

@@ -4,26 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeAlias
 
 from llvmlite import ir
 
+from .._batch.reductions import combining
 from .._graph.graph import Instruction, Loop
-from .._graph.opcodes import Opcode
+from .._graph.opcodes import Opcode, Type
 
 BIT, BYTE, INT, WORD = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 POINTER = BYTE.as_pointer()
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
-Value = Any  # llvmlite's, which has no annotations
+Value: TypeAlias = ir.Value
+TYPES = {Type.BOOL: BIT, Type.INT64: WORD, Type.FLOAT32: FLOAT, Type.FLOAT64: DOUBLE}
 
-_BINARY = {
-    Opcode.ADD: "fadd",
-    Opcode.SUB: "fsub",
-    Opcode.MUL: "fmul",
-    Opcode.DIV: "fdiv",
-    Opcode.FMOD: "frem",
-    Opcode.AND: "and_",
-    Opcode.OR: "or_",
+_ON_FLOATS = {Opcode.ADD: "fadd", Opcode.SUB: "fsub", Opcode.MUL: "fmul", Opcode.DIV: "fdiv", Opcode.FMOD: "frem"}
+_ON_BITS = {
+    Opcode.ADD: "add",
+    Opcode.SUB: "sub",
+    Opcode.MUL: "mul",
+    Opcode.FMOD: "srem",
+    Opcode.QUOTIENT: "sdiv",
+    Opcode.SHIFT_LEFT: "shl",
+    Opcode.SHIFT_RIGHT: "ashr",
+    Opcode.BIT_XOR: "xor",
+    **dict.fromkeys((Opcode.AND, Opcode.BIT_AND), "and_"),
+    **dict.fromkeys((Opcode.OR, Opcode.BIT_OR), "or_"),
 }
 _COMPARISONS = {Opcode.LT: "<", Opcode.LE: "<=", Opcode.EQ: "=="}
 _INTRINSICS = {
@@ -39,12 +45,16 @@ def lanes_of(value: Value) -> int:
     return getattr(value.type, "count", 1)
 
 
+def type_of(value: Value) -> Type:
+    return next(type for type, own in TYPES.items() if own == getattr(value.type, "element", value.type))
+
+
 def widened(element: ir.Type, lanes: int) -> ir.Type:
     return ir.VectorType(element, lanes) if lanes > 1 else element
 
 
 def constant(element: ir.Type, value: float, lanes: int = 1) -> Value:
-    scalar = ir.Constant(element, value)
+    scalar = ir.Constant(element, int(value) if isinstance(element, ir.IntType) else float(value))
     return ir.Constant(ir.VectorType(element, lanes), [scalar] * lanes) if lanes > 1 else scalar
 
 
@@ -65,6 +75,8 @@ def convert(builder: ir.IRBuilder, value: Value, element: ir.Type) -> Value:
     target = widened(element, lanes_of(value))
     if value.type == target:
         return value
+    if element == WORD or type_of(value) is Type.INT64:
+        return builder.fptosi(value, target) if element == WORD else builder.sitofp(value, target)
     return builder.fpext(value, target) if element == DOUBLE else builder.fptrunc(value, target)
 
 
@@ -111,51 +123,54 @@ def on_stack(builder: ir.IRBuilder, kind: ir.Type, count: int | None = None) -> 
 class Arithmetic:
     """The rule for `Graph.evaluate` that emits code."""
 
-    def __init__(self, builder: ir.IRBuilder, single: bool, lanes: int = 1) -> None:
-        self.builder, self.single, self.lanes = builder, single, lanes
-        self.real = FLOAT if single else DOUBLE
+    def __init__(self, builder: ir.IRBuilder, lanes: int = 1) -> None:
+        self.builder, self.lanes = builder, lanes
 
     def __call__(self, instruction: Instruction, args: list[Value]) -> Value:
-        builder, (opcode, _, detail) = self.builder, instruction
-        if opcode in _BINARY:
-            return getattr(builder, _BINARY[opcode])(*args)
+        builder, (opcode, _, detail, type) = self.builder, instruction
+        if opcode in (binary := _ON_FLOATS if type.is_float else _ON_BITS):
+            return getattr(builder, binary[opcode])(*args)
         if opcode in _COMPARISONS:
-            return builder.fcmp_ordered(_COMPARISONS[opcode], *args)
-        if opcode in _INTRINSICS:
+            compare = builder.fcmp_ordered if type_of(args[0]).is_float else builder.icmp_signed
+            return compare(_COMPARISONS[opcode], *args)
+        if opcode in _INTRINSICS and type.is_float:
             return self._intrinsic(_INTRINSICS[opcode], args)
         match opcode:
-            case Opcode.CONST:
-                return constant(self.real, detail, self.lanes)
-            case Opcode.FLAG:
-                return constant(BIT, int(detail), self.lanes)
+            case Opcode.CONST | Opcode.FLAG:
+                return constant(TYPES[type], instruction.value, self.lanes)
             case Opcode.NEG:
-                return builder.fneg(args[0])
+                return builder.fneg(args[0]) if type.is_float else builder.sub(constant(WORD, 0, self.lanes), args[0])
+            case Opcode.ABS:
+                negated = builder.sub(constant(WORD, 0, self.lanes), args[0])
+                return builder.select(builder.icmp_signed("<", args[0], negated), negated, args[0])
             case Opcode.NOT:
                 return builder.xor(args[0], constant(BIT, 1, self.lanes))
             case Opcode.SELECT:
                 return builder.select(*args)
+            case Opcode.CAST:
+                return convert(builder, args[0], TYPES[type])
             case Opcode.POW2 | Opcode.EXPONENT:
-                return self._exponent_field(opcode, args[0])
+                return self._exponent_field(opcode, args[0], type)
             case Opcode.LIBM:
-                return self._rarely(detail, *args)
+                return self._rarely(str(detail), *args)
             case Opcode.LOOP:
-                return self._loop(detail, args)
+                return self._loop(instruction.loop, args)
             case Opcode.ITEM:
-                return args[0][detail]
+                return args[0][instruction.item]
         raise NotImplementedError(f"the CPU back end has no rule for {opcode}")
 
     def _intrinsic(self, name: str, args: list[Value]) -> Value:
         module, kind = self.builder.module, args[0].type
-        name = f"llvm.{name}.{f'v{self.lanes}' if self.lanes > 1 else ''}f{32 if self.single else 64}"
+        name = f"llvm.{name}.{f'v{self.lanes}' if self.lanes > 1 else ''}f{type_of(args[0]).value[-2:]}"
         function = module.globals.get(name) or ir.Function(module, ir.FunctionType(kind, [kind] * len(args)), name)
         return self.builder.call(function, args)
 
-    def _exponent_field(self, opcode: Opcode, x: Value) -> Value:
+    def _exponent_field(self, opcode: Opcode, x: Value, type: Type) -> Value:
         """2**x for a whole x, or the floor of log2(x), both for normal numbers."""
         builder, lanes = self.builder, self.lanes
-        integer, bits, bias = (INT, 23, 127) if self.single else (WORD, 52, 1023)
+        integer, bits, bias = (INT, 23, 127) if type is Type.FLOAT32 else (WORD, 52, 1023)
         # Adding 2**bits puts a whole number in the low bits, with no conversion instruction.
-        shift, places = constant(self.real, 2.0**bits + bias, lanes), constant(integer, bits, lanes)
+        shift, places = constant(TYPES[type], 2.0**bits + bias, lanes), constant(integer, bits, lanes)
         if opcode is Opcode.POW2:
             return builder.bitcast(builder.shl(builder.bitcast(builder.fadd(x, shift), places.type), places), x.type)
         field = builder.lshr(builder.bitcast(x, places.type), places)
@@ -180,10 +195,17 @@ class Arithmetic:
         count, running, *state = phis = [join(builder, (start, before)) for start in starts]
         following, (finished,) = loop.body.evaluate([state, args[size:]], self)
         state = [builder.select(running, new, old) for new, old in zip(following, state)]
-        running = builder.and_(running, self(Instruction(Opcode.NOT, (), None), [finished]))
+        running = builder.and_(running, builder.xor(finished, constant(BIT, 1, self.lanes)))
         for phi, value in zip(phis, [builder.add(count, WORD(1)), running, *state]):
             phi.add_incoming(value, builder.block)
         again = builder.and_(any_lane(builder, running), builder.icmp_signed("<", count, WORD(loop.limit)))
         builder.cbranch(again, body, after)
         builder.position_at_end(after)
         return state
+
+
+def combined(builder: ir.IRBuilder, reduction: str, total: Value, value: Value) -> Value:
+    """One more step of a reduction, in the type of the total."""
+    type = type_of(total)
+    pair = [total, convert(builder, value, TYPES[type])]
+    return combining(reduction, type).evaluate([pair], Arithmetic(builder, lanes_of(total)))[0][0]

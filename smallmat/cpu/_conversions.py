@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from .._core.dtypes import CODES, FLOATS, ITEMSIZE
+from .._core.dtypes import CODES, FLOATS, INTEGERS, ITEMSIZE
 from ._arithmetic import DOUBLE, FLOAT, INT, POINTER, WORD, Value, constant, convert, lanes_of, widened
 
 _SHORT = ir.IntType(16)
@@ -97,7 +97,7 @@ def decode(builder: ir.IRBuilder, raw: Value, dtype: str) -> Value:
 
 def to_carrier(builder: ir.IRBuilder, value: Value, dtype: str) -> Value:
     """On the way from float64 to a half type, rounding to odd keeps the second rounding from adding to the first."""
-    narrowed = convert(builder, value, carrier(dtype))
+    narrowed = convert(builder, value, carrier(dtype)) if dtype in FLOATS else value
     if narrowed is value or ITEMSIZE[dtype] != 2:
         return narrowed
     bits, back = _Bits(builder, value), convert(builder, narrowed, DOUBLE)
@@ -109,25 +109,18 @@ def to_carrier(builder: ir.IRBuilder, value: Value, dtype: str) -> Value:
 
 
 def encode(builder: ir.IRBuilder, value: Value, dtype: str) -> Value:
-    """A carrier, or for "bool" a mask, as stored elements."""
+    """What `to_carrier` gave, as stored elements."""
     kind = widened(stored_type(dtype), lanes_of(value))
     if dtype in ("float16", "bfloat16"):
         return (_to_half if dtype == "float16" else _to_bfloat)(builder, value)
-    return value if dtype in FLOATS else builder.zext(value, kind) if dtype == "bool" else builder.fptosi(value, kind)
+    return builder.zext(value, kind) if dtype == "bool" else value
 
 
-def exact_parts(builder: ir.IRBuilder, raw: Value, dtype: str) -> list[Value]:
-    """Two float64 values whose sum is exactly the stored one."""
-    lanes = lanes_of(raw)
-    if dtype not in ("int64", "uint64"):
-        return [convert(builder, decode(builder, raw, dtype), DOUBLE), constant(DOUBLE, 0.0, lanes)]
-    high, low = (builder.and_(raw, constant(WORD, mask, lanes)) for mask in (-(2**32), 2**32 - 1))
-    return [decode(builder, high, dtype), decode(builder, builder.trunc(low, widened(INT, lanes)), "uint32")]
-
-
-def gap_between(builder: ir.IRBuilder, a: list[Value], b: list[Value]) -> Value:
-    """a - b from their exact parts. Subtracting throughout keeps the sign of a zero."""
-    return builder.fsub(builder.fsub(a[0], b[0]), builder.fsub(b[1], a[1]))
+def as_whole(builder: ir.IRBuilder, raw: Value, dtype: str) -> Value:
+    """Stored elements as int64."""
+    if dtype not in INTEGERS:
+        return convert(builder, decode(builder, raw, dtype), WORD)
+    return (builder.zext if dtype[0] == "u" else builder.sext)(raw, widened(WORD, lanes_of(raw)))
 
 
 def _by_dtype(
@@ -147,17 +140,16 @@ def _by_dtype(
     return module.globals[name]
 
 
-def load_any(builder: ir.IRBuilder, address: Value, code: Value) -> list[Value]:
-    """The `exact_parts` of an element whose dtype is known only at run time."""
-    pair = ir.LiteralStructType([DOUBLE, DOUBLE])
+def load_any(builder: ir.IRBuilder, address: Value, code: Value, element: ir.Type) -> Value:
+    """An element whose dtype is known only at run time."""
+    wide = WORD if element == WORD else DOUBLE
 
     def case(builder: ir.IRBuilder, pointer: Value, dtype: str) -> None:
-        high, low = exact_parts(builder, builder.load(pointer, align=1), dtype)
-        builder.ret(builder.insert_value(builder.insert_value(pair(ir.Undefined), high, 0), low, 1))
+        raw = builder.load(pointer, align=1)
+        builder.ret(convert(builder, (as_whole if wide == WORD else decode)(builder, raw, dtype), wide))
 
-    function = _by_dtype(builder.module, "load_any", ir.FunctionType(pair, [POINTER, WORD]), list(CODES), case)
-    parts = builder.call(function, [address, code])
-    return [builder.extract_value(parts, k) for k in range(2)]
+    function = _by_dtype(builder.module, f"load_{wide}", ir.FunctionType(wide, [POINTER, WORD]), list(CODES), case)
+    return convert(builder, builder.call(function, [address, code]), element)
 
 
 def store_any(builder: ir.IRBuilder, address: Value, code: Value, value: Value) -> None:

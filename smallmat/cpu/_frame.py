@@ -1,4 +1,4 @@
-"""The IR that reads a kernel's frame, and walks its loops and lookups."""
+"""The IR that reads a kernel's frame, and walks its loops."""
 
 from __future__ import annotations
 
@@ -9,32 +9,23 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from . import _spec as words
-from ._arithmetic import INT, POINTER, WORD, Value, any_lane, constant, for_range, join, on_stack, splat
+from ._arithmetic import POINTER, WORD, Value, for_range, join, on_stack
 from ._memory import Records
 from ._spec import Spec
 
 
 class Row(NamedTuple):
-    """The rest is for scans. A root is its own parent."""
+    """A position along the rows. In a scan, the slots say where its parent's carried values are, and its own."""
 
     position: Value
-    is_root: Value = None
-    parent: Value = None
     parent_slot: Value = None
     own_slot: Value = None
-
-
-class Found(NamedTuple):
-    """What a lookup gave in each lane: a position that is in range whatever the index was, and whether it is real."""
-
-    positions: list[Value]
-    present: Value
 
 
 class Frame:
     def __init__(self, builder: ir.IRBuilder, spec: Spec, pointer: Value) -> None:
         self.builder, self.spec, self._pointer = builder, spec, pointer
-        self._offsets, self._first_loop, self._loop_words = spec.offsets, spec.first_loop, 1 + len(spec.accesses)
+        self._offsets, self._first_loop, self._loop_words = spec.offsets, spec.offsets[-1], 1 + len(spec.accesses)
         self.status = builder.alloca(WORD)
         builder.store(WORD(0), self.status)
 
@@ -93,55 +84,17 @@ class Frame:
             if self.spec.scan is None:
                 yield Row(turn)
                 return
-            turn = builder.sub(builder.sub(count, WORD(1)), turn) if self.spec.scan == "backward" else turn
+            turn = builder.sub(builder.sub(count, WORD(1)), turn) if self.spec.scan == "reverse" else turn
             tour, before = self.word(words.TOUR), builder.block
-            serial = turn, builder.sub(turn, WORD(1)), WORD(0), WORD(0)
+            serial = turn, WORD(0), WORD(0)
             with builder.if_then(builder.icmp_unsigned("!=", tour, WORD(0))):
                 entry = builder.gep(builder.inttoptr(tour, WORD.as_pointer()), [builder.mul(turn, WORD(len(serial)))])
                 listed = [(builder.load(builder.gep(entry, [WORD(k)])), builder.block) for k in range(len(serial))]
-            position, parent, *slots = (join(builder, (a, before), b) for a, b in zip(serial, listed))
-            is_root = builder.icmp_signed("<", parent, WORD(0))
-            yield Row(position, is_root, builder.select(is_root, position, parent), *slots)
+            yield Row(*(join(builder, (a, before), b) for a, b in zip(serial, listed)))
 
     def at_row(self, operands: Sequence[Records], row: Row) -> list[Records]:
-        return [
-            operand.moved(row.parent if k == self.spec.at_parent else row.position, self.stride(words.ROWS, k))
-            for k, operand in enumerate(operands)
-        ]
+        return [operand.moved(row.position, self.stride(words.ROWS, k)) for k, operand in enumerate(operands)]
 
-    def look_up(self, lookup: int, indices: Records, lanes: int) -> Found:
-        """Each index is read once, so another thread that changes it cannot get it past the check."""
-        builder, at = self.builder, self._offsets[-1] + lookup * words.LOOKUP_WORDS
-        length, missing, wrap = (
-            splat(builder, self.word(at + word), lanes) for word in (words.LENGTH, words.MISSING, words.WRAP)
-        )
-        index, zero, is_signed = indices.raw(0, lanes), constant(WORD, 0, lanes), indices.dtype[0] != "u"
-        if indices.itemsize < 8:
-            index = (builder.sext if is_signed else builder.zext)(index, zero.type)
-        may_miss = lookup in self.spec.may_miss
-        is_absent = builder.icmp_signed("==", index, missing) if may_miss else constant(ir.IntType(1), 0, lanes)
-        if is_signed:
-            index = builder.add(index, builder.select(builder.icmp_signed("<", index, zero), wrap, zero))
-        is_inside = builder.icmp_unsigned("<", index, length)
-        is_bad = builder.not_(builder.or_(is_inside, is_absent))
-        with builder.if_then(any_lane(builder, is_bad), likely=False):
-            builder.store(WORD(1), self.status)
-        present = builder.and_(is_inside, builder.not_(is_absent))
-        index = builder.select(present, index, zero)
-        positions = [builder.extract_element(index, INT(k)) for k in range(lanes)] if lanes > 1 else [index]
-        # After a bad index the call raises, so its record needs no masking.
-        return Found(positions, present if may_miss else constant(ir.IntType(1), 1, lanes))
-
-    def guess(self, indices: Records) -> Found:
-        """One index, unchecked, and so only fit for a prefetch."""
-        index = indices.raw(0, 1)
-        return Found([self.builder.zext(index, WORD) if indices.itemsize < 8 else index], None)
-
-    def through(self, found: dict[int, Found], operands: Sequence[Records]) -> list[Records]:
-        """The operands, with those that these lookups reach moved to where they point."""
-        return [
-            x.looked_up(found[x.access.lookup].positions, self.word(at + words.LOOKUP_STRIDE))
-            if x.access.lookup in found
-            else x
-            for x, at in zip(operands, self._offsets)
-        ]
+    def looked_up(self, operands: Sequence[Records], k: int, position: Value) -> Records:
+        """Operand k, moved to where its lookup points."""
+        return operands[k].looked_up(position, self.word(self._offsets[k] + words.LOOKUP_STRIDE))

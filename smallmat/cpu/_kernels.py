@@ -21,7 +21,7 @@ class Kernel(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Finisher:
-    """`run(result, sums, count, parts)` adds up the parts of a float64 sum, and casts it into the result."""
+    """`run(result, sums, count, parts)` reduces the parts' totals, and casts them into the result."""
 
     address: int
     run: Callable[[int, int, int, int], int]
@@ -36,10 +36,15 @@ stand_ins: set[int] = set()  # the addresses of generic kernels that were given 
 def generic(spec: Spec) -> Spec:
     """The scalar kernel that takes any strides, and any dtype of number."""
 
+    exact = {lookup.operand for lookup in spec.step.lookups}
+
     def loosened(k: int, access: Access) -> Access:
-        is_number = access.dtype != POSITION and k not in spec.indices and (k < spec.inputs or access.dtype in FLOATS)
-        dtype, over_rows = None if is_number and not access.adds else access.dtype, access.over_rows and not access.adds
-        return Access(dtype, lookup=access.lookup, adds=access.adds, over_rows=over_rows)
+        is_number = (
+            access.dtype != POSITION and k not in exact and (k < spec.step.first_result or access.dtype in FLOATS)
+        )
+        if access.reduction:
+            return Access(access.dtype, reduction=access.reduction)
+        return Access(None if is_number else access.dtype, over_rows=access.over_rows)
 
     return spec._replace(
         accesses=tuple(loosened(*item) for item in enumerate(spec.accesses)), loop="scalar", per_row=(), crosswise=()
@@ -52,7 +57,7 @@ def settle(spec: Spec) -> None:
     That is not so for sums, which it would add in another order.
     """
     kernel_for(generic(spec))
-    if not any(access.adds or access.over_rows for access in spec.accesses):
+    if not any(access.reduction or access.over_rows for access in spec.accesses):
         _settled.add(generic(spec).key)
 
 
@@ -73,13 +78,13 @@ def kernel_for(spec: Spec) -> Kernel:
 
 
 @functools.cache
-def finisher_for(dtype: str) -> Finisher:
+def finisher_for(dtype: str, reduction: str) -> Finisher:
     def source(name: str) -> str:
         with importing():
             from ._emit import finishing_module
-        return str(finishing_module(dtype, name, machine.host()))
+        return str(finishing_module(dtype, reduction, name, machine.host()))
 
     with building:
-        address = machine.load(f"finish {dtype}", source)
+        address = machine.load(f"finish {dtype} {reduction}", source)
     assert address is not None
     return Finisher(address, _FINISHER(address))

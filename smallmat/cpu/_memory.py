@@ -14,8 +14,22 @@ from llvmlite import ir
 
 from .._core.dtypes import CODES, ITEMSIZE, POSITION
 from .._core.records import Dims
-from ._arithmetic import DOUBLE, INT, POINTER, WORD, Value, convert, join, lanes_of, shuffle, splat, widened
-from ._conversions import carrier, decode, encode, exact_parts, load_any, store_any, stored_type, to_carrier
+from ._arithmetic import (
+    DOUBLE,
+    INT,
+    POINTER,
+    WORD,
+    Value,
+    combined,
+    convert,
+    join,
+    lanes_of,
+    shuffle,
+    splat,
+    type_of,
+    widened,
+)
+from ._conversions import as_whole, carrier, decode, encode, load_any, store_any, stored_type, to_carrier
 from ._spec import Access
 
 _CACHE_LINE, _PREFETCH_BYTES = 64, 2048
@@ -83,10 +97,11 @@ class Records:
         moved.address = self._plus(self.address, self._times(count, self.step if stride is None else stride))
         return moved
 
-    def looked_up(self, positions: Sequence[Value], stride: Value) -> Records:
+    def looked_up(self, position: Value, stride: Value) -> Records:
         """The operand with each lane at its own position along an axis, or with all at the one given."""
-        if len(positions) == 1:
-            return self.moved(positions[0], stride)
+        if lanes_of(position) == 1:
+            return self.moved(position, stride)
+        positions = [self.builder.extract_element(position, INT(lane)) for lane in range(lanes_of(position))]
         found = copy.copy(self)
         found.offsets = [self._times(position, stride) for position in positions]
         return found
@@ -130,8 +145,9 @@ class Records:
 
     def _put(self, raw: Value, address: Value) -> None:
         pointer = self._pointer(address, lanes_of(raw))
-        total = self.builder.fadd(self.builder.load(pointer, align=1), raw) if self.access.adds else raw
-        self.builder.store(total, pointer, align=1)
+        if self.access.reduction:
+            raw = combined(self.builder, self.access.reduction, self.builder.load(pointer, align=1), raw)
+        self.builder.store(raw, pointer, align=1)
 
     def _ask_for(self, address: Value) -> None:
         """A prefetch never faults, so it may pass the array's end."""
@@ -171,29 +187,24 @@ class Records:
             vector = self.builder.insert_element(vector, scalar, INT(lane))
         return vector
 
-    def exact_parts(self, lanes: int) -> list[Value]:
-        """A scalar record as two float64 values that add up to it."""
-        if self.dtype:
-            return exact_parts(self.builder, self.raw(0, lanes), self.dtype)
-        return load_any(self.builder, self.address, self.code)
-
-    def load(self, elements: Sequence[int], lanes: int, real: ir.Type) -> dict[int, Value]:
+    def load(self, elements: Sequence[int], lanes: int, wanted: ir.Type) -> dict[int, Value]:
         builder = self.builder
-        if not elements:
-            return {}
         if self.dtype == POSITION:
-            positions = splat(builder, builder.ptrtoint(self.address, INT), lanes)
+            whole = WORD if wanted == WORD else INT  # 32 bits become floats in one instruction
+            positions = splat(builder, builder.ptrtoint(self.address, whole), lanes)
             if lanes > 1:
                 positions = builder.add(positions, ir.Constant(positions.type, [k * self.step for k in range(lanes)]))
-            return {0: builder.sitofp(positions, widened(real, lanes))}
+            return {0: positions if wanted == WORD else builder.sitofp(positions, widened(wanted, lanes))}
         if not self.dtype:
-            return self._load_any(elements, real)
+            return self._load_any(elements, wanted)
+        if wanted == WORD:
+            return {e: as_whole(builder, self.raw(e, lanes), self.dtype) for e in elements}
         values = self._load_pieces(elements, lanes) if lanes > 1 and self.access.strides is not None else {}
         values |= {e: decode(builder, self.raw(e, lanes), self.dtype) for e in elements if e not in values}
-        return {e: convert(builder, values[e], real) for e in elements}
+        return {e: convert(builder, values[e], wanted) for e in elements}
 
     def _is(self, real: ir.Type) -> Value:
-        return self.builder.icmp_signed("==", self.code, WORD(CODES["float64" if real == DOUBLE else "float32"]))
+        return self.builder.icmp_signed("==", self.code, WORD(CODES[type_of(real(0)).value]))
 
     def _load_any(self, elements: Sequence[int], real: ir.Type) -> dict[int, Value]:
         builder, addresses = self.builder, [self._element(element) for element in elements]
@@ -202,22 +213,25 @@ class Records:
                 direct = [
                     (builder.load(builder.bitcast(x, real.as_pointer()), align=1), builder.block) for x in addresses
                 ]
-            with other:  # subtracting keeps the sign of zero
-                pairs = [load_any(builder, address, self.code) for address in addresses]
-                sums = [builder.fsub(high, builder.fsub(DOUBLE(0), low)) for high, low in pairs]
-                cast = [(convert(builder, value, real), builder.block) for value in sums]
+            with other:
+                cast = [(load_any(builder, address, self.code, real), builder.block) for address in addresses]
         return {element: join(builder, *pair) for element, pair in zip(elements, zip(direct, cast))}
 
     def store(self, values: Sequence[Value], zeros: Iterable[int] = ()) -> None:
-        """Store, or add to memory, one value per element. The elements that are `zeros` need not be added."""
+        """Store one value per element, or combine it with what is there.
+
+        The elements that are `zeros` need not be added.
+        """
         builder, lanes = self.builder, lanes_of(values[0])
         if not self.dtype:
             self._store_any(values)
             return
         has_pieces = lanes > 1 and self.access.strides is not None
-        stored = set(zeros if self.access.adds else ())
-        stored |= self._scatter_pieces(values, stored) if has_pieces and self.offsets and self.access.adds else set()
-        values = [to_carrier(builder, value, self.dtype) for value in values] if self.dtype != "bool" else values
+        stored = set(zeros if self.access.reduction == "sum" else ())
+        stored |= (
+            self._scatter_pieces(values, stored) if has_pieces and self.offsets and self.access.reduction else set()
+        )
+        values = [to_carrier(builder, value, self.dtype) for value in values]
         stored = self._store_pieces(values, stored) if has_pieces else stored
         for element, value in enumerate(values):
             raw = None if element in stored else encode(builder, value, self.dtype)
@@ -292,7 +306,9 @@ class Records:
                 for lane in range(lanes):
                     group, row = lane // 4 * 4, rows[lane % 4]
                     self.write(
-                        convert(builder, shuffle(builder, row, row, range(group, group + 4)), DOUBLE), start, lane
+                        convert(builder, shuffle(builder, row, row, range(group, group + 4)), stored_type(self.dtype)),
+                        start,
+                        lane,
                     )
                 added.update(run)
         return added

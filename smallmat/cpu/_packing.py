@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from .._graph.graph import Graph, Instruction
-from .._graph.opcodes import Opcode
-from ._arithmetic import Arithmetic, Value, convert, shuffle, splat
+from .._graph.opcodes import Opcode, Type
+from ._arithmetic import TYPES, Arithmetic, Value, convert, shuffle, splat
 from ._conversions import decode, encode, to_carrier
 from ._memory import Records, pick
 
@@ -32,15 +32,19 @@ _PASSES_THROUGH = {
 class Packing:
     """`rows` says how many elements of each output share a vector. By default they fill it."""
 
-    def __init__(self, graph: Graph, width: int, rows: Sequence[int] = ()) -> None:
+    def __init__(self, graph: Graph, type: Type, width: int, rows: Sequence[int] = ()) -> None:
         self._graph, self.width, self._rows = graph, width, rows or [width] * len(graph.outputs)
+        self._type = type
         self._depths: list[int] = []
         for instruction in graph.instructions:
             self._depths.append(max((self._depths[i] + 1 for i in instruction.args), default=0))
         self._steps: dict[tuple[Lane, ...], _Step] = {}
-        self.possible = all(
-            i.opcode in (*_PASSES_THROUGH, "neg", "input", "const") for i in graph.instructions
-        ) and all(len(output) % row == 0 for output, row in zip(graph.outputs, self._rows))
+        used = [x for x in graph.instructions if x.opcode is not Opcode.FLAG]
+        self.possible = (
+            all(x.opcode in (*_PASSES_THROUGH, "neg", "input", "const") and x.type is type for x in used)
+            and all(graph.instructions[output[0]].type is type for output in graph.outputs)
+            and all(len(output) % row == 0 for output, row in zip(graph.outputs, self._rows))
+        )
         self._chunks = [
             (k, start, (*map(self._lane, output[start : start + row]), *[None] * (width - row)))
             for k, (output, row) in enumerate(zip(graph.outputs, self._rows))
@@ -55,11 +59,11 @@ class Packing:
         return len(self._steps) + len(self._chunks)
 
     def _lane(self, i: int) -> Lane:
-        opcode, _, detail = self._graph.instructions[i]
-        return float(detail).hex() if opcode is Opcode.CONST else i
+        instruction = self._graph.instructions[i]
+        return float(instruction.value).hex() if instruction.opcode is Opcode.CONST else i
 
     def _operation(self, lane: int) -> tuple[str, tuple[Lane, ...]]:
-        opcode, args, _ = self._graph.instructions[lane]
+        opcode, args, *_ = self._graph.instructions[lane]
         return ("mul", (args[0], _MINUS_ONE)) if opcode is Opcode.NEG else (opcode, tuple(map(self._lane, args)))
 
     def _plan(self, lanes: tuple[Lane, ...]) -> None:
@@ -94,14 +98,13 @@ class Packing:
     def emit(
         self,
         builder: ir.IRBuilder,
-        single: bool,
         inputs: Sequence[Records],
         outputs: Sequence[Records],
         *,
         prefetches: bool,
     ) -> None:
         """Compute one record. Prefetches are spread among the steps, since a burst of them stalls the processor."""
-        arithmetic = Arithmetic(builder, single, self.width)
+        arithmetic, real = Arithmetic(builder, self.width), TYPES[self._type]
         windows: dict[tuple[int, int, int], Value] = {}
         vectors: dict[tuple[Lane, ...], Value] = {}
 
@@ -118,7 +121,7 @@ class Packing:
             start = min(offset - (offset - min(offsets)) % size, last + 1 - size)
             if (operand, start, size) not in windows:
                 value = convert(
-                    builder, decode(builder, inputs[operand].read(start, size), inputs[operand].dtype), arithmetic.real
+                    builder, decode(builder, inputs[operand].read(start, size), inputs[operand].dtype), real
                 )
                 windows[operand, start, size] = value if size > 1 else splat(builder, value, self.width)
             return windows[operand, start, size], offset - start
@@ -129,17 +132,17 @@ class Packing:
                 stream.prefetch(lines[step * len(lines) // count : (step + 1) * len(lines) // count])
             if opcode not in ("load", "blend"):
                 vectors[lanes] = arithmetic(
-                    Instruction(Opcode(opcode), (), None), [vectors[operand] for operand in operands]
+                    Instruction(Opcode(opcode), (), None, self._type), [vectors[operand] for operand in operands]
                 )
                 continue
-            numbers = [arithmetic.real(float.fromhex(lane) if isinstance(lane, str) else 0.0) for lane in lanes]
-            constants = ir.Constant(ir.VectorType(arithmetic.real, self.width), numbers)
+            numbers = [real(float.fromhex(lane) if isinstance(lane, str) else 0.0) for lane in lanes]
+            constants = ir.Constant(ir.VectorType(real, self.width), numbers)
             choices = {k: (constants, k) for k, lane in enumerate(lanes) if isinstance(lane, str)}
             variable = {k: lane for k, lane in enumerate(lanes) if isinstance(lane, int)}
             if opcode == "blend":
                 choices |= {k: (vectors[operands[0]], k) for k in variable}
             else:
-                places = {k: self._graph.instructions[lane].detail for k, lane in variable.items()}
+                places = {k: self._graph.instructions[lane].element for k, lane in variable.items()}
                 places = {k: (operand, inputs[operand].offset(element)) for k, (operand, element) in places.items()}
                 for k, (operand, offset) in places.items():
                     choices[k] = window(operand, [o for other, o in places.values() if other == operand], offset)

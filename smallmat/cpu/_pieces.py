@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import itertools
 import math
@@ -11,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._core.views import View
 from . import _pool as pool
 from ._schedule import Schedule
 from ._spec import ADDRESS, CHECK_ONLY, ELEMENTS, RECORDS, ROWS
@@ -81,9 +81,9 @@ def _run_sums(schedule: Schedule, frame: Sequence[int], records: int, owners: ob
     for x, count in elements.items():
         word, copies = schedule.offsets[x.operand] + ADDRESS, 1 if frame[cut + 1 + x.operand] else parts
         if x.is_in_place and copies == 1:
-            ctypes.memset(frame[word], 0, 8 * count)
+            View(frame[word], (count,), (8,), "int64").as_array().fill(x.start)
         else:
-            workspaces[x] = np.zeros((copies, count))
+            workspaces[x] = np.full((copies, count), x.start, np.int64) if x.start else np.zeros((copies, count))
             words[word], apart[word] = workspaces[x].ctypes.data, 8 * count * (copies > 1)
     frames = [_piece(schedule, words, cut, part / parts, (part + 1) / parts) for part in range(parts)]
     for part, own in enumerate(frames):

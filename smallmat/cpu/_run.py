@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from .._batch.checks import check_zeros
 from .._batch.computation import Computation, Supplied
 from .._batch.loops import layout_key
 from .._batch.scan import Scan
@@ -59,7 +60,7 @@ def _planned(computation: Computation, real: str, views: Sequence[View], sizes: 
 
 
 def plan(computation: Computation, real: str, inputs: list[View], results: list[View], sizes: Sequence[int]) -> Job:
-    views = inputs + [_view_of(supplied, sizes) for supplied in computation.supplied] + results
+    views = inputs + [_view_of(supplied, sizes) for supplied in computation.parameters] + results
     if 0 in sizes[computation.rank :]:
         views = [_padded(view) for view in views]
     return _planned(computation, real, views, sizes)
@@ -73,9 +74,10 @@ def _padded(view: View) -> View:
 
 
 def run(job: Job, *, check_first: bool, owners: object) -> None:
-    """Fill the results. A bad index raises, and with `check_first` it does so before anything is written."""
+    """Fill the results. A bad value or index raises, and with `check_first` it does so before anything is written."""
     schedule, views, sizes = job
     computation = schedule.key.computation
+    check_zeros(computation, lambda k, index: views[k].record_at(index))
     if 0 in sizes[: computation.rank]:
         for view in views[-len(computation.results) :]:
             view.as_array()[...] = 0  # a sum over nothing
@@ -93,23 +95,6 @@ def run(job: Job, *, check_first: bool, owners: object) -> None:
 def fill_results(job: Job, owners: object = None) -> bool:
     """For a batch that is not empty. Returns whether every index was in range."""
     return _run_sums(job, owners) if job.schedule.sums else _run_block(job, owners)
-
-
-def rerunner(job: Job) -> Callable[[Sequence[np.ndarray]], None] | None:
-    """The function that runs a plain job on other inputs and results of exactly the same layouts."""
-    schedule, views, sizes = job
-    computation = schedule.key.computation
-    if schedule.sums or computation.lookups or 0 in sizes:
-        return None
-    filled, words = schedule.frame_layout.fill(views, sizes), schedule.argument_words
-
-    def rerun(arrays: Sequence[np.ndarray]) -> None:
-        frame = filled.copy()
-        for word, array in zip(words, arrays):
-            frame[word] = array.ctypes.data
-        pieces.run_frame(schedule, frame, arrays)
-
-    return rerun
 
 
 def _run_sums(job: Job, owners: object) -> bool:

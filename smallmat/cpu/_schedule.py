@@ -6,11 +6,15 @@ import functools
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from .._batch.frames import FrameLayout
 from .._batch.loops import LayoutKey, Loop, length_of, merged, walks_of
+from .._batch.reductions import REDUCTIONS
 from .._batch.scan import Scan
 from .._core.dtypes import CODES, ITEMSIZE
 from .._core.locking import cached_property
+from .._graph.opcodes import Type
 from ._kernels import Finisher, Kernel, finisher_for, generic, kernel_for
 from ._spec import RECORDS, ROWS, UNTILED, Access, Spec
 
@@ -19,12 +23,18 @@ _SHORT_LOOP, _SHORT_SUM = 8, 32  # below these, a loop that has a longer one bes
 
 
 class Sum(NamedTuple):
-    """A contiguous result that the kernel adds to. Unless it is float64, that takes a workspace."""
+    """A contiguous result that the kernel reduces into. Unless it has 64 bits, that takes a workspace."""
 
     operand: int
     is_in_place: bool
     is_indexed: bool
     finisher: Finisher
+    start: int  # the bits that each total starts with
+
+
+def _wide(dtype: str) -> str:
+    """The dtype in which a result's totals are kept."""
+    return "int64" if dtype == "int64" else "float64"
 
 
 class Schedule:
@@ -43,10 +53,12 @@ class Schedule:
         moved = sum(
             math.prod(x.record) for x in self._walks if x.step(self.loops[RECORDS]) != 0 or self._lookup(x.labels)
         )
-        self.nanoseconds_per_record = (max(1, moved) / 16 + self.spec.routine.graph.cost / 40) * ITEMSIZE[key.real] / 4
+        self.nanoseconds_per_record = (
+            (max(1, moved) / 16 + computation.routine.graph.cost / 40) * ITEMSIZE[key.real] / 4
+        )
         self.frame_layout = self._wire()
-        self.offsets, self.first_loop = self.spec.offsets, self.spec.first_loop
-        self.length_words = [self.first_loop + k * (1 + len(self._walks)) for k in range(len(self.loops))]
+        self.offsets = self.spec.offsets
+        self.length_words = [self.offsets[-1] + k * (1 + len(self._walks)) for k in range(len(self.loops))]
 
     @property
     def needs_all_rows(self) -> bool:
@@ -59,11 +71,12 @@ class Schedule:
 
     @cached_property
     def sums(self) -> list[Sum]:
-        return [
-            Sum(k, walk.dtype == "float64", self._lookup(walk.labels), finisher_for(walk.dtype))
-            for k, walk in enumerate(self._walks)
-            if k in self._added
-        ]
+        name, found = self._computation.reduction, []
+        for k, walk in ((k, self._walks[k]) for k in self._added):
+            wide = _wide(walk.dtype)
+            start = np.array(REDUCTIONS[name].start_for(Type(wide)), wide).view(np.int64).item()
+            found.append(Sum(k, walk.dtype == wide, self._lookup(walk.labels), finisher_for(walk.dtype, name), start))
+        return found
 
     @property
     def argument_words(self) -> list[int]:
@@ -111,8 +124,7 @@ class Schedule:
         along = [k for k in range(count) if self._walks[k].axis(rows) is not None]
         if any(accesses[k].step == 0 for k in along):  # its work is better done once for each row
             return ()
-        indexed = [k for k in range(count) if accesses[k].lookup is not None]
-        return tuple(sorted({*along, *indexed, *(lookup.operand for lookup in self._computation.lookups)}))
+        return tuple(along)
 
     def _crosswise(self) -> tuple[int, ...]:
         """Those with so many rows that they are worth asking for ahead of time."""
@@ -123,24 +135,24 @@ class Schedule:
         return tuple(k for k, x in inputs if x.is_denser(rows[0], records[0]) and not self._lookup(x.labels))
 
     def _specify(self) -> Spec:
-        computation, records = self._computation, self.loops[RECORDS]
-        accesses = []
-        for k, walk in enumerate(self._walks):
-            adds, step, lookup = k in self._added, walk.step(records), computation.lookup_of(walk.labels)
-            dtype = "float64" if adds else walk.dtype
-            accesses.append(Access(dtype, step, walk.within, lookup, adds, self._is_over_rows(k)))
-        is_once = not any(self.loops)
-        is_backward = self._scan is not None and bool(self._scan.wrt)
+        computation, records, scan = self._computation, self.loops[RECORDS], self._scan
+        accesses = [
+            Access(
+                _wide(walk.dtype) if k in self._added else walk.dtype,
+                walk.step(records),
+                walk.within,
+                computation.reduction if k in self._added else None,
+                self._is_over_rows(k),
+            )
+            for k, walk in enumerate(self._walks)
+        ]
         spec = Spec(
             computation.step,
-            self.key.real == "float32",
+            Type(self.key.real),
             tuple(accesses),
-            "once" if is_once else "vector" if records else "scalar",
-            tuple(lookup.operand for lookup in computation.lookups),
-            None if self._scan is None else "backward" if is_backward else "forward",
-            len(computation.inputs) - 2 if is_backward else None,
+            "vector" if records else "scalar" if any(self.loops) else "once",
+            None if scan is None else "reverse" if scan.reverse else "last" if scan.last else "forward",
             self._along_dense_rows(accesses),
-            tuple(j for j, lookup in enumerate(computation.lookups) if lookup.missing is not None),
             self._crosswise(),
         )
         is_plain_record = max(self.key.lengths[: computation.rank], default=1) == 1 and all(
@@ -156,7 +168,7 @@ class Schedule:
         is_tiled = any(x.over_rows for x in spec.accesses) or self._is_denser(self.loops[ROWS], self.loops[RECORDS])
         tour = self._scan.tour if self._scan and self._scan.parents else None
         frame_layout.constant(len(self.loops), spec.tile if is_tiled or self._scan else UNTILED, False)
-        frame_layout.constant(*((0, 1) if tour is None else (tour.ctypes.data, int(tour[:, 3].max()) + 1)))
+        frame_layout.constant(*((0, 1) if tour is None else (tour.ctypes.data, int(tour[:, 2].max()) + 1)))
         for k, walk in enumerate(self._walks):
             frame_layout.address(k)
             frame_layout.constant(CODES.get(walk.dtype, 0))
@@ -165,7 +177,6 @@ class Schedule:
             frame_layout.stride(k, None if lookup is None else walk.axis((computation.rank + lookup,)))
             for axis, size in enumerate(walk.record, len(walk.labels)):
                 frame_layout.stride(k, axis if size > 1 else None)
-        frame_layout.lookups(computation)
         for loop in self.loops:
             frame_layout.product(loop)
             for k, walk in enumerate(self._walks):

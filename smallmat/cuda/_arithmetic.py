@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._graph.graph import Graph, Instruction, Loop
-from .._graph.lowering import for_kernel
-from .._graph.opcodes import Opcode
+from .._batch.reductions import REDUCTIONS, combining
+from .._graph.graph import Instruction, Loop
+from .._graph.opcodes import Opcode, Type
 from ._spec import BLOCK
 
 _OPERATORS = {
@@ -22,6 +22,12 @@ _OPERATORS = {
     Opcode.EQ: "==",
     Opcode.AND: "&",
     Opcode.OR: "|",
+    Opcode.QUOTIENT: "//",
+    Opcode.BIT_AND: "&",
+    Opcode.BIT_OR: "|",
+    Opcode.BIT_XOR: "^",
+    Opcode.SHIFT_LEFT: "<<",
+    Opcode.SHIFT_RIGHT: ">>",
 }
 _CALLS = {
     Opcode.ABS: "abs",
@@ -33,17 +39,25 @@ _CALLS = {
 }
 
 
-def lowered(graph: Graph, single: bool) -> Graph:
-    """The graph in terms of what `Writer` has rules for."""
-    return for_kernel(graph, single, frozenset({Opcode.ATAN2, Opcode.EXP, Opcode.LOG}))
+EXPANDED = frozenset({Opcode.ATAN2, Opcode.EXP, Opcode.LOG, Opcode.FMOD})
+"""Triton's own are inexact, or missing from its interpreter. Its `%` is right for whole numbers alone."""
+
+
+def named(type: Type) -> str:
+    return "tl.int1" if type is Type.BOOL else f"tl.{type.value}"
+
+
+def number(value: float, type: Type) -> str:
+    """A bare literal would be rounded to float32."""
+    literal = int(value) if not type.is_float else float(value) if math.isfinite(value) else f"float({str(value)!r})"
+    return f"tl.full((), {literal}, {named(type)})"
 
 
 class Writer:
     """Lines of code, and the rule for `Graph.evaluate` that writes them."""
 
-    def __init__(self, single: bool) -> None:
+    def __init__(self) -> None:
         self.lines: list[str] = []
-        self.single, self.real = single, "tl.float32" if single else "tl.float64"
         self.per_lane: set[str] = set()
         self._depth, self._names = 1, itertools.count()
 
@@ -67,51 +81,63 @@ class Writer:
     def spread(self, value: str) -> str:
         return value if value in self.per_lane else self.let(f"tl.broadcast_to({value}, [{BLOCK}])", per_lane=True)
 
-    def number(self, value: float) -> str:
-        # A bare literal would be rounded to float32.
-        return f"tl.full((), {value if math.isfinite(value) else f'float({str(value)!r})'}, {self.real})"
+    def combined(self, reduction: str, type: Type, a: str, b: str) -> str:
+        return combining(reduction, type).evaluate([[a, b]], self)[0][0]
+
+    def across_lanes(self, reduction: str, type: Type, value: str) -> str:
+        if reduction == "sum":
+            return self.let(f"tl.sum({value}, 0)")
+        for half in (BLOCK >> k for k in range(1, BLOCK.bit_length())):
+            pair = self.let(f"tl.split({f'tl.reshape({value}, [{half}, 2])' if half > 1 else value})")
+            value = self.combined(reduction, type, self.let(f"{pair}[0]"), self.let(f"{pair}[1]"))
+        return value
+
+    def only_live(self, reduction: str, type: Type, value: str) -> str:
+        """Lanes past the end get a value that changes no total."""
+        start = number(REDUCTIONS[reduction].start_for(type), type)
+        return self.let(f"tl.where(live, {value}.to({named(type)}), {start})", per_lane=True)
 
     def __call__(self, instruction: Instruction, args: list[str]) -> str:
-        opcode, _, detail = instruction
-        if opcode is Opcode.LOOP:
-            return ", ".join(self._loop(detail, args))
-        if opcode is Opcode.ITEM:
-            return args[0].split(", ")[detail]
-        return self.let(self._expression(opcode, detail, args), per_lane=not self.per_lane.isdisjoint(args))
+        if instruction.opcode is Opcode.LOOP:
+            return ", ".join(self._loop(instruction.loop, args))
+        if instruction.opcode is Opcode.ITEM:
+            return args[0].split(", ")[instruction.item]
+        return self.let(self._expression(instruction, args), per_lane=not self.per_lane.isdisjoint(args))
 
-    def _expression(self, opcode: Opcode, detail: float, args: list[str]) -> str:
-        integer, bits, bias = ("tl.int32", 23, 127) if self.single else ("tl.int64", 52, 1023)
+    def _expression(self, instruction: Instruction, args: list[str]) -> str:
+        opcode, type, single = instruction.opcode, instruction.type, instruction.type is Type.FLOAT32
+        integer, bits, bias = ("tl.int32", 23, 127) if single else ("tl.int64", 52, 1023)
         raw = [f"{arg}.to({integer}, bitcast=True)" for arg in args]
         if opcode in _OPERATORS:
             return f" {_OPERATORS[opcode]} ".join(args)
         if opcode in _CALLS:
             return f"tl.{_CALLS[opcode]}({', '.join(args)})"
         match opcode:
-            case Opcode.CONST:
-                return self.number(detail)
-            case Opcode.FLAG:
-                return f"tl.full((), {int(detail)}, tl.int1)"
+            case Opcode.CONST | Opcode.FLAG:
+                return number(instruction.value, type)
+            case Opcode.CAST:
+                return f"{args[0]}.to({named(type)})"
             case Opcode.NOT:
                 return f"{args[0]} == 0"
             case Opcode.NEG:  # Triton's own is 0 - x, which loses the sign of zero
-                return f"{args[0]} * {self.number(-1.0)}"
+                return f"{args[0]} * {number(-1, type)}"
             case Opcode.DIV:  # the plain float32 forms are approximate, and the exact ones refuse float64
-                return f"tl.div_rn({args[0]}, {args[1]})" if self.single else f"{args[0]} / {args[1]}"
+                return f"tl.div_rn({args[0]}, {args[1]})" if single else f"{args[0]} / {args[1]}"
             case Opcode.SQRT:
-                return f"tl.sqrt{'_rn' if self.single else ''}({args[0]})"
+                return f"tl.sqrt{'_rn' if single else ''}({args[0]})"
             case Opcode.COPYSIGN:
-                return f"tl.where({raw[1]} < 0, tl.abs({args[0]}) * {self.number(-1.0)}, tl.abs({args[0]}))"
+                return f"tl.where({raw[1]} < 0, tl.abs({args[0]}) * {number(-1, type)}, tl.abs({args[0]}))"
             case Opcode.POW2:
-                return f"(({args[0]}.to({integer}) + {bias}) << {bits}).to({self.real}, bitcast=True)"
+                return f"(({args[0]}.to({integer}) + {bias}) << {bits}).to({named(type)}, bitcast=True)"
             case Opcode.EXPONENT:
-                return f"(({raw[0]} >> {bits}) - {bias}).to({self.real})"
+                return f"(({raw[0]} >> {bits}) - {bias}).to({named(type)})"
         raise NotImplementedError(f"the GPU back end has no rule for {opcode}")
 
     def _loop(self, loop: Loop, args: list[str]) -> list[str]:
         size, per_lane = len(loop.body.outputs[0]), not self.per_lane.isdisjoint(args)
         state = [self.let(self.spread(arg) if per_lane else arg, per_lane=per_lane) for arg in args[:size]]
         running = self.let("live" if per_lane else "tl.full((), 1, tl.int1)")
-        left = self.let(f"tl.full((), {loop.limit}, tl.int32)")
+        left = self.let(f"tl.full((), {min(loop.limit, 2**31 - 1)}, tl.int32)")
         with self.block(f"while {left} > 0"):
             following, (finished,) = loop.body.evaluate([state, args[size:]], self)
             kept = [self.let(f"tl.where({running}, {new}, {old})") for new, old in zip(following, state)]

@@ -7,14 +7,16 @@ import linecache
 import re
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import torch
 import triton
 import triton.language as tl
-from triton.compiler import ASTSource
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, CompiledKernel
 
 from .._core.locking import building
+from .._graph.opcodes import Type
 from ._driver import Loaded, direct_launch
 from ._source import Source
 from ._spec import BLOCK, Launch, Spec
@@ -42,28 +44,29 @@ current_stream = getattr(
 )
 
 
-def define(source: Source, name: str) -> Any:
+def define(source: Source, name: str) -> Callable[..., None]:
     """Triton compiles only Python functions whose source it can find, so the text is run and put in `linecache`."""
     name = "smallmat_" + re.sub(r"\W", "_", name, flags=re.ASCII)
     text = source.text.replace("def kernel(", f"def {name}(", 1)
     filename = f"<smallmat {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
     linecache.cache[filename] = len(text), None, text.splitlines(keepends=True), filename
-    namespace: dict[str, Any] = {"tl": tl, "__name__": "smallmat"}
+    namespace: dict[str, object] = {"tl": tl, "__name__": "smallmat"}
     exec(compile(text, filename, "exec"), namespace)
-    return namespace[name]
+    return cast(Callable[..., None], namespace[name])
 
 
-def compile_kernel(spec: Spec, target: Any = None) -> Any:
+def compile_kernel(spec: Spec, target: GPUTarget | None = None) -> CompiledKernel:
     """For the current device, or ahead of time for a `GPUTarget`."""
     source = Source(spec)
     hints = {(position,): [["tt.divisibility", 16]] for position in source.aligned}
-    function = triton.JITFunction(define(source, spec.routine.name))
+    function = triton.JITFunction(define(source, spec.step.routine.name))
     # With no limit given, ptxas trades a few spills for occupancy, which long formulas do not need.
-    options = _OPTIONS if spec.single and spec.routine.graph.cost < 300 else {**_OPTIONS, "maxnreg": 255}
+    is_light = spec.real is Type.FLOAT32 and spec.step.routine.graph.cost < 300
+    options = _OPTIONS if is_light else {**_OPTIONS, "maxnreg": 255}
     return triton.compile(ASTSource(function, source.signature, attrs=hints), target=target, options=options)
 
 
-def _for_the_driver(kernel: Any) -> Loaded | None:
+def _for_the_driver(kernel: CompiledKernel) -> Loaded | None:
     """None unless Triton's launcher would do no more than pass the arguments on, with null scratch pointers."""
     is_plain = all(getattr(kernel.metadata, name, None) == value for name, value in _PLAIN_METADATA.items())
     if not (KNOWS_LAUNCH and is_plain):
@@ -73,7 +76,7 @@ def _for_the_driver(kernel: Any) -> Loaded | None:
     return Loaded(kernel.function, kernel.metadata.shared, formats, declared - len(formats))
 
 
-def runner_of(kernel: Any) -> Runner:
+def runner_of(kernel: CompiledKernel) -> Runner:
     """Triton makes each thread's first launch, which gives the thread its context, and reports any error."""
     _ = kernel.run  # this loads the module, and only then is `function` set
     loaded, local, hooks = _for_the_driver(kernel), threading.local(), triton.knobs.runtime
@@ -98,10 +101,6 @@ def runner_for(spec: Spec, index: int) -> Runner:
         with building:
             runner = _runners[spec, index] = _runners.get((spec, index)) or runner_of(compile_kernel(spec))
     return runner
-
-
-def is_loaded(spec: Spec, device: torch.device) -> bool:
-    return (spec, device.index) in _runners
 
 
 def launch(job: Launch, device: torch.device) -> None:

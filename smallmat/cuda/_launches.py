@@ -13,6 +13,7 @@ from .._batch.scan import Scan
 from .._core.dtypes import ITEMSIZE
 from .._core.records import Dims
 from .._core.views import View
+from .._graph.opcodes import Type
 from .._graph.routines import Routine, trace
 from ._planning import Division, launch_of
 from ._spec import BLOCK, Launch, Operand
@@ -29,42 +30,53 @@ class Memory(Protocol):
     def constant(self, values: tuple[float, ...], dtype: str) -> View: ...
 
 
-def travels_with_launch(shape: Dims, dtype: str, record: Dims) -> bool:
-    """Whether a host array goes as float64 arguments of the kernel. Indices and time stamps do not."""
-    return math.prod(shape) == math.prod(record) and bool(record or "int" not in dtype)
+def travels_with_launch(computation: Computation, k: int, shape: Dims, dtype: str) -> bool:
+    """Whether a host input goes as float64 arguments of the kernel. Indices, time stamps and whole numbers do not."""
+    record = computation.records[k]
+    is_exact = "int" in dtype and (not record or computation.routine.types[k] is Type.INT64)
+    return math.prod(shape) == math.prod(record) and not is_exact
 
 
 @functools.cache
-def _identity(records: tuple[Dims, ...]) -> Routine:
-    return trace("sum", lambda *values: values, records)
+def _identity(record: Dims, dtype: str) -> Routine:
+    return trace("sum", lambda value: value, [record], [Type.INT64 if dtype == "int64" else Type.REAL])
 
 
-class _Schedule:
+class _Launches:
     def __init__(self, real: str, memory: Memory) -> None:
         self._real, self._memory = real, memory
 
     def supplied(self, supplied: Supplied, sizes: Sequence[int]) -> Operand:
         if isinstance(supplied.source, tuple):
-            return supplied.array(()) if supplied.label is None else self._memory.constant(supplied.source, "float32")
+            return (
+                supplied.array(())
+                if supplied.label is None
+                else self._memory.constant(supplied.source, supplied.array(()).dtype.name)
+            )
         return supplied.view(sizes)
 
     def cast(self, source: View, target: View) -> Iterator[Launch]:
         labels = tuple(range(len(source.shape)))
-        copying = Computation(_identity(((),)), len(labels), (labels,), (Result(labels),))
+        copying = Computation(_identity((), source.dtype), len(labels), (labels,), (Result(labels),))
         if 0 not in source.shape:
             yield launch_of(copying, "float64", [source, target], source.shape, Division())
 
-    def add_up(self, parts: list[View], own: Labels, targets: list[View], kept: Labels, rank: int) -> Iterator[Launch]:
-        """From arrays whose batch axes have the labels `own` to those that have only the `kept`."""
-        routine = _identity(tuple(target.shape[len(kept) :] for target in targets))
-        adding = Computation(routine, rank, (own,) * len(parts), (Result(kept),) * len(parts))
-        sizes = adding.sizes([part.shape for part in parts])
-        yield from _Schedule("float64", self._memory).map_and_sum(adding, [*parts], targets, sizes, in_one_launch=True)
+    def _dtype_of(self, computation: Computation, k: int) -> str:
+        """That in which result k is computed."""
+        type = computation.routine.outputs[k].type
+        return self._real if type is Type.REAL else type.value
 
-    def _add_parts(self, parts: View, target: View) -> Iterator[Launch]:
+    def add_up(self, parts: View, own: Labels, target: View, kept: Labels, reduction: str = "sum") -> Iterator[Launch]:
+        """From an array whose batch axes have the labels `own` to one that has only the `kept`."""
+        routine = _identity(target.shape[len(kept) :], parts.dtype)
+        adding = Computation(routine, len(own), (own,), (Result(kept),), reduction=reduction)
+        launches = _Launches("float64", self._memory)
+        yield from launches.map_and_sum(adding, [parts], [target], adding.sizes([parts.shape]), in_one_launch=True)
+
+    def _add_parts(self, parts: View, target: View, reduction: str = "sum") -> Iterator[Launch]:
         """Along a first axis that the target lacks."""
         labels = tuple(range(len(parts.shape)))
-        yield from self.add_up([parts], labels, [target], labels[1:], len(labels))
+        yield from self.add_up(parts, labels, target, labels[1:], reduction)
 
     def map_and_sum(
         self,
@@ -100,52 +112,50 @@ class _Schedule:
         blocks = -(-members // BLOCK)
         turns = blocks if in_one_launch else min(blocks, _MOST_TURNS, max(4, blocks * groups // _PROGRAMS))
         partial = {
-            k: self._memory.new((-(-blocks // turns), *targets[k].shape), real) for k in summed if blocks > turns
+            k: self._memory.new((-(-blocks // turns), *targets[k].shape), self._dtype_of(computation, k))
+            for k in summed
+            if blocks > turns
         }
-        apart |= {len(inputs) + k: parts.strides[0] // ITEMSIZE[real] for k, parts in partial.items()}
+        apart |= {len(inputs) + k: parts.strides[0] // ITEMSIZE[parts.dtype] for k, parts in partial.items()}
         firsts = [_first(partial[k]) if k in partial else target for k, target in enumerate(targets)]
         division = Division("sum_lanes", lanes=over, blocks_per_program=turns, apart=tuple(apart.items()))
         yield launch_of(computation, real, inputs + firsts, sizes, division)
         for k, parts in partial.items():
-            yield from self._add_parts(parts, targets[k])
+            yield from self._add_parts(parts, targets[k], computation.reduction)
 
-    def _along(self, scan: Scan, apart: dict[int, int]) -> Division:
-        distances = (-1,) if scan.parents is None else tuple(parent - j for j, parent in enumerate(scan.parents))
-        links = self._memory.constant(distances, "int64").address, scan.parents is not None
-        return Division(
-            "scan_backward" if scan.wrt else "scan", frozenset({scan.label}), apart=tuple(apart.items()), links=links
-        )
-
-    def scan(self, scan: Scan, inputs: list[Operand], target: View, sizes: Sequence[int]) -> Iterator[Launch]:
-        """Parents are read from the result, which must therefore not round them."""
-        links = self._memory.new(target.shape, self._real) if ITEMSIZE[target.dtype] < ITEMSIZE[self._real] else target
-        yield launch_of(scan, self._real, [*inputs, links], sizes, self._along(scan, {}))
-        if links is not target:
-            yield from self.cast(links, target)
-
-    def scan_backward(
-        self, scan: Scan, inputs: list[Operand], targets: list[View], sizes: Sequence[int]
-    ) -> Iterator[Launch]:
-        """What every chain shares is summed within each block; what only some share, afterwards."""
-        every, batch, real = tuple(range(scan.rank)), tuple(sizes[: scan.rank]), self._real
+    def scan(self, scan: Scan, inputs: list[Operand], targets: list[View], sizes: Sequence[int]) -> Iterator[Launch]:
+        """A result that every chain shares is summed within each block, and any other sum afterwards."""
+        every, batch = tuple(range(scan.rank)), tuple(sizes[: scan.rank])
         across = frozenset(label for label in every if label != scan.label and sizes[label] > 1)
         blocks = -(-math.prod(sizes[label] for label in across) // BLOCK)
         results, views, apart, sums = list(scan.results), list(targets), {}, []
         for k, (result, target) in enumerate(zip(scan.results, targets)):
             along = scan.summed_along(result, sizes) if scan.lookup_of(result.labels) is None else None
             if along and along == across:
-                parts = self._memory.new((blocks, *target.shape), real)
-                views[k], apart[len(inputs) + k] = _first(parts), parts.strides[0] // ITEMSIZE[real]
+                parts = self._memory.new((blocks, *target.shape), self._dtype_of(scan, k))
+                views[k], apart[len(inputs) + k] = _first(parts), parts.strides[0] // ITEMSIZE[parts.dtype]
                 sums.append(self._add_parts(parts, target))
             elif along:
-                results[k], views[k] = (
-                    Result(every),
-                    self._memory.new((*batch, *target.shape[len(result.labels) :]), real),
-                )
-                sums.append(self.add_up([views[k]], every, [target], result.labels, scan.rank))
-        shares = self._memory.new((*batch, *scan.combine.inputs[0]), real, zeroed=True)
-        carrying = dataclasses.replace(scan, results=(*results, Result(every)))
-        yield launch_of(carrying, real, [*inputs, *views, shares], sizes, self._along(scan, apart))
+                results[k] = Result(every)
+                views[k] = self._memory.new((*batch, *target.shape[len(result.labels) :]), self._dtype_of(scan, k))
+                sums.append(self.add_up(views[k], every, target, result.labels))
+        kept = scan.kept_as if scan.parents else ()
+        scan = dataclasses.replace(scan, results=tuple(results))
+        # A tree's carried values wait in memory, which must not round them.
+        if scan.parents and not (kept and all(views[k].dtype == self._dtype_of(scan, k) for k in kept)):
+            scan = scan.keeping_carried()
+            kept = tuple(range(len(views), len(scan.results)))
+            views += [
+                self._memory.new((*batch, *scan.routine.outputs[k].shape), self._dtype_of(scan, k), zeroed=scan.reverse)
+                for k in kept
+            ]
+        division = Division(
+            "reverse_scan" if scan.reverse else "scan",
+            frozenset({scan.label}),
+            apart=tuple(apart.items()),
+            kept_in=tuple(len(inputs) + k for k in kept),
+        )
+        yield launch_of(scan, self._real, [*inputs, *views], sizes, division)
         for own in sums:
             yield from own
 
@@ -162,18 +172,18 @@ def launches(
     sizes: Sequence[int],
     memory: Memory,
 ) -> Iterator[Launch]:
-    schedule = _Schedule(real, memory)
-    operands = [*inputs, *(schedule.supplied(supplied, sizes) for supplied in computation.supplied)]
+    schedule, computation = _Launches(real, memory), computation.lenient()  # an error would have to wait for the device
+    operands = [*inputs, *(schedule.supplied(supplied, sizes) for supplied in computation.parameters)]
     targets = [
-        view if computation.lookup_of(result.labels) is None else memory.new(view.shape, "float64", zeroed=True)
+        view
+        if computation.lookup_of(result.labels) is None
+        else memory.new(view.shape, "int64" if view.dtype == "int64" else "float64", zeroed=True)
         for result, view in zip(computation.results, results)
     ]
-    if not isinstance(computation, Scan):
-        yield from schedule.map_and_sum(computation, operands, targets, sizes)
-    elif computation.wrt:
-        yield from schedule.scan_backward(computation, operands, targets, sizes)
+    if isinstance(computation, Scan):
+        yield from schedule.scan(computation, operands, targets, sizes)
     else:
-        yield from schedule.scan(computation, operands, targets[0], sizes)
+        yield from schedule.map_and_sum(computation, operands, targets, sizes)
     for target, view in zip(targets, results):
         if target is not view:
             yield from schedule.cast(target, view)

@@ -24,8 +24,10 @@ class _NoMemory:
 def listing(f: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]) -> str:
     call = describe(f, args, kwargs)
     inputs = [
-        np.zeros(view.shape) if k in call.constants and travels_with_launch(view.shape, view.dtype, record) else view
-        for k, (view, record) in enumerate(zip(call.inputs, call.computation.records))
+        np.zeros(view.shape)
+        if k in call.constants and travels_with_launch(call.computation, k, view.shape, view.dtype)
+        else view
+        for k, view in enumerate(call.inputs)
     ]
     planned = launches(call.computation, call.real, inputs, call.results, call.sizes, _NoMemory())
     return "\n\n".join(Source(launch.spec).text for launch in planned)

@@ -3,56 +3,42 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from .._core.dtypes import ITEMSIZE, POSITION
-from ._arithmetic import Writer
+from .._graph.opcodes import Type
+from ._arithmetic import Writer, named
 from ._spec import BLOCK, Spec
 
 
-class Found(NamedTuple):
-    """What a lookup gave, as names."""
-
-    position: str
-    present: str
-
-
 class OperandCode:
-    """`found` is shared by all operands, and filled in as the lookups are written."""
+    """Where a lookup reaches the operand, `found` names its position and whether that is present."""
 
-    def __init__(self, code: Writer, spec: Spec, k: int, found: dict[int, Found]) -> None:
-        self.code, self.spec, self.k, self.access, self._found = code, spec, k, spec.accesses[k], found
-        self.shape, self.size = spec.shapes[k], math.prod(spec.shapes[k])
+    def __init__(self, code: Writer, spec: Spec, k: int) -> None:
+        self.code, self.spec, self.k, self.access = code, spec, k, spec.accesses[k]
+        self.shape, self._is_looked_up = spec.step.shapes[k], spec.step.through[k] is not None
+        self.size, self.found = math.prod(self.shape), list[str]()
         levels = [level for level, moves in enumerate(self.access.moves) if moves]
         self._moves_with_lanes = self.access.dense or any(spec.spaces[level] == "lane" for level in levels)
         self._levels = [level for level in levels if not (self.access.dense and spec.spaces[level] == "lane")]
-        self._is_atomic = self.access.lookup is not None and k >= spec.inputs
-
-    @property
-    def found(self) -> Found | None:
-        return None if self.access.lookup is None else self._found[self.access.lookup]
+        self._is_atomic = self._is_looked_up and k >= spec.step.first_result
 
     @property
     def per_lane(self) -> bool:
-        return (
-            self._moves_with_lanes
-            or self._is_atomic
-            or (self.found is not None and self.found.position in self.code.per_lane)
-        )
+        return self._moves_with_lanes or self._is_atomic or not self.code.per_lane.isdisjoint(self.found)
 
     def integers(self) -> list[str]:
         names = [f"stride{self.k}_{level}" for level in self._levels] + [f"apart{self.k}"] * self.access.summed
-        names += [f"through{self.k}"] * (self.access.lookup is not None)
+        names += [f"through{self.k}"] * self._is_looked_up
         return names + [f"within{self.k}_{axis}" for axis in range(0 if self.access.packed else len(self.shape))]
 
     def _address(self, at_parent: bool) -> str:
         rows = ["parent" if at_parent and self.spec.spaces[level] == "turn" else f"at{level}" for level in self._levels]
         terms = [f"{row} * stride{self.k}_{level}" for row, level in zip(rows, self._levels)]
         terms += [f"block * apart{self.k}"] * self.access.summed
-        terms += [f"{self.found.position} * through{self.k}"] if self.found else []
+        terms += [f"{self.found[0]} * through{self.k}"] if self.found else []
         terms += ["lane * 0"] * self._is_atomic
         address = f"p{self.k}"
         if terms:
@@ -61,7 +47,7 @@ class OperandCode:
         return self.code.let(address + (f" + first * {self.size} + lane * {self.size}" if self.access.dense else ""))
 
     def _mask(self) -> str | None:
-        tests = ["live"] * self.per_lane + ([self.found.present] if self.found else [])
+        tests = ["live"] * self.per_lane + self.found[1:]
         return self.code.let(" & ".join(tests)) if len(tests) > 1 else next(iter(tests), None)
 
     def _element(self, address: str, element: int) -> str:
@@ -84,30 +70,12 @@ class OperandCode:
             f" & ({columns} < {end})" if start + width > end else ""
         )
 
-    def raw(self) -> str:
-        """A scalar record, as it is stored."""
-        if self.access.dtype == "value":
-            return self.code.let(f"tl.full((), p{self.k}_0, tl.float64)")
-        address, mask = self._address(False), self._mask()
-        value = address if self.access.dtype == POSITION else f"tl.load({address}{f', mask={mask}' if mask else ''})"
-        return self.code.let(value, per_lane=self.per_lane)
-
-    def or_nan(self, value: str) -> str:
-        if self.found is None:
-            return value
-        per_lane = self.per_lane or value in self.code.per_lane
-        return self.code.let(
-            f"tl.where({self.found.present}, {value}, {self.code.number(math.nan)})", per_lane=per_lane
-        )
-
-    def load(self, elements: Sequence[int], *, at_parent: bool = False) -> dict[int, str]:
+    def load(self, elements: Sequence[int], type: Type, *, at_parent: bool = False) -> dict[int, str]:
         code = self.code
         if self.access.dtype == "value":
-            return {e: code.let(f"tl.full((), p{self.k}_{e}, {code.real})") for e in elements}
-        if not elements:
-            return {}
+            return {e: code.let(f"tl.full((), p{self.k}_{e}, tl.float64).to({named(type)})") for e in elements}
         if self.access.dtype == POSITION:
-            return {0: code.let(f"{self.raw()}.to({code.real})", per_lane=self.per_lane)}
+            return {0: code.let(f"({self._address(False)} + zero).to({named(type)})", per_lane=self.per_lane)}
         address, mask, values = self._address(at_parent), self._mask(), dict[int, str]()
         width = self._width(self.spec.style.load, max(elements) + 1)
         for start in sorted({element - element % width for element in elements}):
@@ -115,9 +83,9 @@ class OperandCode:
                 place = self._element(address, start) + (f", mask={mask}" if mask else "")
             else:
                 place = self._tile(address, mask, start, width, min(self.size, -(-(max(elements) + 1) // 4) * 4))
-            loaded = code.let(f"tl.load({place}).to({code.real})", per_lane=self.per_lane)
+            loaded = code.let(f"tl.load({place}).to({named(type)})", per_lane=self.per_lane)
             values.update(enumerate(self._split(loaded, width), start))
-        return {element: self.or_nan(values[element]) for element in elements}
+        return values
 
     def _split(self, tile: str, width: int) -> list[str]:
         if width == 1:
@@ -134,12 +102,13 @@ class OperandCode:
         joined = f"tl.join({self._join(values[::2])}, {self._join(values[1::2])})"
         return self.code.let(f"tl.reshape({joined}, [{BLOCK}, {len(values)}])")
 
-    def store(self, values: Sequence[str], *, adds_to_parent: bool = False) -> None:
+    def store(self, values: Sequence[str], zeros: Collection[int] = (), *, adds_to_parent: bool = False) -> None:
+        """The elements that are `zeros` need not be added."""
         code, address, mask, dtype = self.code, self._address(adds_to_parent), self._mask(), self.access.dtype
         cast = f"{'.to(tl.float32)' if dtype == 'bfloat16' else ''}.to(tl.{'uint8' if dtype == 'bool' else dtype})"
         width = 1 if adds_to_parent or self._is_atomic else self._width(self.spec.style.store, self.size)
         masked = f", mask={mask}" if mask else ""
-        for start in range(0, self.size, width):
+        for start in (start for start in range(0, self.size, width) if not (self._is_atomic and start in zeros)):
             place, value = self._element(address, start), values[start]
             if self._is_atomic:
                 code.line(f"tl.atomic_add({place}, {code.spread(value)}{cast}{masked}, sem='relaxed')")

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from .._batch.computation import Computation
 from .._batch.frames import FrameLayout
 from .._batch.loops import LayoutKey, Loop, Walk, layout_key, length_of, merged, walks_of
-from .._batch.scan import Scan
-from .._core.dtypes import ITEMSIZE, POSITION
+from .._core.dtypes import ITEMSIZE
 from .._core.views import CONTINUES, Form, View, view_of
+from .._graph.opcodes import Type
 from ._spec import BLOCK, STYLES, Access, Launch, Mode, Operand, Spec, Style
 
 
@@ -31,8 +31,7 @@ style = _chosen_style()
 class Division(NamedTuple):
     """`turns` are the labels that each thread loops over. `lanes` run across threads, and by default all others do.
 
-    `apart` pairs each summed operand with the distance between the partial sums of successive programs. `links` is the
-    address and stride of how far along a scan each parent is.
+    `apart` pairs each summed operand with the distance between the partial sums of successive programs.
     """
 
     mode: Mode = "map"
@@ -40,7 +39,11 @@ class Division(NamedTuple):
     lanes: frozenset[int] | None = None
     blocks_per_program: int = 1
     apart: tuple[tuple[int, int], ...] = ()
-    links: tuple[int, ...] = ()
+    kept_in: tuple[int, ...] = ()  # as in a `Spec`
+
+    @property
+    def is_scan(self) -> bool:
+        return self.mode.endswith("scan")
 
 
 def _levels(key: LayoutKey, walks: list[Walk], division: Division) -> tuple[list[Loop], list[Loop], list[Loop]]:
@@ -50,7 +53,7 @@ def _levels(key: LayoutKey, walks: list[Walk], division: Division) -> tuple[list
         return merged(walks, key.lengths, labels)[::-1]
 
     rest = [label for label in range(key.computation.rank) if label not in division.turns]
-    turns = [tuple(division.turns)] if division.links else loops(division.turns)
+    turns = [tuple(division.turns)] if division.is_scan else loops(division.turns)
     if division.lanes is not None:
         return loops(set(rest) - division.lanes), loops(division.lanes) or [()], turns
     groups, lanes = loops(rest), list[Loop]()
@@ -86,6 +89,7 @@ def _lay_out(
     computation, walks, apart = key.computation, walks_of(key), dict(division.apart)
     groups, lanes, turns = _levels(key, walks, division)
     levels, in_lanes = groups + lanes + turns, range(len(groups), len(groups) + len(lanes))
+    supplied = range(len(computation.inputs), computation.step.first_result)
     frame_layout, accesses = FrameLayout([1] * len(walks)), []
     for k in range(len(walks)):
         if k not in hosted:
@@ -95,25 +99,21 @@ def _lay_out(
     frame_layout.product(sum(turns, ()), division.blocks_per_program)
     for level in levels:
         frame_layout.product(level)
-    frame_layout.constant(*division.links)
     for k, (walk, form) in enumerate(zip(walks, key.forms)):
         if k in hosted:
             accesses.append(Access("value"))
             continue
         lookup, is_uniform = computation.lookup_of(walk.labels), k in apart and division.mode != "sum_turns"
-        # A scan's strides are all left to run time, so that one kernel serves every robot.
+        # A scan's strides are left to run time, so that one kernel serves every robot.
+        is_free = division.is_scan and k not in supplied
         moves = tuple(
-            bool(division.links or walk.axis(level) is not None) and not (is_uniform and at in in_lanes)
+            (is_free or walk.axis(level) is not None) and not (is_uniform and at in in_lanes)
             for at, level in enumerate(levels)
         )
-        dense = (
-            not (is_uniform or division.links or walk.dtype == POSITION) and lookup is None and _is_dense(walk, lanes)
-        )
+        dense = not (is_uniform or division.is_scan or k in supplied) and lookup is None and _is_dense(walk, lanes)
         packed = walk.within == tuple(math.prod(walk.record[a + 1 :]) * (n > 1) for a, n in enumerate(walk.record))
         could_align = packed and _could_align(walk, form) and apart.get(k, 0) * ITEMSIZE[walk.dtype] % 16 == 0
-        accesses.append(
-            Access(walk.dtype, moves, dense, packed, could_align, could_align and k in on_16, k in apart, lookup)
-        )
+        accesses.append(Access(walk.dtype, moves, dense, packed, could_align, could_align and k in on_16, k in apart))
         for at, level in enumerate(levels):
             if moves[at] and not (dense and at in in_lanes):
                 frame_layout.stride(k, walk.axis(level))
@@ -122,28 +122,12 @@ def _lay_out(
             frame_layout.stride(k, walk.axis((computation.rank + lookup,)))
         for axis, size in enumerate(() if packed else walk.record, len(walk.labels)):
             frame_layout.stride(k, axis if size > 1 else None)
-    frame_layout.lookups(computation)
     frame_layout.product(sum(groups, ()))
 
     spaces = ("group",) * len(groups) + ("lane",) * len(lanes) + ("turn",) * len(turns)
-    at_parent = (
-        None
-        if not isinstance(computation, Scan)
-        else len(computation.inputs) - 2
-        if computation.wrt
-        else len(walks) - 1
-    )
-    indices, single = tuple(lookup.operand for lookup in computation.lookups), key.real == "float32"
+    long_lanes = long_lanes and len(lanes) > 1
     spec = Spec(
-        computation.step,
-        single,
-        division.mode,
-        spaces,
-        tuple(accesses),
-        indices,
-        at_parent,
-        long_lanes and len(lanes) > 1,
-        style,
+        computation.step, Type(key.real), division.mode, spaces, tuple(accesses), division.kept_in, long_lanes, style
     )
     return spec, frame_layout
 

@@ -11,14 +11,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from .._batch.body import Step
 from .._batch.frames import FrameLayout
-from .._core.records import Dims
 from .._core.views import View, view_of
-from .._graph.routines import Routine
+from .._graph.opcodes import Type
 
 BLOCK = 128
 STYLES = ("scalar", "chunk", "tile")
-Mode = Literal["map", "sum_lanes", "sum_turns", "scan", "scan_backward"]
+Mode = Literal["map", "sum_lanes", "sum_turns", "scan", "reverse_scan"]
 Operand = View | np.ndarray  # the latter is one host record, which travels in the kernel's arguments
 
 
@@ -37,33 +37,17 @@ class Access(NamedTuple):
     could_align: bool = False  # every record would start on 16 bytes if the first did
     aligned: bool = False
     summed: bool = False
-    lookup: int | None = None  # through which an input is read, or a result is added to atomically
 
 
 class Spec(NamedTuple):
-    """A backward scan has one more result, in which each position's children leave their shares."""
-
-    routine: Routine
-    single: bool
+    step: Step
+    real: Type
     mode: Mode
     spaces: tuple[str, ...]  # of each level, outermost first within a space
-    accesses: tuple[Access, ...]  # inputs, then results
-    indices: tuple[int, ...]  # the operand of each lookup
-    at_parent: int | None  # the operand that holds a scan's links
+    accesses: tuple[Access, ...]  # of each operand
+    kept_in: tuple[int, ...]  # the results in which a tree's carried values wait; a chain keeps them in registers
     long_lanes: bool  # a lane's index needs 64 bits
     style: Style
-
-    @property
-    def is_scan(self) -> bool:
-        return self.mode.startswith("scan")
-
-    @property
-    def inputs(self) -> int:
-        return len(self.routine.inputs) - 2 * self.is_scan
-
-    @property
-    def shapes(self) -> list[Dims]:
-        return [*self.routine.inputs[: self.inputs], *(output.shape for output in self.routine.outputs)]
 
 
 class Launch(NamedTuple):

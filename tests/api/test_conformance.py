@@ -145,6 +145,7 @@ def test_gradients_against_finite_differences(call, shared, backend):
 def test_summed_gradients(pose_batch, point_batch, backend):
     rng = np.random.default_rng(0)
     T, points = rng.standard_normal((*pose_batch, 4, 4)), rng.standard_normal((*point_batch, 3))
+    T[..., 3, :3] = 0
     found, _ = gradients(sm.transform_points, [T, points], backend)
 
     def plain(T, points):

@@ -32,10 +32,10 @@ TRANSFORMS = {
 
 @contextlib.contextmanager
 def by(route):
-    from smallmat._frontends.torch import plain, state
+    from smallmat._frontends.torch import fallback, private
 
-    refused = mock.patch.object(plain, "run", side_effect=AssertionError("it took plain torch operations"))
-    with mock.patch.object(state, "_CAN_TRANSFORM", False) if route == "plain" else refused:
+    refused = mock.patch.object(fallback, "run", side_effect=AssertionError("it took plain torch operations"))
+    with mock.patch.object(private, "_missing", {"transforms"}) if route == "plain" else refused:
         yield
 
 

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from smallmat._graph.arrays import stop_gradient, traced, where, with_derivative
-from smallmat._graph.derivatives import PARTIALS, pull_back, push_forward, without_rules
-from smallmat._graph.graph import Graph, Instruction, freeze, iterate, placeholders, replay
-from smallmat._graph.lowering import for_kernel, for_precision, with_gaps
+from smallmat._graph.derivatives import PARTIALS, pull_back, push_forward
+from smallmat._graph.gates import without_rules
+from smallmat._graph.graph import freeze, iterate, placeholders, replay
+from smallmat._graph.lowering import for_precision, with_multiply_adds
 from smallmat._graph.nodes import build, node_limit
-from smallmat._graph.opcodes import Gives, Opcode, Stage
+from smallmat._graph.opcodes import Gives, Opcode, Stage, Type
 from smallmat._graph.routines import trace
 from smallmat._graph.special import series
 
@@ -24,7 +25,7 @@ _BY_NUMPY = {
 
 
 def numpy_rule(instruction, args):
-    opcode, _, detail = instruction
+    opcode, _, detail, _ = instruction
     if opcode is Opcode.LOOP:
         state, size = args[: len(detail.body.outputs[0])], len(detail.body.outputs[0])
         for _ in range(detail.limit):
@@ -32,6 +33,8 @@ def numpy_rule(instruction, args):
             if finished:
                 break
         return state
+    if opcode is Opcode.CAST:
+        return args[0]
     if opcode is Opcode.ITEM:
         return args[0][detail]
     return np.float64(detail) if opcode in (Opcode.CONST, Opcode.FLAG) else (opcode.fold or _BY_NUMPY[opcode])(*args)
@@ -43,7 +46,7 @@ def graph_of(formula, count):
 
 def value(graph, *x):
     with np.errstate(all="ignore"):
-        return for_precision(graph, False).evaluate([np.array(x, float)], numpy_rule)[0][0]
+        return for_precision(graph, Type.FLOAT64).evaluate([np.array(x, float)], numpy_rule)[0][0]
 
 
 def backward(graph, count, element=0):
@@ -61,6 +64,7 @@ _ORACLES = {
     **{opcode: opcode.fold for opcode in (Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.DIV, Opcode.NEG, Opcode.ABS)},
     **{Opcode(name): getattr(mpmath, name) for name in ("sqrt", "sin", "cos", "atan2", "exp", "log", "fmod")},
     Opcode.COPYSIGN: lambda a, b: abs(a) * mpmath.sign(b),
+    Opcode.CAST: lambda x: x,
     Opcode.SERIES: lambda x: 1 + 2 * x + 3 * x**2,
 }
 
@@ -98,7 +102,7 @@ def test_steps_and_stopped_values_are_constants(derivative):
 
 
 def cube_root(x):
-    """Found by a loop, which has no derivative."""
+    """Found by a loop, whose own derivative is not used."""
     (y,) = iterate(lambda y: ([y - (y - x / (y * y)) / 3], abs(y * y * y - x) < 1e-15), [1], limit=50)
     return with_derivative(x, [y], lambda x, y, dx: [dx / (3 * y * y)])[0]
 
@@ -140,22 +144,33 @@ def test_long_chains_need_no_recursion():
 
     graph = graph_of(chain, 1)
     assert value(backward(graph, 1), 1.0) == pytest.approx(0.999**3000)
-    assert sum(instruction.opcode is Opcode.FMA for instruction in for_kernel(graph, True).instructions) == 3000
+    assert sum(instruction.opcode is Opcode.FMA for instruction in with_multiply_adds(graph).instructions) == 3000
 
 
-@pytest.mark.parametrize(
-    "last", [(Opcode.ADD, (0,)), (Opcode.ADD, (0, 2)), (Opcode.ADD, (0, 1)), (Opcode.NOT, (0,)), (Opcode.ITEM, (0,))]
-)
-def test_the_validator_refuses_malformed_instructions(last):
-    start = [Instruction(Opcode.INPUT, (), (0, 0)), Instruction(Opcode.LT, (0, 0), None)]
-    Graph(start, [[1]]).validate()
-    with pytest.raises(ValueError, match="instruction 2"):
-        Graph([*start, Instruction(*last, None)], [[2]]).validate()
+def newton_root(x, scale):
+    """A fixed number of steps would give another function, with other derivatives."""
+    return iterate(lambda y: ([(y + x / y) * scale], y * y - x < 0.01), [x], limit=20)[0]
 
 
-def test_only_differences_of_scalar_operands_become_gaps():
-    graph = trace("test", lambda a, b, v: (a - b) * (v[0] - a) + (b - a), [(), (), (3,)]).graph
-    assert with_gaps(graph, [], [0, 1], 3) == (graph, [])
-    split, pairs = with_gaps(graph, [1], [0, 1], 3)
-    assert pairs == [(0, 1), (1, 0)]
-    assert split.evaluate([[1.0], {}, [5.0], [10.0], [100.0]], numpy_rule) == [[140.0]]
+@pytest.mark.parametrize("first", [backward, forward])
+@both_modes
+def test_a_loop_has_the_derivatives_of_the_steps_that_it_takes(first, derivative):
+    def plain(x, scale):
+        y, is_done = x, False
+        while not is_done:
+            y, is_done = (y + x / y) * scale, y * y - x < 0.01
+        return y
+
+    graph = graph_of(newton_root, 2)
+    for at in ((1.001, 0.5), (2, 0.5), (90, 0.499)):
+        for element, orders in ((0, (1, 0)), (1, (0, 1))):
+            once = first(graph, 2, element)
+            assert value(once, *at) == pytest.approx(float(mpmath.diff(plain, at, orders)), rel=1e-10)
+            expected = mpmath.diff(plain, at, (orders[0] + 1, orders[1]))
+            assert value(derivative(once, 2, 0), *at) == pytest.approx(float(expected), rel=1e-8)
+
+
+@both_modes
+def test_the_arm_not_taken_inside_a_loop_never_reaches_a_derivative(derivative):
+    graph = graph_of(lambda x: iterate(lambda y: ([y + where(x > 0, np.sqrt(x), x)], False), [x], limit=3)[0], 1)
+    assert value(derivative(graph, 1), -1) == 4

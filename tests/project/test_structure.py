@@ -1,6 +1,7 @@
 """The package's layers, its types as users' checkers see them, and the tests' own yardstick."""
 
 import ast
+import graphlib
 import json
 import subprocess
 import sys
@@ -10,9 +11,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, assert_close
 
-from smallmat._dispatch.frontends import MODULES
-from smallmat._graph.lowering import IN_KERNELS
-from smallmat._graph.opcodes import ELEMENTARY, Opcode
+from smallmat._graph.opcodes import ELEMENTARY, LOGICAL, ONLY_WHOLE, Gives, Opcode, Stage, Type
 
 # Each part may import only those in the rows below its own.
 LAYERS = [
@@ -27,7 +26,7 @@ LAYERS = [
     ["_formulas", "_frontends"],
     ["_dispatch"],
     ["_native"],
-    ["cpu", "cuda"],
+    ["cpu", "cuda", "_arrays"],
     ["_batch"],
     ["_graph"],
     ["_core"],
@@ -62,8 +61,15 @@ def test_imports_run_downward():
         and part_of(target) != part_of(module)
         and DEPTH[part_of(target)] <= DEPTH[part_of(module)]
     }
-    # Dynamo follows only an import statement, so the table of front ends cannot hold this one.
-    assert upward == {("smallmat._dispatch.public", "smallmat._frontends.torch.dynamo")}
+    assert not upward
+
+
+def test_no_module_imports_itself_through_others():
+    def owner(target):
+        return next((x for x in (target, target[:-1]) if x in SOURCES), None)
+
+    imports = {module: set(map(owner, imports_of(module, tree))) - {None} for module, tree in SOURCES.items()}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(SOURCES)
 
 
 def callers_of(*names):
@@ -75,9 +81,8 @@ def callers_of(*names):
     }
 
 
-def test_only_the_table_of_front_ends_imports_by_name_and_little_is_run_from_text():
-    assert callers_of("importlib.import_module", "import_module", "__import__") == {"_dispatch.frontends"}
-    assert all(tuple(name.split(".")) in SOURCES for name in MODULES.values())
+def test_nothing_is_imported_by_name_and_little_is_run_from_text():
+    assert not callers_of("importlib.import_module", "import_module", "__import__")
     assert callers_of("exec", "eval") == {"_frontends.numba.overloads", "_native.entry.primitives", "cuda._launcher"}
 
 
@@ -97,24 +102,21 @@ def test_every_back_end_has_a_rule_for_every_operation():
     from llvmlite import ir
 
     from smallmat._graph.graph import Instruction
-    from smallmat.cpu._arithmetic import BIT, FLOAT, Arithmetic
-    from smallmat.cuda._arithmetic import Writer
+    from smallmat.cpu._arithmetic import TYPES, Arithmetic
+    from smallmat.cuda._arithmetic import EXPANDED, Writer
 
-    torch_rules = pytest.importorskip("smallmat._frontends.torch.arithmetic").RULES
-    jax_rules = pytest.importorskip("smallmat._frontends.jax.plain").RULES
-    structural = {Opcode.INPUT, Opcode.CONST, Opcode.FLAG, Opcode.LOOP, Opcode.ITEM}
-    function = ir.Function(ir.Module(), ir.FunctionType(FLOAT, [FLOAT, BIT]), "f")
-    cpu, (number, test) = Arithmetic(ir.IRBuilder(function.append_basic_block()), True), function.args
-    for opcode in IN_KERNELS - structural:
-        args = [
-            test if opcode in ("and", "or", "not") or (k == 0 and opcode in ("select", "libm")) else number
-            for k in range(opcode.arity)
-        ]
-        assert opcode in ELEMENTARY or cpu(Instruction(opcode, (), "sin"), args) is not None
-        assert opcode in ("atan2", "exp", "log", "libm") or Writer(True)(
-            Instruction(opcode, (), None), ["x"] * opcode.arity
-        )
-        assert opcode in ("fma", "libm") or (opcode in torch_rules and opcode in jax_rules)
+    torch_rules = pytest.importorskip("smallmat._frontends.torch.fallback").Torch.rules
+    jax_rules = pytest.importorskip("smallmat._frontends.jax.fallback").Jax.rules
+    structural = {"input", "load", "const", "flag", "loop", "item", "gate"}
+    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), list(TYPES.values())), "f")
+    cpu, values = Arithmetic(ir.IRBuilder(function.append_basic_block())), dict(zip(TYPES, function.args))
+    for opcode in (x for x in Opcode if x.stage is not Stage.TRACED and x not in structural):
+        own = Type.BOOL if opcode in LOGICAL else Type.INT64 if opcode in ONLY_WHOLE else Type.FLOAT32
+        args = [values[Type.BOOL if k == 0 and opcode in ("select", "libm") else own] for k in range(opcode.arity)]
+        instruction = Instruction(opcode, (), "sin", Type.BOOL if opcode.gives is Gives.BOOLEAN else own)
+        assert opcode in ELEMENTARY or cpu(instruction, args) is not None
+        assert opcode in (*EXPANDED, "libm") or Writer()(instruction, ["x"] * opcode.arity)
+        assert opcode in ("fma", "libm", "cast") or (opcode in torch_rules and opcode in jax_rules)
 
 
 TYPED = """

@@ -51,7 +51,9 @@ def test_bundle_adjustment_blocks_against_gtsam(loss, backend):
     their_H, *expected = by_gtsam(*arrays, loss, 2.5)
     lengths = np.sqrt(np.maximum(their_H.diagonal(), 1))
     terms = np.outer(lengths, lengths)  # a bound on what was added up in each entry, some of which cancel
-    equations = sm.normal_equations(reprojection, wrt=("world_from_cam", "point"), loss=loss, loss_scale=2.5)
+    equations = sm.normal_equations(
+        reprojection, wrt=("world_from_cam", "point"), loss=loss, loss_scale=2.5 if loss else 1
+    )
     taken = sm.take(backend.put(poses), backend.put(cameras)), sm.take(backend.put(points), backend.put(ids))
     for _ in range(2):
         H, g, cost, used = backend.get(tuple(equations(*taken, backend.put(pixels))))

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax
 import numpy as np
 
-from ..._batch.guards import with_gap_inputs
-from ..._core.dtypes import FLOATS, name_of, working
+from ..._core.dtypes import FLOATS, has_large_values, name_of, working
 from ..._dispatch.arguments import checked_dtype
 from ..._dispatch.computing import call_for
 from ..._dispatch.request import Argument, Request
 from .primitive import apply
 
-_LARGEST_ROUNDING = 1e-4  # of a time stamp, in its own units
 
-
-def read(name: str, value: Any) -> Argument:
+def read(name: str, value: jax.Array) -> Argument:
     dtype = name_of(value.dtype) if isinstance(value.dtype, np.dtype) else str(value.dtype)
     is_number = isinstance(value, jax.core.Tracer) and value.weak_type and not value.shape  # as `jit` passes one on
     return Argument(name, value, "jax", tuple(value.shape), checked_dtype(name, dtype), is_number)
@@ -27,11 +22,11 @@ def default_dtype() -> str:
     return str(jax.dtypes.canonicalize_dtype(np.float64))
 
 
-def peek(value: Any) -> np.ndarray | None:
+def peek(value: jax.Array) -> np.ndarray | None:
     return None if isinstance(value, jax.core.Tracer) else np.asarray(value, np.float64)
 
 
-def _is_in_host_memory(value: Any) -> bool:
+def _is_in_host_memory(value: jax.Array) -> bool:
     return not isinstance(value, jax.core.Tracer) and [device.platform for device in value.sharding.device_set] == [
         "cpu"
     ]
@@ -45,24 +40,11 @@ def _constant(argument: Argument, dtype: str) -> np.ndarray:
     )
     if argument.dtype not in FLOATS and not np.array_equal(narrow, array):
         raise ValueError(f"{argument.name} holds integers that do not fit 32 bits; turn on jax_enable_x64")
-    return narrow
-
-
-def _check_time_stamps(request: Request, operands: list[Any]) -> None:
-    """Scalars that the formula subtracts from each other keep their digits on the host, but not inside a program."""
-    rounded = {
-        k: x
-        for k, (x, narrow) in enumerate(zip(request.arguments, operands))
-        if x.kind != "jax"
-        and x.dtype == "float64"
-        and not np.allclose(narrow, np.asarray(x.value), rtol=0, atol=_LARGEST_ROUNDING, equal_nan=True)
-    }
-    routine = request.computation.routine
-    scalars = tuple(k for k, record in enumerate(routine.inputs) if not record)
-    if (wide := tuple(k for k in scalars if k in rounded)) and with_gap_inputs(routine, wide, scalars)[1]:
+    if argument.dtype == "float64" and narrow.dtype != array.dtype and has_large_values(array):
         raise ValueError(
-            f"{request.name}: float32 would round these times; subtract the start, or turn on jax_enable_x64"
+            f"{argument.name} holds numbers that float32 would round; subtract an origin, or turn on jax_enable_x64"
         )
+    return narrow
 
 
 def run(request: Request) -> object:
@@ -74,8 +56,7 @@ def run(request: Request) -> object:
     own = [x.value for x in request.arguments if x.kind == "jax"]
     if not all(map(_is_in_host_memory, own)):
         operands = [x.value if x.kind == "jax" else _constant(x, dtype) for x in request.arguments]
-        _check_time_stamps(request, operands)
-        return request.returned(apply(computation, dtype, operands))
+        return request.returned(apply(dtype, computation, operands))
     # Through JAX, every new shape would have to be compiled.
     found = call_for(computation, dtype)(*[np.asarray(x.value) for x in request.arguments])
     device = next((x.device for x in own if x.committed), None)

@@ -7,7 +7,6 @@ compilation cache holds no address. The handler itself runs a short map; Python 
 from __future__ import annotations
 
 import ctypes
-import dataclasses
 import functools
 import hashlib
 import math
@@ -15,27 +14,29 @@ import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from llvmlite import ir
 
+from ..._batch.checks import check_zeros
 from ..._batch.computation import Computation
-from ..._core.dtypes import working
+from ..._core.dtypes import ITEMSIZE, working
 from ..._core.locking import building
 from ..._core.views import contiguous_view
+from ..._graph.zeros import TOLERANCE
 from ..._native.capi import address_of, keep_forever, words_at
 from ...cpu import _machine as machine
 from ...cpu import _pieces as pieces
 from ...cpu import _run as cpu
-from ...cpu._arithmetic import WORD, Value, for_range
+from ...cpu._arithmetic import DOUBLE, FLOAT, WORD, Value, for_range
 
 _VERSIONS = [(0, minor) for minor in range(3, 7)]  # of XLA's interface, in which the structs have these words
 _EXTENSION, _API, _ARGUMENT_COUNT, _ARGUMENTS, _RESULT_COUNT, _RESULTS, _ATTRIBUTES = 1, 2, 7, 9, 12, 14, 20
-_BUFFER_DATA, _SCALAR_VALUE, _METADATA, _CREATE_ERROR, _INTERNAL = 3, 1, 3, 6, 13
+_BUFFER_DATA, _SCALAR_VALUE, _METADATA, _CREATE_ERROR, _INVALID_ARGUMENT, _INTERNAL = 3, 1, 3, 6, 3, 13
 # The jobs that the handler runs itself are a chain of arrays: these words, each buffer's word, and the frame.
-_NEXT, _DIGEST, _KERNEL, _FRAME_LENGTH, _BUFFER_WORDS = range(5)
+# `_ZEROS` points to (argument, offset, bytes) for each of the `_ZERO_COUNT` elements that must be zero.
+_NEXT, _DIGEST, _KERNEL, _FRAME_LENGTH, _ZEROS, _ZERO_COUNT, _BUFFER_WORDS = range(7)
 
 _newest = keep_forever(ctypes.c_int64(0))
 _jobs: dict[int, cpu.Job] = {}
@@ -52,6 +53,7 @@ def _run(call: Sequence[int]) -> None:
     views, count = list(job.views), call[_ARGUMENT_COUNT]
     for k, address in zip([*range(count), *range(count - len(addresses), 0)], addresses):
         views[k] = views[k]._replace(address=address)
+    check_zeros(job.schedule.key.computation, lambda k, index: views[k].record_at(index))
     cpu.fill_results(job._replace(views=views))
 
 
@@ -68,15 +70,17 @@ def _in_python(address: int) -> int:
     except BaseException as error:  # ctypes would print it and go on
         cause = "this program was compiled in another process" if isinstance(error, KeyError) else repr(error)
         message = ctypes.create_string_buffer(f"smallmat: {cause}".encode())
-        arguments = (ctypes.c_int64 * 4)(28, 0, ctypes.addressof(message), _INTERNAL)
+        arguments = (ctypes.c_int64 * 4)(
+            28, 0, ctypes.addressof(message), _INVALID_ARGUMENT if isinstance(error, ValueError) else _INTERNAL
+        )
         create = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(words_at(call[_API], _CREATE_ERROR + 1)[-1])
         return int(create(arguments))
     return 0
 
 
 def _handler_source(name: str) -> str:
-    kind = ir.FunctionType(WORD, [WORD])
-    function = ir.Function(ir.Module(), kind, name)
+    signature = ir.FunctionType(WORD, [WORD])
+    function = ir.Function(ir.Module(), signature, name)
     start, begin, search, test, found, other = (function.append_basic_block() for _ in range(6))
     builder, (call,) = ir.IRBuilder(start), function.args
 
@@ -102,6 +106,14 @@ def _handler_source(name: str) -> str:
     builder.cbranch(builder.icmp_signed("==", word(job, _DIGEST), digest), found, search)
 
     builder.position_at_end(found)
+    with for_range(builder, WORD(0), builder.mul(word(job, _ZERO_COUNT), WORD(3)), 3) as k:
+        argument, offset, size = (word(word(job, _ZEROS), builder.add(k, WORD(j))) for j in range(3))
+        address = builder.add(word(word(word(call, _ARGUMENTS), argument), _BUFFER_DATA), offset)
+        for kind, own in ((FLOAT, 4), (DOUBLE, 8)):
+            with builder.if_then(builder.icmp_signed("==", size, WORD(own))):
+                value = builder.load(builder.inttoptr(address, kind.as_pointer()))
+                with builder.if_then(builder.fcmp_ordered(">", builder.fmul(value, value), kind(TOLERANCE**2))):
+                    builder.branch(other)
     frame = builder.ptrtoint(builder.alloca(WORD, word(job, _FRAME_LENGTH)), WORD)
     first_result = builder.add(WORD(_BUFFER_WORDS), word(call, _ARGUMENT_COUNT))
     template = builder.add(first_result, word(call, _RESULT_COUNT))
@@ -113,10 +125,12 @@ def _handler_source(name: str) -> str:
     ):
         with for_range(builder, WORD(0), word(call, count)) as k:
             builder.store(word(word(word(call, buffers), k), _BUFFER_DATA), at(frame, word(job, builder.add(first, k))))
-    builder.call(builder.inttoptr(word(job, _KERNEL), kind.as_pointer()), [frame])
+    builder.call(builder.inttoptr(word(job, _KERNEL), signature.as_pointer()), [frame])
     builder.ret(WORD(0))
     builder.position_at_end(other)
-    builder.ret(builder.call(builder.inttoptr(WORD(address_of(keep_forever(_in_python))), kind.as_pointer()), [call]))
+    builder.ret(
+        builder.call(builder.inttoptr(WORD(address_of(keep_forever(_in_python))), signature.as_pointer()), [call])
+    )
     return str(function.module)
 
 
@@ -151,19 +165,37 @@ def _enter(digest: int, job: cpu.Job) -> None:
     schedule, computation = job.schedule, job.schedule.key.computation
     kernel, _ = schedule.kernel, schedule.sums  # compiled now, and not on one of XLA's threads
     _jobs[digest] = job
+    checked = [(zeros, job.views[zeros.operand]) for zeros in computation.routine.zeros]
     if (
         not schedule.sums
+        and all(view.dtype in ("float32", "float64") for _, view in checked)
         and math.prod(job.sizes[: computation.rank]) * schedule.nanoseconds_per_record <= pieces.THREADED_NANOSECONDS
     ):
         frame = schedule.frame_layout.fill(job.views, job.sizes)
-        words = [_newest.value, digest, kernel.address, len(frame), *schedule.argument_words, *frame]
+        places = [
+            word
+            for zeros, view in checked
+            for start in (0, math.prod(view.shape) - math.prod(computation.records[zeros.operand]))
+            for element in zeros.elements
+            for word in (zeros.operand, (start + element) * ITEMSIZE[view.dtype], ITEMSIZE[view.dtype])
+        ]
+        listed = ctypes.addressof(keep_forever((ctypes.c_int64 * len(places))(*places)))
+        words = [
+            _newest.value,
+            digest,
+            kernel.address,
+            len(frame),
+            listed,
+            len(places) // 3,
+            *schedule.argument_words,
+            *frame,
+        ]
         _newest.value = ctypes.addressof(keep_forever((ctypes.c_int64 * len(words))(*words)))
 
 
-def call(computation: Computation, dtype: str, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-    # A compiled program cannot raise, so every lookup gets the kernel that takes a bad index for a missing one.
-    lenient = [x._replace(missing="length") if x.missing is None else x for x in computation.lookups]
-    computation = dataclasses.replace(computation, lookups=tuple(lenient))
+def call(
+    computation: Computation, dtype: str, operands: Sequence[jax.Array], results: Sequence[jax.core.ShapedArray]
+) -> list[jax.Array]:
     inputs, outputs = ([contiguous_view(x.shape, x.dtype.name) for x in group] for group in (operands, results))
     digest = int.from_bytes(
         hashlib.sha256(repr((computation.key, dtype, inputs, outputs)).encode()).digest()[:7], "little"

@@ -6,23 +6,25 @@ That takes the GIL, which a long kernel gives up again while it runs.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from ...cpu._arithmetic import Value
 
 
-def leaves(nested: object) -> Iterator[Any]:
+def leaves(nested: object) -> Iterator[np.ndarray]:
     if isinstance(nested, tuple):
         for item in nested:
             yield from leaves(item)
     elif nested is not None:
-        yield nested
+        yield cast(np.ndarray, nested)
 
 
 class Forwarded(NamedTuple):
@@ -41,12 +43,12 @@ class Forwarded(NamedTuple):
         return tuple([x if x.ndim else x.item() for x in results])
 
 
-def forwarding(call: Forwarded, dtypes: Sequence[str]) -> Any:
+def forwarding(call: Forwarded, dtypes: Sequence[str]) -> Callable[..., object]:
     """An intrinsic from a tuple of arguments, with arrays borrowed, to that of the results, or to () with an `out`."""
     scalars = [types.boolean if dtype == "bool" else getattr(types, dtype) for dtype in dtypes]
     returned = types.Tuple([types.Array(x, ndim, "C") if ndim else x for x, ndim in zip(scalars, call.ndims)])
 
-    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[Value]) -> Value:
+    def codegen(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[Value]) -> Value:
         python = context.get_python_api(builder)
         gil = python.gil_ensure()
 

@@ -18,16 +18,23 @@ from numba.core import errors
 from numba.core.registry import cpu_target
 from numba.extending import overload
 
+from ..._batch.body import rounded_inputs
+from ..._core.dtypes import LARGEST_COORDINATE, LARGEST_ROUNDING
+from ..._core.records import Dims
+from ..._dispatch.dispatcher import needs_float64
 from ..._dispatch.function import Function, Variant
 from ..._dispatch.public import Public, function_of
 from ..._dispatch.request import Request, packed
 from ..._dispatch.signature import Parameter
+from ..._graph.opcodes import Type
+from ..._graph.zeros import TOLERANCE, Zeros
 from .batches import Forwarded, forwarding
 from .caching import stamping
 from .records import borrowed, inlined, keep
 
 Kinds = Mapping[str, Any]  # Numba's type of each argument, or the default of one that was left out
 _NUMBERS = (types.Float, types.Integer, types.Boolean, float, int)
+_IS_LARGE = f"(abs(np.float32({{0}}) - np.float64({{0}})) > {LARGEST_ROUNDING} and abs({{0}}) <= {LARGEST_COORDINATE})"
 _MOST_BRANCHES = 8  # beyond this, only the common variants are emitted in place
 
 
@@ -82,7 +89,7 @@ class _Typing:
             if parameter.record is not None and isinstance(kind, types.Array):
                 args.append(np.zeros((1,) * (kind.ndim - len(choice)) + choice, kind.dtype.name))
             elif parameter.record is not None:
-                args.append(parameter.absent if choice is None else 0.0)
+                args.append(parameter.absent if choice is None else 0)
             else:  # an axis changes no type, and the first is always one
                 args.append(kind if parameter.choices else 0 if isinstance(kind, int | types.Integer) else None)
         try:
@@ -93,26 +100,46 @@ class _Typing:
     def _nested(self, request: Request, results: Sequence[str]) -> str:
         def code(value: object) -> str:
             if not isinstance(value, tuple):
-                return str(value)
+                return "None" if value is None else next(names)
             items = "".join(f"{code(item)}, " for item in value)
             self.namespace[type(value).__name__] = type(value)
             return f"({items})" if type(value) is tuple else f"{type(value).__name__}({items})"
 
-        return "None" if self.has_out else code(packed(request.pack, results))
+        names, shapes = iter(results), request.computation.result_shapes(request.sizes)
+        return "None" if self.has_out else code(packed(request.pack, list(map(np.zeros, shapes))))
+
+    def _check(self, zeros: Zeros, name: str, shape: Dims) -> list[str]:
+        places = [", ".join(map(str, np.unravel_index(element, shape))) for element in zeros.elements]
+        tests = " or ".join(f"abs(float({name}[{place}])) > {TOLERANCE}" for place in places)
+        return [f"if {tests}:", f"    raise ValueError({f'{self.name}: {zeros.static_complaint}'!r})"]
 
     def _branch(self, k: int, variant: Variant, request: Request) -> list[str]:
-        routine, single = self.function.routine(variant), request.dtype == "float32"
-        self.namespace |= {f"_kernel{k}": inlined(routine, single), "_real": np.float32 if single else np.float64}
+        routine, dtype = self.function.routine(variant), request.dtype or "float64"
         arrays = [(p.name, x) for p, x in zip(self.function.parameters, variant) if p.record and x is not None]
-        lines, results, made = list[str](), list[str](), list[str]()
-        for at, output in enumerate(routine.outputs):
+        dtypes, results, made = request.computation.result_dtypes(dtype, ()), list[str](), list[str]()
+        lines = [line for zeros in routine.zeros for line in self._check(zeros, *arrays[zeros.operand])]
+        for at, (output, own) in enumerate(zip(routine.outputs, dtypes)):
             if output.shape:
                 made.append("out" if self.has_out else f"_result{at}")
-                dtype = "np.bool_" if output.boolean else "_real"
-                lines += [] if self.has_out else [f"_result{at} = np.empty({output.shape}, {dtype})"]
+                lines += (
+                    [] if self.has_out else [f"_result{at} = np.empty({output.shape}, np.{own}{'_' * output.boolean})"]
+                )
             results.append(made[-1] if output.shape else f"_scalars[{at - len(made)}]")
+
+        def kernel(real: str) -> str:
+            self.namespace[f"_kernel{k}_{real}"] = inlined(routine, Type(real), dtypes)
+            return f"_kernel{k}_{real}(({''.join(f'{x}, ' for x, _ in arrays)}), ({''.join(f'{x}, ' for x in made)}))"
+
+        real = "float64" if needs_float64(routine, request.arguments) else dtype
+        numbers = [
+            j for j, (name, _) in enumerate(arrays) if real == "float32" and isinstance(self.kinds[name], _NUMBERS)
+        ]
+        # Whether float32 would spoil a number is known only when the call is made.
+        large = [_IS_LARGE.format(arrays[j][0]) for j in numbers if j in rounded_inputs(routine)]
         lines.append(
-            f"_scalars = _kernel{k}(({''.join(f'{x}, ' for x, _ in arrays)}), ({''.join(f'{x}, ' for x in made)}))"
+            f"_scalars = {kernel('float64')} if {' or '.join(large)} else {kernel(real)}"
+            if large
+            else f"_scalars = {kernel(real)}"
         )
         if self.has_out:
             arrays.append(("out", routine.outputs[0].shape))
@@ -124,9 +151,11 @@ class _Typing:
         ]
 
     def _forward(self, request: Request) -> list[str]:
-        keywords, _, _, positional = self.public._call_order
+        _, defaults, _, positional = self.public._call_order
         names = [(k, name) for k, name in enumerate([*self.function.names, "out"]) if name in self.kinds]
-        passed = [(k, name) for k, name in names if self.kinds[name] is not None or (k < positional and keywords[k])]
+        passed = [
+            (k, name) for k, name in names if self.kinds[name] is not None or (k < positional and defaults[k] is None)
+        ]
         shapes = [] if self.has_out else request.computation.result_shapes(request.sizes)
         call = Forwarded(self.public, tuple(name for k, name in passed if k >= positional), tuple(map(len, shapes)))
         self.namespace["_forward"] = forwarding(call, request.computation.result_dtypes(request.dtype or "float64", ()))
@@ -176,7 +205,8 @@ def _register(public: Public, function: Function) -> types.Function:
     """Numba takes keywords only as ordinary parameters, and cannot have one beside `*more`."""
     own, defaults = public._signature.parameters, dict[str, object]()
     for name in [*function.names, *["out"] * ("out" in own)]:
-        default = own[name].default if name in own else None
+        is_factor = name in function.names and function.parameters[function.names.index(name)].absent is not None
+        default = None if is_factor or name not in own else own[name].default
         is_late = default is inspect.Parameter.empty and any(x is not default for x in defaults.values())
         defaults[name] = None if is_late else default
 

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
+from ..._batch.body import Step, kernel_body
 from ..._core.records import Dims
-from ..._graph.lowering import for_kernel, with_gaps
+from ..._graph.graph import Instruction
+from ..._graph.opcodes import ELEMENTARY, Opcode, Type
 from ..._graph.routines import Routine
-from ...cpu._arithmetic import Arithmetic, Value, convert
-from ...cpu._conversions import exact_parts, gap_between
+from ...cpu._arithmetic import Arithmetic, Value
+
+_TYPES = {Type.BOOL: types.boolean, Type.INT64: types.int64, Type.FLOAT32: types.float32, Type.FLOAT64: types.float64}
 
 
 @intrinsic
 def borrowed(_: object, kind: types.Array) -> tuple[object, Callable[..., Value]]:
     """The same array with no owner, which must `keep` it alive."""
 
-    def codegen(context: Any, builder: ir.IRBuilder, _: object, args: Sequence[Value]) -> Value:
+    def codegen(context: BaseContext, builder: ir.IRBuilder, _: object, args: Sequence[Value]) -> Value:
         array = context.make_array(kind)(context, builder, args[0])
         array.meminfo, array.parent = (cgutils.get_null_value(x.type) for x in (array.meminfo, array.parent))
         return array._getvalue()
@@ -35,16 +39,11 @@ def keep(_: object, kind: types.Array) -> tuple[object, Callable[..., Value]]:
     return types.none(kind), lambda context, *_: context.get_dummy_value()
 
 
-def inlined(routine: Routine, single: bool) -> Any:
-    """An intrinsic of (a tuple of inputs, a tuple of the array outputs) that returns the scalar outputs."""
-    real = types.float32 if single else types.float64
-    returned = types.Tuple(
-        [types.boolean if output.boolean else real for output in routine.outputs if not output.shape]
-    )
-    scalars = [k for k, shape in enumerate(routine.inputs) if not shape]
-    graph, gaps = with_gaps(for_kernel(routine.graph, single), scalars, scalars, len(routine.inputs))
+def inlined(routine: Routine, real: Type, dtypes: Sequence[str]) -> Callable[..., object]:
+    """An intrinsic of (a tuple of inputs, a tuple of the array outputs) that returns the scalar outputs in `dtypes`."""
+    scalars = [getattr(types, own.replace("bool", "boolean")) for x, own in zip(routine.outputs, dtypes) if not x.shape]
 
-    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[Value]) -> Value:
+    def codegen(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[Value]) -> Value:
         def pointer(kind: types.Array, value: Value, shape: Dims, element: int) -> Value:
             index = [context.get_constant(types.intp, int(i)) for i in np.unravel_index(element, shape)]
             array = context.make_array(kind)(context, builder, value)
@@ -52,34 +51,29 @@ def inlined(routine: Routine, single: bool) -> Any:
             strides = cgutils.unpack_tuple(builder, array.strides, len(shape))
             return cgutils.get_item_pointer2(context, builder, array.data, sizes, strides, kind.layout, index)
 
-        def load(k: int, element: int, wanted: types.Type) -> Value:
+        def rule(instruction: Instruction, args: list[Value]) -> Value:
+            if instruction.opcode is not Opcode.INPUT:
+                return Arithmetic(builder)(instruction, args)
+            k, element = instruction.element
             kind, value = inputs[k]
             if isinstance(kind, types.Array):
-                kind, value = (
-                    kind.dtype,
-                    context.unpack_value(builder, kind.dtype, pointer(kind, value, routine.inputs[k], element), 1),
-                )
-            return context.cast(builder, value, kind, wanted)
-
-        def parts(k: int) -> list[Value]:
-            kind = getattr(inputs[k][0], "dtype", inputs[k][0])
-            wide = (
-                types.float64 if not isinstance(kind, types.Integer) else types.int64 if kind.signed else types.uint64
-            )
-            return exact_parts(builder, load(k, 0, wide), wide.name)
+                address = pointer(kind, value, routine.inputs[k], element)
+                kind, value = kind.dtype, context.unpack_value(builder, kind.dtype, address, 1)
+            return context.cast(builder, value, kind, _TYPES[instruction.type])
 
         inputs, outputs = (list(zip(kinds, cgutils.unpack_tuple(builder, x))) for kinds, x in zip(signature.args, args))
-        arithmetic, found = Arithmetic(builder, single), []
-        loaded = [{e: load(k, e, real) for e in graph.reads(k)} for k in range(len(inputs))]
-        loaded += [{0: convert(builder, gap_between(builder, parts(a), parts(b)), arithmetic.real)} for a, b in gaps]
-        for output, values in zip(routine.outputs, graph.evaluate(loaded, arithmetic)):
-            if not output.shape:
-                found.append(values[0])
+        stored = [str(types.unliteral(getattr(kind, "dtype", kind))) for kind, _ in inputs]
+        body, found = kernel_body(Step.of(routine), real, stored, ELEMENTARY), list[Value]()
+        values = body.graph.values(None, rule)
+        for (shape, _), output in zip(routine.outputs, body.results.values()):
+            own = _TYPES[body.graph.instructions[output[0]].type]
+            if not shape:
+                found.append(context.cast(builder, values[output[0]], own, scalars[len(found)]))
                 continue
             kind, array = outputs.pop(0)
-            for element, value in enumerate(values):
-                value = context.cast(builder, value, types.boolean if output.boolean else real, kind.dtype)
-                context.pack_value(builder, kind.dtype, value, pointer(kind, array, output.shape, element), 1)
-        return context.make_tuple(builder, returned, found)
+            for element, i in enumerate(output):
+                value = context.cast(builder, values[i], own, kind.dtype)
+                context.pack_value(builder, kind.dtype, value, pointer(kind, array, shape, element), 1)
+        return context.make_tuple(builder, types.Tuple(scalars), found)
 
-    return intrinsic(lambda _, inputs, outputs: (returned(inputs, outputs), codegen))
+    return intrinsic(lambda _, inputs, outputs: (types.Tuple(scalars)(inputs, outputs), codegen))

@@ -5,26 +5,31 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import torch
 
 from ..._batch.computation import Computation
-from ..._batch.scan import Scan
 from ..._core.views import copied
 from ..._dispatch.arguments import read
 from ..._dispatch.computing import call_for
 from ..._dispatch.request import Pack
-from . import derivatives
+from ..._graph.routines import derived
 from .state import Operand, hide_from_dynamo
 
-Context = Any  # torch's, to which a function adds attributes of its own
+Context: TypeAlias = torch.autograd.function.FunctionCtx
 Gradient: TypeAlias = torch.Tensor | None
 
 
+def run(dtype: str, computation: Computation, operands: Sequence[Operand]) -> list[torch.Tensor]:
+    """An ordinary call, which has derivatives in turn."""
+    results = call_for(computation, dtype)(*operands)
+    return list(results) if type(results) is tuple else [results]
+
+
 def save(ctx: Context, computation: Computation, operands: Sequence[Operand], results: Sequence[torch.Tensor]) -> None:
-    saved = (*operands, *results) if derivatives.needs_results(computation) else operands
+    saved = (*operands, *results) if computation.needs_results else operands
     ctx.constants = {k: x for k, x in enumerate(saved) if not isinstance(x, torch.Tensor)}
     ctx.save_for_backward(*[None if k in ctx.constants else x for k, x in enumerate(saved)])
     ctx.set_materialize_grads(False)
@@ -40,7 +45,7 @@ def gradients(
     operands = list(ctx.saved_tensors)
     for k, constant in ctx.constants.items():
         operands[k] = constant
-    found = derivatives.pull_back(computation, dtype, operands, wrt, given)
+    found = dict(zip(wrt, computation.pull_back(functools.partial(run, dtype), operands, wrt, given)))
     return [found.get(k) for k in range(len(needed))]
 
 
@@ -49,17 +54,17 @@ def _applying(name: str, forward: Callable[..., object], backward: Callable[...,
     for method in (forward, backward):
         hide_from_dynamo(method)
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward), "__module__": "smallmat"}
-    function: Any = type(torch.autograd.Function)(name, (torch.autograd.Function,), methods)
+    function = type(torch.autograd.Function)(name, (torch.autograd.Function,), methods)
     return super(torch.autograd.Function, function).apply  # type: ignore[no-any-return,unused-ignore]
 
 
-@functools.lru_cache(4096)
+@derived
 def _for_anything(computation: Computation, dtype: str) -> Callable[..., object]:
     call = call_for(computation, dtype)
 
     def forward(ctx: Context, *operands: Operand) -> object:
         result = call(*operands)
-        save(ctx, computation, operands, [result])
+        save(ctx, computation, operands, result if type(result) is tuple else [result])
         return result
 
     def backward(ctx: Context, *cotangents: Gradient) -> tuple[Gradient, ...]:
@@ -68,11 +73,11 @@ def _for_anything(computation: Computation, dtype: str) -> Callable[..., object]
     return _applying(computation.name, forward, backward)
 
 
-@functools.lru_cache(4096)
+@derived
 def _for_tensors(computation: Computation, dtype: str, wrt: tuple[int, ...]) -> Callable[..., object]:
     """The commonest case, of one result, with nothing left to decide when it runs."""
     call, count = call_for(computation, dtype), len(computation.inputs)
-    pull_back = functools.cache(lambda: derivatives.backward_of(computation, dtype, wrt, (0,)))
+    pull_back = functools.cache(lambda: call_for(computation.vjp(wrt, (0,)), dtype))
     places = [wrt.index(k) if k in wrt else None for k in range(count)]
 
     def forward(ctx: Context, *tensors: torch.Tensor) -> object:
@@ -101,7 +106,7 @@ def recorder(
 ) -> Callable[..., object]:
     """The function that records a call for autograd, on operands of these types of which the same need gradients."""
     are_tensors = all(isinstance(x, torch.Tensor) for x in operands)
-    if are_tensors and len(computation.results) == 1 and not isinstance(computation, Scan) and pack is None:
+    if are_tensors and len(computation.results) == 1 and type(computation) is Computation and pack is None:
         return _for_tensors(
             computation, dtype, tuple(k for k, x in enumerate(operands) if getattr(x, "requires_grad", False))
         )

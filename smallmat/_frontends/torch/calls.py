@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import warnings
 from collections.abc import Sequence
 
@@ -19,7 +20,7 @@ from ..._dispatch.public import BuiltIn, Public
 from ..._dispatch.request import Argument, Request
 from ..._native import plans
 from .. import dlpack
-from . import autograd, direct, plain, state, transforms
+from . import autograd, direct, fallback, state, transforms
 from .native import tensor_code
 from .state import Operand, Route, dtype_name
 from .state import view_of as view  # noqa: F401 (part of a front end)
@@ -74,14 +75,18 @@ def run(request: Request) -> object:
             )
         return handler(*operands)
     if route is Route.DIRECT:
+        _range = state.Profiled(request.name)
         return _direct(request, operands, dtype)
-    if route is Route.PLAIN:
-        results = plain.run(computation, operands, dtype)
+    if route is Route.FALLBACK:
+        results = fallback.run(computation, operands, dtype)
     elif route is Route.TRANSFORM:
         results = transforms.run(computation, operands, dtype)
     else:
         with importing():
             from . import library
+
+            if "torch._inductor.lowering" in sys.modules:
+                from . import inductor  # noqa: F401 (it registers how to compile the operator)
         results = library.run(computation, operands, dtype)
     return request.returned(results) if out is None else out.copy_(results[0])
 

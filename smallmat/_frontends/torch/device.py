@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
@@ -12,22 +11,21 @@ from types import ModuleType
 import numpy as np
 import torch
 
+from ..._arrays.evaluation import Evaluation
 from ..._batch.computation import Computation, Result
-from ..._batch.scan import Scan
 from ..._core.dtypes import name_of, working
-from ..._core.locking import importing, warming
+from ..._core.locking import importing
 from ..._core.records import Dims
 from ..._core.views import View, copied, distinct_part
 from ..._dispatch.request import packed
-from ..._graph.routines import Routine
+from ..._graph.opcodes import Type
 from ..._native import plans
 from ...cuda import _launches as schedule
 from ...cuda._spec import BLOCK, Launch
-from . import plain, state
+from . import fallback, state
 from .native import tensor_code
 
 Claim = Callable[[torch.Tensor], None]
-_settled: set[tuple[Routine, str, torch.device]] = set()
 
 
 @functools.cache
@@ -63,15 +61,18 @@ class _Memory:
     def constant(self, values: tuple[float, ...], dtype: str) -> View:
         return state.view_of(_constant(self._device, values, dtype))
 
-    def readable(self, value: torch.Tensor | np.ndarray, record: Dims, real: str) -> View | np.ndarray:
+    def readable(
+        self, computation: Computation, k: int, value: torch.Tensor | np.ndarray, real: str
+    ) -> View | np.ndarray:
         """One host record travels with the launch; more are uploaded, and so are indices and time stamps."""
         if isinstance(value, torch.Tensor):
             if value.data_ptr() % value.element_size() == 0:
                 return state.view_of(value)
             return self.keep(value.contiguous().view(-1).view(torch.uint8).clone().view(value.dtype).view(value.shape))
-        if schedule.travels_with_launch(value.shape, name_of(value.dtype), record):
+        if schedule.travels_with_launch(computation, k, value.shape, name_of(value.dtype)):
             return copied(value, np.dtype(np.float64))
-        dtype = value.dtype if not record and value.dtype.kind in "iuf" else real
+        is_rounded = computation.records[k] and computation.routine.types[k] is Type.REAL
+        dtype = real if is_rounded or value.dtype.kind not in "iuf" else value.dtype
         return self.keep(torch.from_numpy(np.array(distinct_part(value), dtype)).to(self._device).expand(value.shape))
 
 
@@ -92,37 +93,37 @@ def compute(
     example: plans.Example | None,
     claim: Claim | None,
 ) -> list[torch.Tensor]:
+    state.check_zeros_once(computation, operands)
+    if computation.has_groups:  # a bad id spoils the sums in further launches, so there is no one launch to learn
+        results = computation.run_leniently(lambda own, inputs: _compute(own, inputs, dtype), operands)
+        return list(results) if out is None else [out.copy_(results[0])]
+    return _compute(computation, operands, dtype, out, example, claim)
+
+
+def _compute(
+    computation: Computation,
+    operands: Sequence[torch.Tensor | np.ndarray],
+    dtype: str,
+    out: torch.Tensor | None = None,
+    example: plans.Example | None = None,
+    claim: Claim | None = None,
+) -> list[torch.Tensor]:
     device, real = state.first_tensor(operands).device, working(dtype)
-    sizes, results = (
-        computation.sizes([x.shape for x in operands]),
-        allocate(computation, operands, dtype) if out is None else [out],
-    )
+    sizes = computation.sizes([x.shape for x in operands])
+    results = allocate(computation, operands, dtype) if out is None else [out]
     if 0 in sizes[: computation.rank]:
         return [result.zero_() for result in results]  # a sum over nothing
     scatters = any(computation.lookup_of(result.labels) is not None for result in computation.results)
     if scatters and torch.are_deterministic_algorithms_enabled():
         return _without_atomics(computation, operands, dtype, results)
     memory = _Memory(device)
-    inputs = [memory.readable(x, record, real) for x, record in zip(operands, computation.records)]
+    inputs = [memory.readable(computation, k, x, real) for k, x in enumerate(operands)]
     targets = [state.view_of(result) for result in results]
     on_device = {k: view for k, view in enumerate(inputs) if isinstance(view, View)}
     if out is not None and computation.needs_temporary(on_device, targets[0], sizes):
-        return [
-            out.copy_(
-                compute(
-                    computation,
-                    operands,
-                    dtype,
-                    torch.empty_like(out, memory_format=torch.contiguous_format),
-                    None,
-                    None,
-                )[0]
-            )
-        ]
+        temporary = torch.empty_like(out, memory_format=torch.contiguous_format)
+        return [out.copy_(_compute(computation, operands, dtype, temporary)[0])]
     launches = list(schedule.launches(computation, real, inputs, targets, sizes, memory))
-    is_settled = (computation.step, real, device) in _settled and not (computation.lookups or warming.is_on)
-    if is_settled and not all(launcher().is_loaded(launch.spec, device) for launch in launches):
-        return [result.copy_(found) for result, found in zip(results, in_plainest_layout(computation, operands, real))]
     for launch in launches:
         launcher().launch(launch, device)
     if example is not None and not memory.tensors and [x.spec.mode for x in launches] in (["map"], ["scan"]):
@@ -134,56 +135,18 @@ def _without_atomics(
     computation: Computation, operands: Sequence[torch.Tensor | np.ndarray], dtype: str, results: list[torch.Tensor]
 ) -> list[torch.Tensor]:
     """Sums by index are left to torch, which sorts them, at the price of a value for each record."""
-    each = Result(tuple(range(computation.rank)), "working")
-    is_indexed = [computation.lookup_of(result.labels) is not None for result in computation.results]
-    mapped = dataclasses.replace(
-        computation, results=tuple(each if x else r for x, r in zip(is_indexed, computation.results))
-    )
-    layout = plain.Layout(computation, plain.as_tensors(computation, operands, dtype), is_lenient=True)
-    for target, result, found in zip(results, computation.results, compute(mapped, operands, dtype, None, None, None)):
-        target.copy_(
-            found if computation.lookup_of(result.labels) is None else layout.scattered(found.double(), result.labels)
+    every, tensors = tuple(range(computation.rank)), fallback.as_tensors(computation, operands, dtype)
+    indexed = [k for k, result in enumerate(computation.results) if computation.lookup_of(result.labels) is not None]
+    each = [
+        Result.of(every, computation.routine.outputs[k], "working") if k in indexed else x
+        for k, x in enumerate(computation.results)
+    ]
+    evaluation = Evaluation(fallback.Torch(tensors[0]), computation.lenient(), dtype, tensors)
+    for k, found in enumerate(_compute(dataclasses.replace(computation, results=tuple(each)), operands, dtype)):
+        results[k].copy_(
+            evaluation.reduced(k, found.double() if found.is_floating_point() else found) if k in indexed else found
         )
     return results
-
-
-def in_plainest_layout(
-    computation: Computation, operands: Sequence[torch.Tensor | np.ndarray], real: str
-) -> list[torch.Tensor]:
-    """Copy the operands into the one layout that `warmup` compiles, which then stands in for every other."""
-    layout = plain.Layout(computation, plain.as_tensors(computation, operands, real))
-    routine, tensors = layout.records(real, all_gaps=True)
-    rank, scanned = computation.rank, [computation.label] if isinstance(computation, Scan) else []
-    order = [label for label in range(rank) if label not in scanned] + scanned
-    batch = [layout.sizes[label] for label in order]
-    flat = [
-        max(2, math.prod(batch[: rank - len(scanned)])),
-        *(max(2, batch[-1]) for _ in scanned),
-    ]  # no loop may vanish
-    used = [math.prod(batch[: rank - len(scanned)]), *batch[rank - len(scanned) :]]
-    part = tuple(map(slice, used))
-    dense = []
-    for tensor, record in zip(tensors, routine.inputs):
-        dense.append(tensor.new_zeros((*flat, *record)))
-        dense[-1][part] = (
-            tensor.expand((*layout.sizes[:rank], *record)).movedim(order, list(range(rank))).reshape(*used, *record)
-        )
-    labels = tuple(range(len(flat)))
-    results = tuple(Result(labels, "bool" if output.boolean else "call") for output in routine.outputs)
-    plainest = dataclasses.replace(
-        computation, routine=routine, rank=len(flat), inputs=(labels,) * len(dense), results=results, supplied=()
-    )
-    if isinstance(plainest, Scan):
-        plainest = dataclasses.replace(plainest, label=1, parents=plainest.parents if used[1] > 1 else None)
-    memory, found = _Memory(dense[0].device), allocate(plainest, dense, real)
-    views = [[state.view_of(x) for x in group] for group in (dense, found)]
-    for launch in schedule.launches(plainest, real, views[0], views[1], flat, memory):
-        launcher().launch(launch, dense[0].device)
-    _settled.add((computation.step, real, dense[0].device))
-    return [
-        x[part].reshape((*batch, *output.shape)).movedim(list(range(rank)), order)
-        for x, output in zip(found, routine.outputs)
-    ]
 
 
 def _learn(

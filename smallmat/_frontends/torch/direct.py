@@ -1,4 +1,4 @@
-"""Kernels on the memory of plain tensors, with no autograd."""
+"""Computing on plain tensors, with no autograd: by our kernels, on the devices that they run on."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..._batch.computation import Computation
 from ..._core.views import view_of
 from ..._native import plans
 from .. import host
-from . import device, state
+from . import device, fallback, state
 from .native import tensor_code
 from .state import Operand
 
@@ -29,6 +29,9 @@ def compute(
     readable = [state.with_real_memory(what, x) if isinstance(x, torch.Tensor) else np.asarray(x) for x in operands]
     if any(isinstance(a, torch.Tensor) and a is not b for a, b in zip(operands, readable)):
         example = None
+    if not state.has_kernels(state.first_tensor(operands)):
+        results = fallback.run(computation, readable, dtype)
+        return results if out is None else [out.copy_(results[0])]
     run = on_host if state.first_tensor(operands).is_cpu else device.compute
     return run(computation, readable, dtype, out, example, claim)
 

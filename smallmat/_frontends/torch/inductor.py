@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -19,11 +18,12 @@ def resolve(text: str, dtype: str) -> Callable[..., object]:
 
 def _register() -> None:
     from torch._inductor import ir, lowering
+    from torch._inductor.codegen.wrapper import PythonWrapperCodegen
     from torch._inductor.virtualized import V
     from torch.utils._pytree import tree_map
 
     class DirectCall(ir.FallbackKernel):  # type: ignore[misc,unused-ignore]
-        def codegen(self, wrapper: Any) -> None:
+        def codegen(self, wrapper: PythonWrapperCodegen) -> None:
             if V.graph.cpp_wrapper or getattr(V.graph, "fx_wrapper", False):
                 super().codegen(wrapper)
                 return

@@ -4,7 +4,6 @@ import base64
 import functools
 import io
 import pickle
-import sys
 import threading
 import zlib
 from collections.abc import Sequence
@@ -12,10 +11,7 @@ from collections.abc import Sequence
 import torch
 
 from ..._batch.computation import Computation
-from ..._core.locking import importing
-from ..._dispatch.computing import call_for
-from . import autograd, device, direct, plain
-from .derivatives import listed
+from . import autograd, device, direct, fallback
 from .state import Operand, Route, in_forward_mode, route_for
 
 
@@ -52,7 +48,7 @@ def apply(text: str, dtype: str, operands: Sequence[torch.Tensor]) -> list[torch
             f"{computation.name}: a traced graph has no forward mode; apply the transform before tracing"
         )
     if route is Route.DIRECT:
-        return listed(call_for(computation, dtype)(*operands))
+        return autograd.run(dtype, computation, operands)
     return list(direct.compute(computation, [x.detach().as_subclass(torch.Tensor) for x in operands], dtype))
 
 
@@ -76,11 +72,8 @@ apply.register_autograd(_backward, setup_context=_setup)
 
 
 def run(computation: Computation, operands: Sequence[Operand], dtype: str) -> list[torch.Tensor]:
-    if "torch._inductor.lowering" in sys.modules:
-        with importing():
-            from . import inductor  # noqa: F401 (it registers how to compile the operator)
     _tracing_ourselves.is_on = True
     try:
-        return apply(text_of(computation), dtype, plain.as_tensors(computation, operands, dtype))
+        return apply(text_of(computation), dtype, fallback.as_tensors(computation, operands, dtype))
     finally:
         _tracing_ourselves.is_on = False

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from typing import Any
 
 import torch
 
 from ..._core.dtypes import CODES
 from ..._native import capi, loading, structs
-from . import state
+from . import private, state
 
 _IMPL_WORDS = 26  # the most that torch allows a TensorImpl
 _STORAGE_WORDS = 8
@@ -39,25 +38,27 @@ def _locate_fields() -> dict[str, int] | None:
     """
 
     def keys(tensor: torch.Tensor) -> int:
-        return ctypes.c_int64(torch._C._dispatch_keys(tensor).raw_repr()).value
+        return ctypes.c_int64(private.dispatch_keys(tensor).raw_repr()).value
 
     def fields(tensor: torch.Tensor) -> tuple[int, ...]:
-        return capi.words_at(tensor._cdata, _IMPL_WORDS)
+        return capi.words_at(private.address_of(tensor), _IMPL_WORDS)
 
     try:
         plain, trained = torch.ones(2), torch.nn.Parameter(torch.ones(2))
         negative = torch.ones(2, dtype=torch.complex64).conj().imag
         tensors = plain, trained, negative, trained * 2
-        (impl_word,) = {capi.words_at(id(t), torch.Tensor.__basicsize__ // 8).index(t._cdata) for t in tensors}
+        (impl_word,) = {
+            capi.words_at(id(t), torch.Tensor.__basicsize__ // 8).index(private.address_of(t)) for t in tensors
+        }
         (keys_word,) = {fields(t).index(keys(t)) for t in tensors}
         before = fields(plain)[:keys_word]
         after = fields(plain.requires_grad_())[:keys_word]
         (autograd_word,) = (k for k, (old, new) in enumerate(zip(before, after)) if old == 0 and new != 0)
         negative_key = keys(negative) & ~keys(plain)
         storages = [(t, t.untyped_storage()) for t in (torch.ones(123), torch.ones(45)[6:])]
-        (storage_word,) = {fields(t).index(s._cdata) for t, s in storages}
-        (data_word,) = {capi.words_at(s._cdata, _STORAGE_WORDS).index(s.data_ptr()) for _, s in storages}
-        (bytes_word,) = {capi.words_at(s._cdata, _STORAGE_WORDS).index(s.nbytes()) for _, s in storages}
+        (storage_word,) = {fields(t).index(private.address_of(s)) for t, s in storages}
+        (data_word,) = {capi.words_at(private.address_of(s), _STORAGE_WORDS).index(s.data_ptr()) for _, s in storages}
+        (bytes_word,) = {capi.words_at(private.address_of(s), _STORAGE_WORDS).index(s.nbytes()) for _, s in storages}
     except (AttributeError, ValueError):
         return None
     if not negative_key or not all(fields(t)[autograd_word] for t in tensors):
@@ -80,39 +81,42 @@ def _cpp_getters() -> dict[str, int]:
         "dispatch_modes": "_ZN3c104impl20TorchDispatchModeTLS9stack_lenEv",
         "has_function_mode": "_ZN2at4impl27torch_function_mode_enabledEv",
         "includes_key": "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
+        "is_observed": "_ZN2at23hasThreadLocalCallbacksEv",
         "impl_requires_grad": "_ZNK3c1010TensorImpl13requires_gradEv",
     }
     try:
-        library = ctypes.CDLL(torch._C.__file__)
+        library = ctypes.CDLL(private.LIBRARY_PATH)
         found = {field: capi.address_of(library[symbol]) for field, symbol in symbols.items()}
-        return found | {"transform_key": torch._C.DispatchKey.FuncTorchDynamicLayerFrontMode.value}
+        return found | {"transform_key": private.TRANSFORM_KEY.value}
     except (OSError, AttributeError):
         return {}
 
 
 @functools.cache
 def _connect() -> bool:
-    if not state.CAN_INSPECT:
+    if not (private.has("kernels") and private.has("native entry")):
         return False
     with torch.inference_mode(False), torch.enable_grad():
         table, fields = _exchange_table(), _locate_fields()
     if table is None or fields is None:
         return False
     modes = {
-        torch._C._is_tracing: False,
-        torch._C._len_torch_dispatch_stack: 0,
-        torch._C._is_torch_function_mode_enabled: False,
-        torch._C._are_functorch_transforms_active: False,  # even a constant result must be wrapped for the transform
+        private.is_tracing: False,
+        private.dispatch_modes: 0,
+        private.has_function_mode: False,
+        private.are_transforms_active: False,  # even a constant result must be wrapped for the transform
     }
     if getters := _cpp_getters():
         fields, modes = fields | getters, {}
-    forward_level = functools.partial(vars(torch.autograd.forward_ad).get, "_current_level")
-    guards = {**modes, forward_level: -1}
+    elif private.has("profiler"):
+        modes[private.is_profiling] = False
+    guards = {**modes, private.forward_level: -1}
     pairs = (ctypes.c_int64 * (2 * len(guards)))(*(id(x) for pair in guards.items() for x in pair))
     objects = {
         "requires_grad": "requires_grad",
         "grad_enabled": torch.is_grad_enabled,
         "harmless_mode": state.has_default_device_only,
+        "profile": lambda function: state.Profiled(function._dispatcher.name),
     }
     capi.keep_forever((guards, pairs, objects))
     runtime = loading.runtime
@@ -124,7 +128,7 @@ def _connect() -> bool:
     return True
 
 
-def tensor_code(value: Any) -> int | None:
+def tensor_code(value: torch.Tensor) -> int | None:
     """What the native entry computes for this tensor, or None if it must not learn to take it."""
     if type(value) not in state.PLAIN_TYPES or state.dtype_name(value.dtype) not in CODES or not _connect():
         return None

@@ -6,23 +6,21 @@ A public `Function` with `vmap` and `jvp` methods is three times slower, and sil
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch.autograd import forward_ad
 
 from ..._batch.computation import Computation
-from ..._batch.scan import Scan
-from ..._dispatch.computing import call_for
-from . import autograd, derivatives, plain, state
-from .derivatives import listed
+from . import autograd, fallback, private, state
 from .state import Operand
 
-Interpreter = Any  # torch's private object for one level of transform
+if TYPE_CHECKING:
+    from torch._functorch.pyfunctorch import FuncTorchInterpreter as Interpreter
 
 
-def _each_tensor(function: Any, operands: Sequence[Operand], *args: object) -> list[Operand]:
+def _each_tensor(function: Callable[..., torch.Tensor], operands: Sequence[Operand], *args: object) -> list[Operand]:
     return [function(x, *args) if isinstance(x, torch.Tensor) else x for x in operands]
 
 
@@ -35,53 +33,41 @@ def _again(computation: Computation, operands: Sequence[Operand], dtype: str) ->
     """Only the last level need read and check the arguments again."""
     if state.route_for([x for x in operands if isinstance(x, torch.Tensor)]) is state.Route.TRANSFORM:
         return run(computation, operands, dtype)
-    return listed(call_for(computation, dtype)(*operands))
-
-
-@functools.lru_cache(4096)
-def _batched(computation: Computation, mapped: tuple[bool, ...]) -> Computation:
-    return computation.batched(mapped)
+    return autograd.run(dtype, computation, operands)
 
 
 def _vmap(
     interpreter: Interpreter, computation: Computation, operands: Sequence[Operand], dtype: str
 ) -> list[torch.Tensor]:
-    functorch, level = torch._C._functorch, interpreter.level()
-    is_second_order = isinstance(computation, Scan) and bool(computation.wrt)
-    operands = plain.as_tensors(computation, operands, dtype) if is_second_order else operands
-    pairs: list[tuple[Any, int | None]] = [
-        functorch._unwrap_batched(x, level) if isinstance(x, torch.Tensor) else (x, None) for x in operands
-    ]
+    level = interpreter.level()
+    pairs = [private.unwrap_batched(x, level) if isinstance(x, torch.Tensor) else (x, None) for x in operands]
     mapped = tuple([axis is not None for _, axis in pairs])
     with interpreter.lower():
-        inputs = [x.movedim(axis, 0) if axis else x for x, axis in pairs]
+        inputs = [torch.movedim(x, axis, 0) if axis else x for x, axis in pairs]
         if not any(mapped):
             return _again(computation, inputs, dtype)
-        if is_second_order:  # its own derivatives run the scan again, from the inputs alone
-            inputs = [x if own else x.expand(interpreter.batch_size(), *x.shape) for x, own in zip(inputs, mapped)]
-            mapped = (True,) * len(inputs)
-        results = _again(_batched(computation, mapped), inputs, dtype)
-    return [functorch._add_batch_dim(result, 0, level) for result in results]
+        results = _again(computation.batched(mapped), inputs, dtype)
+    return [private.wrap_batched(result, 0, level) for result in results]
 
 
 def _one_level_down(
     interpreter: Interpreter, computation: Computation, operands: Sequence[Operand], dtype: str
 ) -> list[torch.Tensor]:
-    functorch, level = torch._C._functorch, interpreter.level()
-    inputs = _each_tensor(functorch._unwrap_for_grad, operands, level)
+    level = interpreter.level()
+    inputs = _each_tensor(private.unwrap_for_grad, operands, level)
     with interpreter.lower():
         results = _again(computation, inputs, dtype)
-    return [functorch._wrap_for_grad(result, level) for result in results]
+    return [private.wrap_for_grad(result, level) for result in results]
 
 
 @functools.cache
-def _at_one_level() -> Any:
-    class Smallmat(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc,unused-ignore]
+def _at_one_level() -> type[torch.autograd.Function]:
+    class Smallmat(private.SingleLevelFunction):  # type: ignore[misc,unused-ignore]
         @staticmethod
         def forward(
             ctx: autograd.Context, interpreter: Interpreter, computation: Computation, dtype: str, *operands: Operand
         ) -> object:
-            with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):  # `lower` turns off what was off
+            with torch.enable_grad(), private.set_forward_grad_enabled(True):  # `lower` turns off what was off
                 results = _one_level_down(interpreter, computation, operands, dtype)
             ctx.call = computation, dtype
             autograd.save(ctx, computation, operands, results)
@@ -98,12 +84,22 @@ def _at_one_level() -> Any:
 def _grad(
     interpreter: Interpreter, computation: Computation, operands: Sequence[Operand], dtype: str
 ) -> list[torch.Tensor]:
-    level, unwrap = interpreter.level(), torch._C._functorch._unwrap_for_grad
+    level, unwrap = interpreter.level(), private.unwrap_for_grad
     if not state.needs_gradient([x for x in operands if isinstance(x, torch.Tensor) and unwrap(x, level) is not x]):
         return _one_level_down(interpreter, computation, operands, dtype)
     lifted = _lifted(interpreter, [autograd.kept(x) for x in operands])
-    with torch._functorch.utils.enable_single_level_autograd_function():
+    with private.allowing_single_level():
         return list(_at_one_level().apply(interpreter, computation, dtype, *lifted))
+
+
+def _push_forward(
+    computation: Computation, dtype: str, primals: Sequence[Operand], tangents: dict[int, torch.Tensor]
+) -> dict[int, torch.Tensor]:
+    if not (computation.floats and tangents):
+        return {}
+    return dict(
+        zip(computation.floats, autograd.run(dtype, computation.jvp(tuple(tangents)), [*primals, *tangents.values()]))
+    )
 
 
 def _forward_mode(
@@ -115,19 +111,19 @@ def _forward_mode(
     pairs = [forward_ad.unpack_dual(x, level=0) if isinstance(x, torch.Tensor) else (x, None) for x in operands]
     primals, tangents = [x for x, _ in pairs], {k: t for k, (_, t) in enumerate(pairs) if t is not None}
     if state.needs_gradient([x for x in operands if isinstance(x, torch.Tensor)]):
-        return plain.run(computation, operands, dtype)  # its backward pass would have to find the tangents again
+        return fallback.run(computation, operands, dtype)  # its backward pass would have to find the tangents again
     if interpreter is None:
-        results = listed(call_for(computation, dtype)(*primals))
-        changes = derivatives.push_forward(computation, dtype, primals, tangents)
+        results = autograd.run(dtype, computation, primals)
+        changes = _push_forward(computation, dtype, primals, tangents)
     else:
-        functorch, level = torch._C._functorch, interpreter.level()
+        level = interpreter.level()
         results, changes = _one_level_down(interpreter, computation, primals, dtype), {}
         if tangents:
-            primals = _each_tensor(functorch._unwrap_for_grad, primals, level)
-            tangents = {k: functorch._unwrap_for_grad(t, level) for k, t in tangents.items()}
+            primals = _each_tensor(private.unwrap_for_grad, primals, level)
+            tangents = {k: private.unwrap_for_grad(t, level) for k, t in tangents.items()}
             with interpreter.lower():
-                changes = derivatives.push_forward(computation, dtype, primals, tangents)
-            changes = {k: functorch._wrap_for_grad(t, level) for k, t in changes.items()}
+                changes = _push_forward(computation, dtype, primals, tangents)
+            changes = {k: private.wrap_for_grad(t, level) for k, t in changes.items()}
     return [forward_ad.make_dual(y, changes[k], level=0) if k in changes else y for k, y in enumerate(results)]
 
 
@@ -135,14 +131,13 @@ _RULES = {"Vmap": _vmap, "Grad": _grad, "Jvp": _forward_mode}
 
 
 def run(computation: Computation, operands: Sequence[Operand], dtype: str) -> list[torch.Tensor]:
-    functorch = torch._C._functorch
-    alive, innermost = _each_tensor(functorch.unwrap_if_dead, operands), functorch.peek_interpreter_stack()
+    alive, innermost = _each_tensor(private.unwrap_if_dead, operands), private.innermost_transform()
     if innermost is None and any(a is not b for a, b in zip(alive, operands)):  # as in the function that `vjp` returns
-        return listed(call_for(computation, dtype)(*alive))
+        return autograd.run(dtype, computation, alive)
     if innermost is None:
-        is_dual = not any(functorch.is_functorch_wrapped_tensor(x) for x in alive if isinstance(x, torch.Tensor))
-        return _forward_mode(None, computation, alive, dtype) if is_dual else plain.run(computation, alive, dtype)
+        is_dual = not any(private.is_wrapped(x) for x in alive if isinstance(x, torch.Tensor))
+        return _forward_mode(None, computation, alive, dtype) if is_dual else fallback.run(computation, alive, dtype)
     rule = _RULES.get(innermost.key().name)
     if rule is None or (rule is _grad and state.has_tangents([x for x in alive if isinstance(x, torch.Tensor)])):
-        return plain.run(computation, alive, dtype)
-    return rule(torch._functorch.pyfunctorch.coerce_cinterpreter(innermost), computation, alive, dtype)
+        return fallback.run(computation, alive, dtype)
+    return rule(private.as_interpreter(innermost), computation, alive, dtype)

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 import torch
 
-from ..._core.dtypes import working
 from ..._core.take import Take
 from ..._dispatch.public import Public
-from ...cuda._support import has_triton
-from . import device as gpu
 
 Usual = Callable[[Callable[..., torch.Tensor]], tuple[Public, Sequence[object], Mapping[str, object]]]
 
 
-def _needing_gradients(nested: Any) -> Iterator[torch.Tensor]:
+def _needing_gradients(nested: object) -> Iterator[torch.Tensor]:
     if isinstance(nested, Take):
         yield from _needing_gradients(nested._array)
     elif isinstance(nested, list | tuple):
@@ -35,14 +31,10 @@ def differentiate(f: Callable[..., object], args: Sequence[object], kwargs: Mapp
         torch.autograd.grad(outputs, inputs, list(map(ones, outputs)), retain_graph=True, allow_unused=True)
 
 
-def warm_usual(usual: Usual, dtype: str, device: Any, backward: bool) -> None:
+def warm_usual(usual: Usual, dtype: str, device: object, backward: bool) -> None:
     """`usual(zeros)` gives a call whose arrays come from `zeros(shape)`."""
     f, args, kwargs = usual(lambda shape: torch.zeros(shape, dtype=getattr(torch, dtype), device=device))
     f(*args, **kwargs)
-    if str(device) != "cpu" and has_triton():
-        request = f._request(args, dict(kwargs))[1]
-        if not any(request.computation.is_sum(result, request.sizes) for result in request.computation.results):
-            gpu.in_plainest_layout(request.computation, [x.value for x in request.arguments], working(dtype))
     if backward:
         with torch.inference_mode(False):
             f, args, kwargs = usual(

@@ -6,7 +6,9 @@ import ctypes
 
 from numba import types
 
+from ..._core.dtypes import CODES
 from ..._core.views import CONTINUES, LONGEST_EXACT, OTHER
+from ..._graph.zeros import TOLERANCE
 from .. import structs
 from ..structs import ANY_STEP, C_CONTIGUOUS, LENGTH, ON_16_BYTES, OPTION, RECORD, TENSOR, WRITEABLE
 from .primitives import (
@@ -17,16 +19,21 @@ from .primitives import (
     clear_error,
     compare,
     copy_words,
+    doubles,
     object_at,
+    octets,
     plan_at,
     product_at,
+    singles,
     slot_at,
     view_at,
     words,
+    zero_at,
 )
 from .reading import FRAME, OBJECTS, PY_EQ, SIZES, VIEW_SIZE, VIEWS, code_of, describe, items_of, torch_is_plain
 
 SLOT_SIZE, AXIS_SIZE = ctypes.sizeof(structs.Slot), ctypes.sizeof(structs.Axis)
+FLOAT32, FLOAT64 = CODES["float32"], CODES["float64"]
 FITS, DIFFERS, UNREADABLE = range(3)
 
 
@@ -67,7 +74,33 @@ def fit_length(axis_address: int, size: int, sizes: int) -> bool:
     if words(sizes)[axis.label] >= 0:
         return size == words(sizes)[axis.label]
     words(sizes)[axis.label] = size
-    return axis.least <= size < axis.fewer_than
+    return axis.least <= size < axis.fewer_than and size != axis.never
+
+
+def is_zero(element: int, code: int) -> bool:
+    """Near enough, or NaN. In a rarer dtype only a plain zero passes, and the Python path judges any other."""
+    if code == FLOAT64:
+        return not abs(doubles(element)[0]) > TOLERANCE
+    if code == FLOAT32:
+        return not abs(singles(element)[0]) > TOLERANCE
+    bits = 0
+    for k in range((code & 255) >> 3):
+        bits |= octets(element)[k]
+    return bits == 0
+
+
+def has_zeros(slot_address: int, view_address: int) -> bool:
+    """In the first record and in the last."""
+    slot, view = slot_at(slot_address, 0), view_at(view_address, 0)
+    strides, last, code = words(view.strides), 0, view.code & 65535
+    for axis in range(view.ndim - 2):
+        last += (words(view.shape)[axis] - 1) * strides[axis] * view.scale
+    for k in range(slot.zero_count):
+        zero = zero_at(slot.zeros, k)
+        element = view.data + (zero.row * strides[view.ndim - 2] + zero.column * strides[view.ndim - 1]) * view.scale
+        if not (is_zero(element, code) and is_zero(element + last, code)):
+            return False
+    return True
 
 
 def fit_record(slot_address: int, address: int, k: int) -> bool:
@@ -85,6 +118,11 @@ def fit_record(slot_address: int, address: int, k: int) -> bool:
         if words(array.shape)[axis] != words(slot.shape)[axis]:
             return False
         axis += 1
+    k = 0
+    while k < slot.zero_count:
+        if not is_zero(array.data + zero_at(slot.zeros, k).offset, slot.code):
+            return False
+        k += 1
     words(address + FRAME)[slot.word] = view.low = array.data
     view.high = array.data + slot.span
     return True
@@ -120,7 +158,9 @@ def fit_view(slot_address: int, view_address: int, address: int, is_written: boo
     frame[slot.word], view.low, view.high = view.data, low, high
     if slot.alignment and (view.data & (itemsize - 1) != 0 or (view.data & 15 == 0) != (slot.alignment == ON_16_BYTES)):
         return False
-    return slot.unit == 0 or view.ceiling == 0 or (view.floor <= low and high <= view.ceiling)
+    if not (slot.unit == 0 or view.ceiling == 0 or (view.floor <= low and high <= view.ceiling)):
+        return False
+    return slot.zero_count == 0 or has_zeros(slot_address, view_address)
 
 
 def records_of(plan_address: int, address: int) -> int:

@@ -78,23 +78,18 @@ def _copy_words(builder: Any, word: Any, target: Any, source: Any, count: Any) -
     return word(0)
 
 
-def _zero_words(builder: Any, word: Any, target: Any, count: Any) -> Any:
-    cgutils.memset(builder, builder.inttoptr(target, cgutils.voidptr_t), builder.mul(count, word(8)), 0)
-    return word(0)
-
-
-words, doubles = (
+words, doubles, singles, octets = (
     _primitive(types.CPointer(element), 1, lambda builder, kind, address: builder.inttoptr(address, kind))
-    for element in (WORD, types.float64)
+    for element in (WORD, types.float64, types.float32, types.uint8)
 )
-copy_words, zero_words = _primitive(WORD, 3, _copy_words), _primitive(WORD, 2, _zero_words)
+copy_words = _primitive(WORD, 3, _copy_words)
 
 object_at, type_at, callable_at = map(struct_at, (structs.PyObject, structs.PyType, structs.Callable))
 array_at, descr_at = map(struct_at, (structs.NdArray, structs.Descr))
 tensor_at, managed_at = map(struct_at, (structs.DLTensor, structs.DLManagedTensorVersioned))
 runtime_at, signature_at, plan_at = map(struct_at, (structs.Runtime, structs.Signature, structs.Plan))
 slot_at, axis_at, product_at, sum_at = map(struct_at, (structs.Slot, structs.Axis, structs.Product, structs.Sum))
-view_at, call_at = map(struct_at, (structs.View, structs.Call))
+view_at, call_at, zero_at = map(struct_at, (structs.View, structs.Call, structs.Zero))
 new_scratch = stack_space(8 * (1 + structs.MOST_SLOTS))
 call_0, call_1, call_3, call_4, call_8 = map(calling, (0, 1, 3, 4, 8))
 call_for_status, call_for_flag, ask_for_flag = calling(2, types.int32), calling(0, types.uint8), calling(1, types.uint8)

@@ -5,9 +5,22 @@ from __future__ import annotations
 import ctypes
 import sys
 
-from ..._core.dtypes import CODES, EXACT_INTEGERS
+from numba import types
+
+from ..._core.dtypes import CODES, EXACT_INTEGERS, LARGEST_COORDINATE, LARGEST_ROUNDING, LEAST_MOVED
 from .. import structs
-from ..structs import DL_CPU, DL_PINNED, INTEGER, NEEDS_GRADIENT, PER_DEVICE_ID, PER_DEVICE_TYPE, REAL, SEQUENCE, TENSOR
+from ..structs import (
+    DL_CPU,
+    DL_PINNED,
+    INTEGER,
+    IS_LARGE,
+    NEEDS_GRADIENT,
+    PER_DEVICE_ID,
+    PER_DEVICE_TYPE,
+    REAL,
+    SEQUENCE,
+    TENSOR,
+)
 from .primitives import (
     allocate,
     array_at,
@@ -132,6 +145,15 @@ def read_numbers(runtime_address: int, items: int, count: int, target: int) -> b
     return True
 
 
+def code_of_doubles(data: int, count: int) -> int:
+    """`dtypes.is_moved_by_float32` is the rule."""
+    for k in range(count):
+        value = abs(doubles(data)[k])
+        if LEAST_MOVED < value <= LARGEST_COORDINATE and abs(types.float32(value) - value) > LARGEST_ROUNDING:
+            return FLOAT64 + IS_LARGE
+    return FLOAT64
+
+
 def view_sequence(address: int, view_address: int, value: int) -> bool:
     """Copy nested lists and tuples of numbers. No Python code runs meanwhile, so they cannot change."""
     runtime, view, shape = call_at(address, 0).runtime, view_at(view_address, 0), scratch(address, 24 * DEEPEST)
@@ -165,6 +187,7 @@ def view_sequence(address: int, view_address: int, value: int) -> bool:
         while axis > 0 and at[axis] == sizes[axis] - 1:
             at[axis], axis = 0, axis - 1
         at[axis if axis > 0 else 0] += 1
+    view.code = code_of_doubles(view.data, elements)
     return True
 
 
@@ -173,10 +196,12 @@ def view_number(view_address: int, value: int, kind: int) -> bool:
     view.data, view.code, view.ndim = view_address + NUMBER_OFFSET, FLOAT64, 0
     if kind == REAL:
         doubles(view.data)[0] = as_double(value)
+        view.code = code_of_doubles(view.data, 1)
         return doubles(view.data)[0] != -1 or error_occurred() == 0
     whole = as_integer(value)
     if -EXACT_INTEGERS <= whole <= EXACT_INTEGERS:
         doubles(view.data)[0] = whole
+        view.code = code_of_doubles(view.data, 1)
     else:
         view.code, view.number = INT64, whole
     return whole != -1 or error_occurred() == 0
@@ -203,6 +228,7 @@ def torch_is_plain(plan_address: int, address: int) -> bool:
             return False
         if ask_for_flag(runtime.includes_key, runtime.transform_key) != 0:
             return False
+        call_at(address, 0).is_observed = call_for_flag(runtime.is_observed)
         has_mode = call_for_flag(runtime.has_function_mode) != 0
         if has_mode and not returned(vectorcall(runtime.harmless_mode, 0, 0, 0), runtime.true):
             return False

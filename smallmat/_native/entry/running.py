@@ -37,7 +37,6 @@ from .primitives import (
     take_gil,
     vectorcall,
     words,
-    zero_words,
 )
 from .reading import FRAME, OBJECTS, returned, scratch
 
@@ -110,7 +109,9 @@ def run_sums(plan_address: int, address: int) -> bool:
             frame[own.word + ADDRESS] = scratch(address, 8 * frame[own.word + ELEMENTS])
         if frame[own.word + ADDRESS] == 0:
             return False
-        zero_words(frame[own.word + ADDRESS], frame[own.word + ELEMENTS])
+        totals, start = words(frame[own.word + ADDRESS]), own.start
+        for element in range(frame[own.word + ELEMENTS]):
+            totals[element] = start
     succeeded = indices_were_good(plan_address, address)
     for k in range(plan.sum_count):
         own = sum_at(plan.sums, k)

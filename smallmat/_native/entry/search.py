@@ -13,6 +13,7 @@ from .primitives import (
     error_matches,
     error_occurred,
     incref,
+    new_scratch,
     object_at,
     plan_at,
     release,
@@ -20,6 +21,7 @@ from .primitives import (
     signature_at,
     stack_space,
     type_at,
+    vectorcall,
     words,
 )
 from .reading import CALL_SIZE, SCRATCH, gather_objects
@@ -29,7 +31,7 @@ COUNT_BITS = 2**63 - 1  # the top bit of a vectorcall's count is a flag
 new_call = stack_space(CALL_SIZE)
 
 
-def search(signature_address: int, table: int, address: int) -> int:
+def search(function: int, signature_address: int, table: int, address: int) -> int:
     """Programs are loops, so it first tries the plan that followed the last one before, and then the recent ones."""
     signature, count = signature_at(signature_address, 0), object_at(table, 0).size >> 4
     if count == 0:
@@ -52,7 +54,17 @@ def search(signature_address: int, table: int, address: int) -> int:
     plan = plan_at(plans[k], 0)
     signature.clock += 1
     last.successor, signature.last, plan.used_at = k, k, signature.clock
-    return run_kernel(plans[k], address) if plan.handler == 0 else run_handler(plans[k], address)
+    profiled = 0
+    if call_at(address, 0).is_observed and plan.frame_length != 0:  # autograd's handler makes a call of its own
+        argument = new_scratch()
+        words(argument)[0] = function
+        profiled = vectorcall(runtime_at(signature.runtime, 0).profile, argument, 1, 0)
+        if profiled == 0:
+            return 0
+    result = run_kernel(plans[k], address) if plan.handler == 0 else run_handler(plans[k], address)
+    if profiled != 0:
+        decref(profiled)
+    return result
 
 
 def entry(function: int, args: int, flagged_count: int, keywords: int) -> int:
@@ -61,11 +73,11 @@ def entry(function: int, args: int, flagged_count: int, keywords: int) -> int:
     signature, call, result = signature_at(signature_address, 0), call_at(address, 0), DECLINED + 0
     holder = words(object_at(signature.holder, 0).items)
     if gather_objects(signature_address, args, flagged_count & COUNT_BITS, keywords, address):
-        call.runtime, call.described, call.is_guarded = signature.runtime, 0, False
+        call.runtime, call.described, call.is_guarded, call.is_observed = signature.runtime, 0, False, False
         call.free, call.end, call.blocks = address + SCRATCH, address + CALL_SIZE, 0
         table = holder[PLANS]
         incref(table)  # it owns the plans, and another thread may replace it meanwhile
-        result = search(signature_address, table, address)
+        result = search(function, signature_address, table, address)
         decref(table)
         while call.blocks != 0:
             block, call.blocks = call.blocks, words(call.blocks)[0]
