@@ -22,7 +22,7 @@ __all__ = ["estimate_pose", "estimate_relative_pose"]
 
 def _on_host(x: Argument) -> np.ndarray:
     if x.kind not in ("numpy", "torch"):
-        raise ArgumentTypeError(f"{x.name} is a {x.kind} array, but it takes a NumPy array or a tensor")
+        raise ArgumentTypeError(f"{x.name} is a {type(x.value).__name__}, but it takes a NumPy array or a tensor")
     if len(x.shape) != 2 or x.shape[1] != 3:
         hint = "; for pixels, use pixel_rays" if x.shape[-1:] == (2,) else "; call it once for each problem"
         raise ArgumentError(f"{x.name} has shape {x.shape}, but it takes (N, 3){hint * (len(x.shape) > 1)}")
@@ -68,6 +68,9 @@ def _estimate(
     max_trials: int,
     seed: int,
 ) -> tuple[object, object]:
+    torch = sys.modules.get("torch")
+    if torch and torch.compiler.is_dynamo_compiling():  # it must not follow loops that depend on the values
+        return torch.compiler.disable(_estimate)(name, model, arrays, max_angle, confidence, max_trials, seed)
     max_trials, seed = integer(name, "max_trials", max_trials), integer(name, "seed", seed)
     try:
         a, b = arguments = [read(*item) for item in arrays.items()]

@@ -163,7 +163,7 @@ def _determines_relative_pose(fit: Fit, matches: np.ndarray, inliers: np.ndarray
     """A line of points, like a pure rotation, leaves two degrees of freedom."""
     noise, count, agreeing = _noise(fit, 5, limit), len(matches), len(inliers)
     chance, distinct = noise / _spread(matches), min(_distinct(inliers[:, :3], noise), _distinct(inliers[:, 3:], noise))
-    width = 4 * min(limit, noise * (1 + 10 / (agreeing - 5) ** 2))  # a few inliers may understate the noise
+    width = 4 * min(limit, noise * (1 + 10 / (fit.inliers - 5) ** 2))  # a few inliers may understate the noise
     in_line = max(_rays_in_line(*_some_pairs(inliers), inliers, width).tolist())
     return not (
         could_be_chance(distinct, count - (agreeing - distinct), chance, 5)

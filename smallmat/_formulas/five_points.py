@@ -11,6 +11,7 @@ import numpy as np
 
 from .._graph.arrays import Symbolic, traced, where, with_derivative
 from .._graph.graph import iterate
+from .._graph.routines import trace
 from .._graph.special import by_precision, epsilon, polynomial
 from .linear import cross, hat, mirrored, unit
 from .polynomials import RealRoots, difference, product
@@ -162,5 +163,7 @@ def _through_the_matches(rays: Symbolic, E: Symbolic, moved: Symbolic) -> list[S
 def essential_matrices(rays_a: Symbolic, rays_b: Symbolic) -> Symbolic:
     """Ten matrices, by rising first element, of which the last may be NaN."""
     rays = traced([[unit(ray) for ray in view] for view in (rays_a, rays_b)])
-    found = [with_derivative(rays, [E], _through_the_matches)[0] for E in _solutions(*rays)]
+    # Tracing the rule once, and not for each solution, shortens the first call.
+    ruled = trace("essential_5pt", lambda x, E: with_derivative(x, [E], _through_the_matches)[0], [rays.shape, (3, 3)])
+    found = [ruled.inline(rays, E)[0] for E in _solutions(*rays)]
     return np.stack([where(np.isnan(E[0, 0]), np.nan, E) for E in found])

@@ -220,6 +220,16 @@ def test_kinds_and_dtypes(estimate):
     assert pickle.loads(pickle.dumps(estimate)) is estimate
 
 
+def test_inside_torch_compile():
+    torch = pytest.importorskip("torch")
+    points, rays = map(torch.tensor, arguments(sm.estimate_pose, scene(0, 100, 0.7)))
+
+    def doubled(points, rays):
+        return 2 * sm.estimate_pose(points, 2 * rays, max_angle=ANGLE)[0]
+
+    assert torch.equal(torch.compile(doubled, backend="eager")(points, rays), doubled(points, rays))
+
+
 @both_estimators
 @pytest.mark.parametrize(
     ("shapes", "options", "error", "message"),
