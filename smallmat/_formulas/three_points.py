@@ -90,7 +90,8 @@ def _polished(candidates: Symbolic, sides: Symbolic, chords: Symbolic) -> Symbol
     """Newton's method, for as long as it helps. It gives NaN for those that do not then solve the equations."""
 
     def misfit(depths: Symbolic) -> Symbolic:
-        return abs(sides - _law_of_cosines(depths, chords)).sum() * (1 / sides.sum())
+        """In the sides' lengths, as a share of the triangle's size. Their squares would hide a wrong short side."""
+        return abs(sides - _law_of_cosines(depths, chords)) @ (1 / np.sqrt(sides * sides.sum()))
 
     def step(*state: Symbolic) -> tuple[Symbolic, Symbolic]:
         rows, goes_on = traced(state).reshape(4, 3), traced(False)
