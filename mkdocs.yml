@@ -11,6 +11,7 @@ nav:
       - recipes/ros.md
       - recipes/icp.md
       - recipes/ransac.md
+      - recipes/two_views.md
       - recipes/bundle_adjustment.md
       - recipes/implicit_gradients.md
       - recipes/inverse_kinematics.md
