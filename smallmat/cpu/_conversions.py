@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 
 from llvmlite import ir
@@ -18,6 +19,7 @@ class Module(ir.Module):
     def __init__(self, name: str, has_halves: bool) -> None:
         super().__init__(name)
         self.has_halves = has_halves
+        self.stores: Counter[str] = Counter()  # This counts the results that each block has written.
 
 
 def stored_type(dtype: str) -> ir.Type:

@@ -34,6 +34,9 @@ from ._spec import Access
 
 _CACHE_LINE, _PREFETCH_BYTES = 64, 2048
 
+# LLVM's scheduler takes a time that grows with the square of a run of stores. An empty piece of assembly ends the run.
+_STORES_TO_A_RUN = 128
+
 
 def _index(element: int, shape: Dims) -> list[int]:
     return [element // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
@@ -148,6 +151,10 @@ class Records:
         if self.access.reduction:
             raw = combined(self.builder, self.access.reduction, self.builder.load(pointer, align=1), raw)
         self.builder.store(raw, pointer, align=1)
+        stores, block = self.builder.module.stores, self.builder.block.name
+        stores[block] += 1
+        if stores[block] % _STORES_TO_A_RUN == 0:
+            self.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
 
     def _ask_for(self, address: Value) -> None:
         """A prefetch never faults, so it may pass the array's end."""
