@@ -14,6 +14,7 @@ from .._dispatch.public import Public
 from .._dispatch.signature import Parameter
 from .._formulas import dynamics, kinematics, se3
 from .._formulas.kinematics import Frame, Link
+from .._graph import zeros
 from .._graph.arrays import Symbolic
 
 # Compiling takes a few seconds at these sizes, and grows in proportion. A stored element counts as three instructions.
@@ -66,6 +67,7 @@ def of_kinematics(
     def formula(q: Symbolic, origins: Symbolic | None) -> Symbolic:
         part = kinematics.only(links, kept)
         if origins is not None:
+            zeros.expect(list(origins[kept, 3:, :3].flat), "origins", "pose")
             part = [link._replace(origin=se3.join(*se3.split(origins[k]))) for link, k in zip(part, kept)]
         if frame is not None:
             return kinematics.jacobian(part, q, frame)

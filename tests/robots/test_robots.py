@@ -118,6 +118,15 @@ def test_a_robots_own_origins_change_nothing_and_others_broadcast():
     assert_close(both, np.stack([ROBOT.pose(q, "g"), other.pose(q, "g")]))
 
 
+def test_a_transposed_origin_is_refused_after_good_calls_too():
+    q, origins = positions(ROBOT, 3), ROBOT.origins.copy()
+    for _ in range(3):
+        ROBOT.pose(q, "g", origins=origins)
+    origins[6] = origins[6].T.copy()
+    with pytest.raises(ValueError, match="origins has 1 among the first three of its last row"):
+        ROBOT.pose(q, "g", origins=origins)
+
+
 def test_gradients_by_the_origins():
     torch = pytest.importorskip("torch")
     q, origins = (torch.tensor(x, requires_grad=True) for x in (positions(ROBOT, 2), moved_origins(ROBOT)))
@@ -235,6 +244,7 @@ def test_pickles():
         (lambda: ROBOT.link_poses(np.zeros(4), []), "one or more names"),
         (lambda: ROBOT.link_poses(np.zeros(4), ["e", ["z"]]), r"Robot.link_poses: links holds \['z'\], but"),
         (lambda: ROBOT.pose(np.zeros(4), "e", origins=ROBOT.origins[1:]), r"origins has shape \(6, 4, 4\), but"),
+        (lambda: ROBOT.pose(np.zeros(4), "e", origins=ROBOT.origins.swapaxes(1, 2)), "origins has .* transposed"),
         (lambda: ROBOT.pose(np.zeros(3), "e"), r"Robot.pose: q has shape \(3,\), but it takes \(..., 4\)"),
     ],
 )
