@@ -52,7 +52,7 @@ def _layouts_agree() -> bool:
 
 
 def _fill_runtime() -> None:
-    core = sys.modules[f"numpy.{'core' if np.__version__.startswith('1.') else '_core'}._multiarray_umath"]
+    core = machine.numpy_core()
     table = words_at(capsule_pointer(core._ARRAY_API, None), 100)
     runtime.new_array, runtime.as_scalar = table[_NEW_FROM_DESCR], table[_ARRAY_RETURN]
     if sys.platform == "linux" and getattr(core, "_get_madvise_hugepage", bool)():  # as NumPy is set to

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import hashlib
+import itertools
+import mmap
 import os
 import sys
 import weakref
@@ -17,6 +20,7 @@ import numpy as np
 
 from .._core.locking import importing, uninterrupted
 from . import _cache as cache
+from ._linking import mapped
 
 if TYPE_CHECKING:
     from llvmlite.binding import ExecutionEngine, TargetMachine
@@ -24,9 +28,9 @@ if TYPE_CHECKING:
 # Code stays mapped while someone holds its lease, an array of its address. The garbage collector does not track arrays,
 # so a weak reference to one outlasts every finaliser that could still call the code.
 _leases: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
-_engines: dict[ExecutionEngine, weakref.ref[np.ndarray]] = {}
+_memories: dict[ExecutionEngine | mmap.mmap, weakref.ref[np.ndarray]] = {}
 _permanent: dict[str, np.ndarray] = {}
-_kept_at_exit = ctypes.py_object((_engines, _permanent))  # Daemon threads may still be running code then.
+_kept_at_exit = ctypes.py_object((_memories, _permanent))  # Daemon threads may still be running code then.
 ctypes.pythonapi.Py_IncRef(_kept_at_exit)
 
 
@@ -99,12 +103,31 @@ def optimised(text: str, name: str) -> str:
     return str(module)
 
 
+def _processor() -> object:
+    """What decides `host()`. Linux can tell that without LLVM, which is slow to load."""
+    chosen = cpu, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
+    if sys.platform == "linux" and os.uname().machine == "x86_64":
+        if cpu == "generic" or (cpu and features is not None):
+            return chosen
+        with contextlib.suppress(OSError, KeyError, AttributeError), open("/proc/cpuinfo") as file:
+            lines = (line.partition(":") for line in itertools.takewhile(str.strip, file))
+            first = {name.strip(): value for name, _, value in lines}
+            # NumPy asks the processor itself, so it knows what an emulator such as Valgrind leaves out.
+            seen = numpy_core().__cpu_features__
+            return chosen, [first[name] for name in ("vendor_id", "cpu family", "model", "flags")], seen
+    return host()
+
+
+def numpy_core() -> ModuleType:
+    return sys.modules[f"numpy.{'core' if np.__version__.startswith('1.') else '_core'}._multiarray_umath"]
+
+
 @functools.cache
 def _toolchain() -> bytes | None:
     """Everything but the graph that decides what code is generated, or None if our own source cannot be read."""
     source = cache.source_digest()
     with uninterrupted():
-        return source and source + repr((llvmlite.__version__, sys.version, host())).encode()
+        return source and source + repr((llvmlite.__version__, sys.version, _processor())).encode()
 
 
 def symbol_for(key: str) -> str:
@@ -124,23 +147,23 @@ def compile_and_keep(key: str, text: str) -> bytes:
 
 def _unmap_unused() -> None:
     """This waits for the next `link`, since a finaliser could run at any moment, in a thread that must take no lock."""
-    for engine, lease in list(_engines.items()):
+    for memory, lease in list(_memories.items()):
         if lease() is None:
-            del _engines[engine]
-            engine.close()
+            del _memories[memory]
+            memory.close()
 
 
-def _mapped(key: str, code: bytes) -> np.ndarray:
-    """A new lease. An engine can only free all its code at once, so each function gets its own."""
+def _mapped_by_llvm(code: bytes, name: str, python_symbols: Iterable[str]) -> tuple[ExecutionEngine, int]:
+    """An engine can only free all its code at once, so each function gets its own."""
     llvm = _llvm()
+    for symbol in python_symbols:
+        llvm.add_symbol(symbol, ctypes.cast(getattr(ctypes.pythonapi, symbol), ctypes.c_void_p).value)
     nothing = llvm.parse_assembly("")
     engine = llvm.create_mcjit_compiler(nothing, _target_machine(host()))
     engine.remove_module(nothing)  # Or else it would be compiled.
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    lease = _leases[key] = np.array(engine.get_function_address(symbol_for(key)), np.uint64)
-    _engines[engine] = weakref.ref(lease)
-    return lease
+    return engine, engine.get_function_address(name)
 
 
 def _keep(key: str, lease: np.ndarray, owner: object) -> int:
@@ -154,9 +177,11 @@ def link(key: str, code: bytes, python_symbols: Iterable[str] = (), owner: objec
         lease = _leases.get(key)
         if lease is None:
             _unmap_unused()
-            for symbol in python_symbols:
-                _llvm().add_symbol(symbol, ctypes.cast(getattr(ctypes.pythonapi, symbol), ctypes.c_void_p).value)
-            lease = _mapped(key, code)
+            name = symbol_for(key)
+            own = mapped(code, name) if sys.platform == "linux" else None
+            memory, address = own or _mapped_by_llvm(code, name, python_symbols)
+            lease = _leases[key] = np.array(address, np.uint64)
+            _memories[memory] = weakref.ref(lease)
         return _keep(key, lease, owner)
 
 

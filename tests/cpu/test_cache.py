@@ -1,6 +1,8 @@
 """Start-up, the disk cache, warm-up and the command line."""
 
+import io
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -12,6 +14,7 @@ from helpers import posix_only, python_environment, run_python
 
 import smallmat as sm
 from smallmat.cpu import _cache as cache
+from smallmat.cpu import _machine as machine
 
 COMPOSE = """
 import numpy as np, smallmat as sm
@@ -24,7 +27,10 @@ WITHOUT_ENTRY = {"SMALLMAT_NATIVE": "0"}  # which is slow to compile, and is cac
 
 def test_a_warm_process_loads_neither_numba_nor_torch():
     run_python(COMPOSE)
-    run_python(COMPOSE + "import sys; assert not {'numba', 'torch', 'smallmat.cpu._emit'} & set(sys.modules)")
+    loaded = set(run_python(COMPOSE + "import sys; print(*sys.modules)").split())
+    assert not {"numba", "torch", "smallmat.cpu._emit"} & loaded
+    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        assert not {"llvmlite.binding", "llvmlite.ir"} & loaded
     run_python("import sys, smallmat; assert not {'numba', 'llvmlite.binding', 'torch'} & set(sys.modules)")
 
 
@@ -49,6 +55,25 @@ def test_another_processor_or_source_never_shares_an_entry(tmp_path):
         file.write("# edited\n")
     run_python(f"import sys; sys.path.insert(0, {str(tmp_path)!r})" + COMPOSE, **variables)
     assert len(list((tmp_path / "cache").iterdir())) == 3
+
+
+@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="LLVM names other processors")
+def test_a_processor_is_known_by_its_model_and_features_unless_one_is_chosen(monkeypatch):
+    def identity(model=85, flags="avx2", speed=2000):
+        text = (
+            f"vendor_id\t: A\ncpu family\t: 6\nmodel\t\t: {model}\ncpu MHz\t: {speed}\nflags\t: {flags}\n\nmodel: 1\n"
+        )
+        monkeypatch.setattr(machine, "open", lambda path: io.StringIO(text), raising=False)
+        return repr(machine._processor())
+
+    monkeypatch.delenv("NUMBA_CPU_NAME", raising=False)
+    plain = identity()
+    assert plain == identity(speed=3000) and plain not in (identity(model=86), identity(flags="avx2 avx512f"))
+    monkeypatch.setattr(machine.numpy_core(), "__cpu_features__", {"AVX2": False})
+    assert identity() != plain
+    monkeypatch.setenv("NUMBA_CPU_NAME", "haswell")
+    monkeypatch.setenv("NUMBA_CPU_FEATURES", "+avx2")
+    assert identity() == identity(model=86, flags="avx2 avx512f")
 
 
 def test_an_edit_in_a_renamed_folder_is_noticed(tmp_path):

@@ -4,8 +4,17 @@ import ctypes
 import gc
 import uuid
 
+import pytest
+
 from smallmat._core.locking import building
 from smallmat.cpu import _machine as machine
+
+
+@pytest.fixture(params=["smallmat", "LLVM"], autouse=True)
+def loader(request, monkeypatch):
+    free_what_is_unused()
+    if request.param == "LLVM":
+        monkeypatch.setattr(machine, "mapped", lambda code, name: None)
 
 
 class Owner:
@@ -13,11 +22,11 @@ class Owner:
 
 
 def returning(value, owner):
-    """A C function that returns `value`, and the engine that holds it."""
+    """A C function that returns `value`, and the memory that holds it."""
     with building:
         address = machine.load(f"returns {value}", lambda name: f"define i64 @{name}() {{ ret i64 {value} }}", owner)
-    (engine,) = (engine for engine, lease in machine._engines.items() if lease() == address)
-    return ctypes.CFUNCTYPE(ctypes.c_int64)(address), engine
+    (memory,) = (memory for memory, lease in machine._memories.items() if lease() == address)
+    return ctypes.CFUNCTYPE(ctypes.c_int64)(address), memory
 
 
 def free_what_is_unused():
@@ -27,23 +36,23 @@ def free_what_is_unused():
 
 def test_code_is_freed_with_the_last_of_its_owners():
     owners = [Owner(), Owner()]
-    (f, engine), _ = returning(1, owners[0]), returning(1, owners[1])
+    (f, memory), _ = returning(1, owners[0]), returning(1, owners[1])
     while owners:
-        assert not engine.closed and f() == 1
+        assert not memory.closed and f() == 1
         owners.pop(0)
         free_what_is_unused()
-    assert engine.closed
+    assert memory.closed
 
 
 def test_a_finaliser_may_run_code_that_is_garbage_like_itself():
     class Last:
         def __del__(self):
             free_what_is_unused()
-            found.append(engine.closed or f())
+            found.append(memory.closed or f())
 
     found, last = [], Last()
     last.cycle, last.owner = last, Owner()
-    f, engine = returning(2, last.owner)
+    f, memory = returning(2, last.owner)
     del last
     gc.collect()
     assert found == [2]
