@@ -31,6 +31,9 @@ def fork_safe_lock() -> contextlib.AbstractContextManager[bool]:
 patching = fork_safe_lock()
 """Held to change NumPy's and torch's modules for a trace. No other lock is taken meanwhile."""
 
+planning = fork_safe_lock()
+"""Held to change a function's table of plans. No other lock is taken meanwhile."""
+
 building = fork_safe_lock()
 """Held to compile or to import on demand. Numba may ask for it while holding its own, so never the other way round."""
 

@@ -14,7 +14,11 @@ _IS_BASE, _HAS_VECTORCALL = 1 << 10, 1 << 11
 REQUIRED = object()
 """The default of a parameter that has none."""
 
-IS_SUPPORTED = sys.implementation.name == "cpython" and object.__basicsize__ == 16 == 2 * ctypes.sizeof(ctypes.c_void_p)
+IS_SUPPORTED = (
+    sys.implementation.name == "cpython"
+    and ctypes.sizeof(ctypes.c_void_p) == 8
+    and object.__basicsize__ == structs.HEADER_BYTES
+)
 
 
 def _with_room_for_pointers() -> type:
@@ -67,3 +71,5 @@ class NativeCallable(_Base):
         signature, _ = vars(self).setdefault("_native", (signature, owner))  # another thread may have been first
         fields = structs.Callable.from_address(id(self))
         fields.signature, fields.vectorcall = ctypes.addressof(signature), entry
+        if structs.IS_FREE_THREADED and sys.version_info >= (3, 14):  # Or every call would count a shared reference.
+            python_function("PyUnstable_Object_EnableDeferredRefcount", ctypes.c_int, ctypes.py_object)(self)

@@ -45,9 +45,9 @@ def _layouts_agree() -> bool:
         == (probe.shape, probe.strides, probe.dtype.num)
         and listed.size == 2
         and words_at(listed.items, 2) == words_at(id(pair) + runtime.tuple_items, 2) == tuple(map(id, items))
-        and ctypes.c_double.from_address(id(items[0]) + 16).value == 0.5
+        and ctypes.c_double.from_address(id(items[0]) + structs.HEADER_BYTES).value == 0.5
         and ctypes.string_at(id(data) + runtime.bytes_data, 8) == data
-        and words_at(id(taken) + 16, 3) == (id(probe), id(items), id(()))
+        and words_at(id(taken) + structs.HEADER_BYTES, 3) == (id(probe), id(items), id(()))
     )
 
 

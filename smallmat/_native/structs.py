@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from ctypes import Structure, c_int32, c_int64, c_uint8, c_uint16
+
+IS_FREE_THREADED = "free-threading" in sys.version
+# What every Python object starts with. Without the GIL, its references are counted in two places.
+_HEADER = "thread own_references shared_references type" if IS_FREE_THREADED else "references type"
+HEADER_BYTES = 8 * len(_HEADER.split())
 
 
 def _words(names: str) -> list[tuple[str, type[c_int64]]]:
@@ -12,12 +18,12 @@ def _words(names: str) -> list[tuple[str, type[c_int64]]]:
 class PyObject(Structure):
     """`size` is that of a list or a tuple, and `items` a list's."""
 
-    _fields_ = _words("references type size items")
+    _fields_ = _words(f"{_HEADER} size items")
 
 
 class PyType(Structure):
     _fields_ = _words(
-        "references type size name basicsize itemsize dealloc vectorcall_offset getattr setattr as_async repr "
+        f"{_HEADER} size name basicsize itemsize dealloc vectorcall_offset getattr setattr as_async repr "
         "as_number as_sequence as_mapping hash call str getattro setattro as_buffer flags"
     )
 
@@ -29,12 +35,12 @@ class PyTypeSpec(Structure):
 class Callable(Structure):
     """An instance of `callable.NativeCallable`."""
 
-    _fields_ = _words("references type vectorcall signature")
+    _fields_ = _words(f"{_HEADER} vectorcall signature")
 
 
 class NdArray(Structure):
     _fields_ = (
-        *_words("references type data"),
+        *_words(f"{_HEADER} data"),
         ("ndim", c_int32),
         *_words("shape strides base descr"),
         ("flags", c_int32),
@@ -43,7 +49,7 @@ class NdArray(Structure):
 
 class Descr(Structure):
     _fields_ = (
-        *_words("references type scalar_type"),
+        *_words(f"{_HEADER} scalar_type"),
         *((name, c_uint8) for name in ("kind", "char", "byteorder")),
         ("number", c_int32),
     )
@@ -167,10 +173,11 @@ class View(Structure):
 class Call(Structure):
     """The call under way. `described` has a bit for each object whose view is filled in.
 
-    Scratch memory comes from `free` up to `end`, and then from a chain of `blocks`.
+    Scratch memory comes from `free` up to `end`, and then from a chain of `blocks`. `copies` is a chain of the
+    tuples that were made of its lists.
     """
 
-    _fields_ = _words("runtime count takes records described is_guarded is_observed free end blocks")
+    _fields_ = _words("runtime count takes records described is_guarded is_observed free end blocks copies")
 
 
 OPTION, LENGTH, REAL, INTEGER, SEQUENCE, RECORD, ARRAY, TENSOR = range(8)  # Slot.kind; a record is a fixed ndarray
@@ -178,7 +185,7 @@ ANY_ADDRESS, ON_16_BYTES, OFF_16_BYTES = range(3)  # Slot.alignment
 ANY_STEP = -3  # Axis.step
 MOST_SLOTS, MOST_LABELS, MOST_FRAME_WORDS = 62, 32, 768
 UNUSED_WORD = MOST_FRAME_WORDS - 1
-PLANS, FALLBACK = range(2)  # in a signature's holder
+PLANS, FALLBACK, LASTING_PLANS = range(3)  # in a signature's holder
 
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400  # NdArray.flags
 DL_CPU, DL_PINNED, DL_MANAGED = 1, 3, 13

@@ -6,10 +6,14 @@ import ctypes
 import struct
 from collections.abc import Callable, Collection, Hashable
 
+from .._core.locking import planning
 from . import structs
 from .capi import Owner
 
 MOST_PLANS = 512
+# Without the GIL, threads that count references to one table slow each other down. So a function's first tables
+# last as long as it does, and the entry need not count.
+_MOST_LASTING = 64 if structs.IS_FREE_THREADED else 0
 
 
 class _Addresses(bytes):
@@ -23,7 +27,8 @@ class _Addresses(bytes):
 
 class Table:
     def __init__(self, fallback: Callable[..., object]) -> None:
-        self.holder: list[object] = [None, fallback]
+        self.holder: list[object] = [None, fallback, False]
+        self._lasting: list[_Addresses] = []
         self.clear()
 
     def _replace(self, plans: dict[Hashable, tuple[structs.Plan, Owner]]) -> None:
@@ -32,6 +37,9 @@ class Table:
         addresses = _Addresses(struct.pack(f"{2 * len(listed)}q", *map(ctypes.addressof, listed), *order))
         addresses.plans = self._plans = plans
         self.holder[structs.PLANS] = addresses
+        is_lasting = len(self._lasting) < _MOST_LASTING
+        self._lasting += [addresses] * is_lasting
+        self.holder[structs.LASTING_PLANS] = is_lasting and addresses
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._plans
@@ -41,16 +49,19 @@ class Table:
 
     def add(self, key: Hashable, plan: structs.Plan, owner: Owner) -> None:
         """When the table is full, the plan that has gone unused the longest makes room."""
-        plans = dict(self._plans)
-        plan.used_at = max((other.used_at for other, _ in plans.values()), default=0)
-        if len(plans) >= MOST_PLANS:
-            del plans[min(plans, key=lambda key: plans[key][0].used_at)]
-        plan.successor = len(plans)
-        self._replace({**plans, key: (plan, owner)})
+        with planning:
+            plans = dict(self._plans)
+            plan.used_at = max((other.used_at for other, _ in plans.values()), default=0) - 1  # after the one in use
+            if len(plans) >= MOST_PLANS:
+                del plans[min(plans, key=lambda key: plans[key][0].used_at)]
+            plan.successor = len(plans)
+            self._replace({**plans, key: (plan, owner)})
 
     def discard(self, kernels: Collection[int]) -> None:
         """Drop the plans that run the kernels at these addresses."""
-        self._replace({key: entry for key, entry in self._plans.items() if entry[0].kernel not in kernels})
+        with planning:
+            self._replace({key: entry for key, entry in self._plans.items() if entry[0].kernel not in kernels})
 
     def clear(self) -> None:
-        self._replace({})
+        with planning:
+            self._replace({})

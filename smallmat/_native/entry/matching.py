@@ -30,7 +30,7 @@ from .primitives import (
     words,
     zero_at,
 )
-from .reading import FRAME, OBJECTS, PY_EQ, SIZES, VIEW_SIZE, VIEWS, code_of, describe, items_of, torch_is_plain
+from .reading import FRAME, OBJECTS, PY_EQ, SIZES, VIEW_SIZE, VIEWS, code_of, describe, items_of, steady, torch_is_plain
 
 SLOT_SIZE, AXIS_SIZE = ctypes.sizeof(structs.Slot), ctypes.sizeof(structs.Axis)
 FLOAT32, FLOAT64 = CODES["float32"], CODES["float64"]
@@ -42,11 +42,12 @@ def is_same(a: int, b: int) -> bool:
     return a == b or (object_at(a, 0).type == object_at(b, 0).type and compare(a, b, PY_EQ) == 1)
 
 
-def is_same_option(runtime: int, value: int, wanted: int) -> bool:
+def is_same_option(address: int, given: int, wanted: int) -> bool:
+    runtime, value = call_at(address, 0).runtime, steady(address, given)
     wanted_items, items = items_of(runtime, wanted), items_of(runtime, value)
     if wanted_items == 0:
         return is_same(value, wanted)
-    if object_at(value, 0).size != object_at(wanted, 0).size:
+    if items == 0 or object_at(value, 0).size != object_at(wanted, 0).size:
         return False
     for k in range(object_at(wanted, 0).size):  # noqa: SIM110 (Numba has no all() without its runtime)
         if not is_same(words(items)[k], words(wanted_items)[k]):
@@ -62,7 +63,7 @@ def has_types_and_options(plan_address: int, address: int) -> bool:
         slot, value = slot_at(plan.slots, k), words(address + OBJECTS)[k]
         if object_at(value, 0).type != slot.type:
             return False
-        if slot.kind == OPTION and value != slot.value and not is_same_option(call.runtime, value, slot.value):
+        if slot.kind == OPTION and value != slot.value and not is_same_option(address, value, slot.value):
             return False
     return True
 

@@ -96,6 +96,7 @@ call_for_status, call_for_flag, ask_for_flag = calling(2, types.int32), calling(
 
 incref, decref = python_api("Py_IncRef", 1, types.void), python_api("Py_DecRef", 1, types.void)
 new_tuple, set_tuple_item = python_api("PyTuple_New", 1), python_api("PyTuple_SetItem", 3, types.int32)
+list_as_tuple, get_list_item = python_api("PyList_AsTuple", 1), python_api("PyList_GetItemRef", 2)
 vectorcall = python_api("PyObject_VectorcallDict", 4)  # Python 3.10 does not export PyObject_Vectorcall
 get_attribute = python_api("PyObject_GetAttr", 2)
 compare = python_api("PyObject_RichCompareBool", 3, types.int32)

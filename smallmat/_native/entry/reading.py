@@ -12,7 +12,9 @@ from .. import structs
 from ..structs import (
     DL_CPU,
     DL_PINNED,
+    HEADER_BYTES,
     INTEGER,
+    IS_FREE_THREADED,
     IS_LARGE,
     NEEDS_GRADIENT,
     PER_DEVICE_ID,
@@ -31,12 +33,14 @@ from .primitives import (
     call_at,
     call_for_flag,
     call_for_status,
+    clear_error,
     compare,
     decref,
     descr_at,
     doubles,
     error_occurred,
     get_attribute,
+    list_as_tuple,
     new_scratch,
     object_at,
     plan_at,
@@ -98,7 +102,7 @@ def gather_objects(signature_address: int, args: int, given: int, keywords: int,
         if objects[k] == 0:
             return False
         if object_at(objects[k], 0).type == runtime.take:
-            parts = words(objects[k] + 16)
+            parts = words(objects[k] + HEADER_BYTES)
             if count + 2 > MOST_OBJECTS or parts[0] == 0 or parts[1] == 0 or parts[2] == 0:
                 return False
             objects[k], objects[count], objects[count + 1] = parts[0], parts[1], parts[2]
@@ -120,6 +124,20 @@ def scratch(address: int, size: int) -> int:
     return block + 16
 
 
+def steady(address: int, value: int) -> int:
+    """Without the GIL another thread may change a list, so this gives a tuple of it, or False if memory has run out."""
+    call = call_at(address, 0)
+    if not IS_FREE_THREADED or object_at(value, 0).type != runtime_at(call.runtime, 0).list:
+        return value
+    link = scratch(address, 16)
+    copy = list_as_tuple(value) if link != 0 else 0
+    if copy == 0:
+        clear_error()
+        return runtime_at(call.runtime, 0).false
+    words(link)[0], words(link)[1], call.copies = call.copies, copy, link
+    return copy
+
+
 def items_of(runtime_address: int, value: int) -> int:
     """Where the items of a list or a tuple are, or 0."""
     runtime, kind = runtime_at(runtime_address, 0), object_at(value, 0).type
@@ -134,7 +152,7 @@ def read_numbers(runtime_address: int, items: int, count: int, target: int) -> b
         item = words(items)[k]
         kind = object_at(item, 0).type
         if kind == runtime.float or kind == runtime.float64:
-            doubles(target)[k] = doubles(item + 16)[0]
+            doubles(target)[k] = doubles(item + HEADER_BYTES)[0]
         elif kind == runtime.int or kind == runtime.bool:
             whole = as_integer(item)
             if not -EXACT_INTEGERS <= whole <= EXACT_INTEGERS or (whole == -1 and error_occurred() != 0):
@@ -156,17 +174,18 @@ def code_of_doubles(data: int, count: int) -> int:
 
 def view_sequence(address: int, view_address: int, value: int) -> bool:
     """Copy nested lists and tuples of numbers. No Python code runs meanwhile, so they cannot change."""
-    runtime, view, shape = call_at(address, 0).runtime, view_at(view_address, 0), scratch(address, 24 * DEEPEST)
+    runtime, view, shape = call_at(address, 0).runtime, view_at(view_address, 0), scratch(address, 40 * DEEPEST)
     if shape == 0:
         return False
     sizes, strides, at = words(shape), words(shape + 8 * DEEPEST), words(shape + 16 * DEEPEST)
-    ndim, elements, first = 0, 1, value
+    given, rows = words(shape + 24 * DEEPEST), words(shape + 32 * DEEPEST)  # at each depth, as found and as read
+    ndim, elements, first = 0, 1, steady(address, value)
     while items_of(runtime, first) != 0:
         size = object_at(first, 0).size
         if ndim == DEEPEST or size == 0 or elements * 1.0 * size > 2.0**32:
             return False
-        sizes[ndim], at[ndim] = size, 0
-        ndim, elements, first = ndim + 1, elements * size, words(items_of(runtime, first))[0]
+        sizes[ndim], at[ndim], given[ndim], rows[ndim] = size, 0, 0, first
+        ndim, elements, first = ndim + 1, elements * size, steady(address, words(items_of(runtime, first))[0])
     data, stride = scratch(address, 8 * elements), 8
     if data == 0 or ndim == 0:
         return False
@@ -175,9 +194,13 @@ def view_sequence(address: int, view_address: int, value: int) -> bool:
     view.data, view.code, view.ndim, view.scale = data, FLOAT64, ndim, 1
     view.shape, view.strides = shape, shape + 8 * DEEPEST
     while data < view.data + 8 * elements:
-        items = items_of(runtime, value)
+        items = items_of(runtime, rows[0])
         for axis in range(1, ndim):
             row = words(items)[at[axis - 1]]
+            if IS_FREE_THREADED:
+                if row != given[axis]:
+                    given[axis], rows[axis] = row, steady(address, row)
+                row = rows[axis]
             items = items_of(runtime, row)
             if items == 0 or object_at(row, 0).size != sizes[axis]:
                 return False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..structs import FALLBACK, PLANS
+from ..structs import FALLBACK, IS_FREE_THREADED, LASTING_PLANS, PLANS
 from .matching import DIFFERS, FITS, fit
 from .primitives import (
     call_4,
@@ -12,6 +12,7 @@ from .primitives import (
     decref,
     error_matches,
     error_occurred,
+    get_list_item,
     incref,
     new_scratch,
     object_at,
@@ -37,8 +38,10 @@ def search(function: int, signature_address: int, table: int, address: int) -> i
     if count == 0:
         return DECLINED
     plans = words(table + runtime_at(signature.runtime, 0).bytes_data)
-    last = plan_at(plans[signature.last if signature.last < count else 0], 0)
-    k, tried = last.successor if last.successor < count else 0, 0
+    before = signature.last  # Other threads write this and the successor, so each is read once.
+    last = plan_at(plans[before if before < count else 0], 0)
+    successor = last.successor
+    k, tried = successor if successor < count else 0, 0
     while True:
         outcome = fit(plans[k], address)
         if outcome != DIFFERS or tried == count:
@@ -49,11 +52,13 @@ def search(function: int, signature_address: int, table: int, address: int) -> i
             return 0  # such as KeyboardInterrupt
         clear_error()
         return DECLINED
-    for place in range(count + tried - 1, count, -1):
-        plans[place], plans[place - 1] = plans[place - 1], plans[place]
+    if not IS_FREE_THREADED:  # Two threads that swapped at once could lose a plan.
+        for place in range(count + tried - 1, count, -1):
+            plans[place], plans[place - 1] = plans[place - 1], plans[place]
     plan = plan_at(plans[k], 0)
-    signature.clock += 1
-    last.successor, signature.last, plan.used_at = k, k, signature.clock
+    if k != before or k != successor:  # Threads that repeat one call write nothing that they share.
+        signature.clock += 1
+        last.successor, signature.last, plan.used_at = k, k, signature.clock
     profiled = 0
     if call_at(address, 0).is_observed and plan.frame_length != 0:  # autograd's handler makes a call of its own
         argument = new_scratch()
@@ -67,6 +72,21 @@ def search(function: int, signature_address: int, table: int, address: int) -> i
     return result
 
 
+def search_held(function: int, signature_address: int, address: int) -> int:
+    """The table owns the plans, and another thread may replace it during the call."""
+    signature = signature_at(signature_address, 0)
+    table = words(object_at(signature.holder, 0).items)[LASTING_PLANS if IS_FREE_THREADED else PLANS]
+    is_counted = not IS_FREE_THREADED or table == runtime_at(signature.runtime, 0).false
+    if not IS_FREE_THREADED:
+        incref(table)
+    elif is_counted:
+        table = get_list_item(signature.holder, PLANS)
+    result = search(function, signature_address, table, address)
+    if is_counted:
+        decref(table)
+    return result
+
+
 def entry(function: int, args: int, flagged_count: int, keywords: int) -> int:
     """A vectorcall function."""
     signature_address, address = callable_at(function, 0).signature, new_call()
@@ -74,11 +94,11 @@ def entry(function: int, args: int, flagged_count: int, keywords: int) -> int:
     holder = words(object_at(signature.holder, 0).items)
     if gather_objects(signature_address, args, flagged_count & COUNT_BITS, keywords, address):
         call.runtime, call.described, call.is_guarded, call.is_observed = signature.runtime, 0, False, False
-        call.free, call.end, call.blocks = address + SCRATCH, address + CALL_SIZE, 0
-        table = holder[PLANS]
-        incref(table)  # it owns the plans, and another thread may replace it meanwhile
-        result = search(function, signature_address, table, address)
-        decref(table)
+        call.free, call.end, call.blocks, call.copies = address + SCRATCH, address + CALL_SIZE, 0, 0
+        result = search_held(function, signature_address, address)
+        while IS_FREE_THREADED and call.copies != 0:
+            decref(words(call.copies)[1])
+            call.copies = words(call.copies)[0]
         while call.blocks != 0:
             block, call.blocks = call.blocks, words(call.blocks)[0]
             release(block)
