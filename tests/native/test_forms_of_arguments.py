@@ -296,7 +296,7 @@ def one_of_many_calls(seed):
 
 def test_no_sequence_of_calls_changes_the_bits_of_one():
     pytest.importorskip("torch")
-    code = "import test_forms; print(*[test_forms.one_of_many_calls(seed) for seed in reversed(range(150))])"
+    code = "import native.test_forms_of_arguments as m; print(*map(m.one_of_many_calls, reversed(range(150))))"
     expected = run_python(code, SMALLMAT_NATIVE="0").split()[::-1]
     for seed in random.Random(0).choices(range(150), k=900):
         assert one_of_many_calls(seed) == expected[seed], seed
