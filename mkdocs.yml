@@ -31,6 +31,7 @@ nav:
       - robots.md
       - fuse.md
       - batches.md
+      - loops.md
       - least_squares.md
       - migrating.md
   - Running it:

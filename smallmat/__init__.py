@@ -10,6 +10,7 @@ from ._api import cameras as _cameras
 from ._api import estimators as _estimators
 from ._api import fitting as _fitting
 from ._api import kinematics as _kinematics
+from ._api import loops as _loops
 from ._api import matches as _matches
 from ._api import matrices as _matrices
 from ._api import planar as _planar
@@ -22,6 +23,7 @@ from ._api.cameras import *  # noqa: F403
 from ._api.estimators import *  # noqa: F403
 from ._api.fitting import *  # noqa: F403
 from ._api.kinematics import *  # noqa: F403
+from ._api.loops import *  # noqa: F403
 from ._api.matches import *  # noqa: F403
 from ._api.matrices import *  # noqa: F403
 from ._api.planar import *  # noqa: F403
@@ -36,7 +38,10 @@ from ._fuse.fused import fuse
 from ._solvers.least_squares.solving import Solution, least_squares
 from ._solvers.least_squares.terms import Term, Unknown
 from ._transforms.jacobian import jacobian
+from ._transforms.map_eigenvalues import map_eigenvalues
 from ._transforms.normal_equations import NormalEquations, normal_equations
+from ._transforms.reduced import reduced
+from ._transforms.scan import scan
 from ._transforms.summed import summed
 from ._transforms.take import take
 from .cpu._pool import get_num_threads, set_num_threads
@@ -64,7 +69,10 @@ __all__ = [
     "get_num_threads",
     "jacobian",
     "least_squares",
+    "map_eigenvalues",
     "normal_equations",
+    "reduced",
+    "scan",
     "set_num_threads",
     "summed",
     "take",
@@ -74,6 +82,7 @@ __all__ += _branches.__all__
 __all__ += _cameras.__all__
 __all__ += _estimators.__all__
 __all__ += _fitting.__all__
+__all__ += _loops.__all__
 __all__ += _matches.__all__
 __all__ += _matrices.__all__
 __all__ += _planar.__all__
@@ -93,7 +102,11 @@ for _public in (
     jacobian,
     least_squares,
     NormalEquations,
+    map_eigenvalues,
     normal_equations,
+    reduced,
+    scan,
+    _loops.iterate,
     set_num_threads,
     summed,
     take,

@@ -91,7 +91,7 @@ def stop_gradient(x: ArrayLike[Array]) -> Array:
     if isinstance(x, getattr(sys.modules.get("jax"), "Array", ())):
         return sys.modules["jax"].lax.stop_gradient(x)
     if isinstance(x, Take):
-        return cast(Array, Take(stop_gradient(x._array), x._indices, x._options))
+        return cast(Array, Take(stop_gradient(cast(np.ndarray, x._array)), x._indices, x._options))
     if hasattr(x, "shape"):
         return cast(Array, x)
     try:

@@ -93,6 +93,11 @@ class Computation:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Computation) and self.key == other.key
 
+    def interned(self) -> Computation:
+        """The first of its equals, which has already worked out its properties and its derivatives."""
+        known: dict[str, Computation] = vars(self.routine).setdefault("_computations", {})
+        return known.setdefault(self.key, self)
+
     @property
     def name(self) -> str:
         return self.routine.name
@@ -179,16 +184,18 @@ class Computation:
     @derived
     def vjp(self, wrt: tuple[int, ...], given: tuple[int, ...], /) -> Computation:
         """From the inputs and the cotangents of the `given` results to the gradients of the inputs `wrt`."""
-        assert self.reduction == "sum"
         routine, gradients = self.routine.vjp(wrt, given, len(self.inputs)), [Result(self.inputs[k], k) for k in wrt]
-        return self.with_more(routine, [self.results[k].labels for k in given], gradients)
+        return self.with_more(routine, [self.results[k].labels for k in given], gradients)._as_sum()
 
     @derived
     def jvp(self, wrt: tuple[int, ...], /) -> Computation:
         """From the inputs and the tangents of those `wrt` to the tangents of the results that are `floats`."""
-        assert self.reduction == "sum"
         routine = self.routine.jvp(wrt, self.floats, len(self.inputs))
         return self.with_more(routine, [self.inputs[k] for k in wrt], [self.results[k] for k in self.floats])
+
+    def _as_sum(self) -> Computation:
+        """A gradient is a sum. Any other reduction is only ever taken of values that have no derivative."""
+        return dataclasses.replace(self, reduction="sum")
 
     @property
     def needs_results(self) -> bool:

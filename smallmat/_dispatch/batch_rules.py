@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from .._batch.computation import Computation, Result, Supplied
+from .._batch.computation import Computation, Labels, Result, Supplied
 from .._batch.scan import running
 from .._core.records import Dims, Pattern
 from .._graph.arrays import Symbolic
@@ -22,6 +22,19 @@ class Placement(NamedTuple):
 
     batch: Dims
     starts: list[int]
+
+
+def labels_of(own: Dims, axes: Iterable[int], batch: Dims) -> Labels:
+    return tuple(None if size == 1 and batch[axis] != 1 else axis for axis, size in zip(axes, own))
+
+
+def batch_axes(axes: Sequence[int] | None, batch: Dims) -> list[int]:
+    """The option `batch_axis`, counted from 0 and in order."""
+    named = range(len(batch)) if axes is None else axes
+    require(all(-len(batch) <= axis < len(batch) for axis in named), f"batch_axis is {axes}, but the batch is {batch}")
+    found = {axis % len(batch) for axis in named}
+    require(len(found) == len(named), f"batch_axis is {axes}, but it takes each axis of {batch} once")
+    return sorted(found)
 
 
 class BatchRule:
@@ -42,6 +55,10 @@ class BatchRule:
         """The computation, given the one that applies the formula to each record."""
         return mapped
 
+    def labels(self, part: Split, start: int, batch: Dims) -> Labels:
+        """Those of an argument's batch axes, once it is placed."""
+        return labels_of(part.batch, range(start, len(batch)), batch)
+
     def never(self, splits: Sequence[Split], rank: int) -> dict[int, int]:
         """For a label whose length is otherwise free, the one length at which `place` would refuse the call."""
         return {}
@@ -59,8 +76,8 @@ class VectorsOnly(BatchRule):
         return {rank - 1: v.record[0]} if len(v.shape) >= len(m.shape) and v.batch[-1] > 1 else {}
 
     def place(self, splits: Sequence[Split]) -> Placement:
-        m, v = splits[:2]
-        if len(v.shape) >= len(m.shape) and v.shape[-2] == v.shape[-1] > 1:
+        m, v = splits[0], splits[:2][-1]
+        if m is not v and len(v.shape) >= len(m.shape) and v.shape[-2] == v.shape[-1] > 1:
             raise ArgumentError(
                 f"{v.name} has shape {v.shape}, which could be matrices or rows of vectors; for matrices use "
                 f"solve_matrix({m.name}, {v.name}), and for vectors solve({m.name}[..., None, :, :], {v.name})"
@@ -118,6 +135,59 @@ class LeadingAxes(BatchRule):
 
     def usual_batch(self, name: str, length: int) -> Dims:
         return super().usual_batch(name, length) if name in (self._points, *self._beside) else ()
+
+
+class Lacking(BatchRule):
+    """Another rule, under which some arguments lack the `axes`, as the start of a scan lacks time."""
+
+    is_per_record = False
+
+    def __init__(self, rule: BatchRule, names: Sequence[str], axes: Sequence[int] | None) -> None:
+        self._rule = BatchRule() if isinstance(rule, LeadingAxes) and rule._points in names else rule
+        self._names, self._axes, self.supplied = names, axes, self._rule.supplied
+
+    def _others(self, splits: Sequence[Split]) -> list[Split]:
+        return [part for part in splits if part.name not in self._names]
+
+    def _kept(self, batch: Dims) -> list[int]:
+        lacked = batch_axes(self._axes, batch)
+        return [axis for axis in range(len(batch)) if axis not in lacked]
+
+    def lead(self, name: str) -> Pattern:
+        return () if name in self._names else self._rule.lead(name)
+
+    def place(self, splits: Sequence[Split]) -> Placement:
+        require(
+            bool(self._others(splits)), "every array is a state, but it takes another, whose batch has the time axis"
+        )
+        batch, starts = self._rule.place(self._others(splits))
+        sizes, kept, rest = list(batch), self._kept(batch), iter(starts)
+        for part in (part for part in splits if part.name in self._names and part.batch):
+            wanted = tuple(sizes[axis] for axis in kept)
+            if len(part.batch) != len(kept) or any(1 not in (a, b) and a != b for a, b in zip(part.batch, wanted)):
+                raise ArgumentError(
+                    f"{part.name} has shape {part.shape} with batch axes {part.batch}, but it takes none, or the "
+                    f"other arguments' {batch} without time, which is {wanted}"
+                )
+            for axis, size in zip(kept, part.batch):
+                sizes[axis] = size if sizes[axis] == 1 else sizes[axis]
+        return Placement(tuple(sizes), [0 if part.name in self._names else next(rest) for part in splits])
+
+    def labels(self, part: Split, start: int, batch: Dims) -> Labels:
+        if part.name in self._names:
+            return labels_of(part.batch, self._kept(batch), batch)
+        return self._rule.labels(part, start, batch)
+
+    def never(self, splits: Sequence[Split], rank: int) -> dict[int, int]:
+        return self._rule.never(self._others(splits), rank) if len(self._others(splits)) > 1 else {}
+
+    def complete(self, mapped: Computation, splits: Sequence[Split], options: Mapping[str, object]) -> Computation:
+        return self._rule.complete(mapped, splits, options)
+
+    def usual_batch(self, name: str, length: int) -> Dims:
+        if name in self._names:
+            return ()
+        return (length or 1,) * max([1, *(abs(axis) + (axis >= 0) for axis in self._axes or ())])
 
 
 class Image(LeadingAxes):

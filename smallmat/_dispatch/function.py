@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from .._batch.computation import Computation, Labels, Result
 from .._batch.lookups import Lookup, with_lookups
 from .._core.records import Dims, Record
+from .._core.take import Take, TakeOptions
 from .._graph import zeros
 from .._graph.arrays import Symbolic
 from .._graph.opcodes import Type
@@ -121,16 +121,17 @@ class Function(Dispatcher):
         splits, variant = self._split(call)
         self.routine(variant)  # its complaints come before those about batch axes
         batch, starts = self.rule.place(list(splits.values()))
-        spans = [labels_of(part.batch, start, batch) for part, start in zip(splits.values(), starts)]
+        spans = [self.rule.labels(part, start, batch) for part, start in zip(splits.values(), starts)]
         aligned = Alignment(variant, batch, list(splits.values()), starts, spans, list(spans), list(splits), [])
         for j, (k, part) in enumerate(splits.items()):
             if k in call.takes:
-                indices, (axis, missing) = call.arrays[call.takes[k]], _options(call, k)
-                end = axis + len(indices.shape)
+                indices, taken = call.arrays[call.takes[k]], _take(call, k)
+                (axis, missing, *_), shared = taken._options, taken._batch_dims
+                end = axis + len(indices.shape) - shared
                 require(end <= len(part.batch), f"{part.name} is taken along axis {axis}, but it takes a batch axis")
                 aligned.inputs[j] = (*spans[j][:axis], len(batch) + len(aligned.lookups), *spans[j][end:])
                 aligned.lookups.append(Lookup(len(aligned.inputs), missing, True, indices.name))
-                aligned.inputs.append(spans[j][axis:end])
+                aligned.inputs.append(spans[j][:shared] + spans[j][axis:end])
                 aligned.sources.append(call.takes[k])
         return aligned
 
@@ -148,7 +149,7 @@ class Function(Dispatcher):
             self.routine(aligned.variant), may_miss, tuple(through[: len(aligned.splits)]), tuple(needed)
         )
         mapped = Computation(routine, rank, tuple(aligned.inputs), tuple(results), tuple(aligned.lookups))
-        computation = _interned(self.rule.complete(mapped, aligned.splits, dict(zip(self.names, call.objects))))
+        computation = self.rule.complete(mapped, aligned.splits, dict(zip(self.names, call.objects))).interned()
         return Binding(
             computation,
             tuple(aligned.sources),
@@ -172,24 +173,16 @@ def _expect_zeros(parameter: Parameter, value: Symbolic) -> None:
         zeros.expect([value.flat[e] for e in zeros.ELEMENTS[what]], parameter.title or parameter.name, what)
 
 
-@functools.lru_cache(4096)
-def _interned(computation: Computation) -> Computation:
-    """The first of its equals, which has already worked out its properties."""
-    return computation
-
-
-def labels_of(own: Dims, start: int, batch: Dims) -> Labels:
-    return tuple(None if size == 1 and batch[axis] != 1 else axis for axis, size in enumerate(own, start))
-
-
-def _options(call: Call, k: int) -> Any:
-    return call.objects[call.takes[k] + 1]
+def _take(call: Call, k: int) -> Take:
+    """Argument k, with the arguments that were read in place of its arrays."""
+    at = call.takes[k]
+    return Take(call.arrays[k], call.arrays[at], cast(TakeOptions, call.objects[at + 1]))
 
 
 def _shape(call: Call, k: int) -> Dims:
     shape = call.arrays[k].shape
     if k not in call.takes:
         return shape
-    axis = _options(call, k)[0]
-    require(axis < len(shape), f"{call.arrays[k].name} is taken along axis {axis}, but it has shape {shape}")
-    return (*shape[:axis], *call.arrays[call.takes[k]].shape, *shape[axis + 1 :])
+    taken = _take(call, k)
+    require(not taken._misfit(), f"the take for {call.arrays[k].name} no longer fits: {taken._misfit()}")
+    return taken.shape

@@ -28,6 +28,16 @@ def _load(kind: str) -> ModuleType:
     return module
 
 
+def is_constant(array: object) -> bool:
+    """Whether no derivative can be asked of a result."""
+    kind = frontends.kind_of(array)
+    if kind == "torch":
+        from .torch import state
+
+        return state.route_for([array]) is state.Route.DIRECT and not state.in_forward_mode()
+    return not frontends.is_instance(array, "jax.core", "Tracer")
+
+
 class _Keyed(Protocol):
     _key: str
 
@@ -39,5 +49,6 @@ def call_while_compiling(self: _Keyed, /, *args: object, **kwargs: object) -> ob
     return dynamo.call(self._key, args, kwargs)
 
 
+is_constant._torchdynamo_inline = lambda array: False  # type: ignore[attr-defined]
 frontends.loaders.append(_load)
 Public.__call__._torchdynamo_inline = call_while_compiling  # type: ignore[attr-defined]

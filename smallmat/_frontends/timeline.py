@@ -29,13 +29,16 @@ def _as_datetime64(moment: datetime.datetime) -> np.datetime64:
     return np.datetime64(moment.replace(tzinfo=None) - (moment.utcoffset() or datetime.timedelta()), "us")
 
 
+def _parts(name: str, taken: Take) -> tuple[Stamps, Stamps]:
+    if taken._batch_dims:
+        raise ValueError(f"{_NAME}: {name} is a take with batch_dims; index the array, and pass the result")
+    return taken._array, taken._indices if hasattr(taken._indices, "shape") else np.asarray(taken._indices)
+
+
 def _as_stamps(name: str, value: Any) -> Stamps:
     if isinstance(value, Take):
-        value = (
-            value._array[(*[slice(None)] * value._options[0], value._indices)]
-            if _is_tensor(value._array)
-            else np.asarray(value)
-        )
+        whole, indices = _parts(name, value)
+        value = whole[(*[slice(None)] * value._options[0], indices)] if _is_tensor(whole) else np.asarray(value)
     if _is_tensor(value) or is_instance(value, "dask.array", "Array") or is_instance(value, "jax", "Array"):
         return value
     array = np.asarray(value)
@@ -162,8 +165,8 @@ class Timeline:
                 f"{_NAME}: T has shape {shape}, but it takes one pose for each time, ({len(self.times)}, 4, 4)"
             )
         if isinstance(samples, Take):
-            indices = samples._indices if hasattr(samples._indices, "shape") else np.asarray(samples._indices)
-            return [Take(samples._array, indices[own], samples._options) for own in self._indices]
+            whole, indices = _parts("T", samples)
+            return [Take(whole, indices[own], samples._options) for own in self._indices]
         return [Take(samples, own, (0, None)) for own in self._indices]
 
     def ends(self) -> list[Stamps]:

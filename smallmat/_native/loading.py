@@ -39,7 +39,7 @@ def _layouts_agree() -> bool:
     found = array.type, array.data, array.ndim, array.descr, array.flags, chr(descr.char), chr(descr.byteorder)
     if found != (id(np.ndarray), probe.ctypes.data, 2, id(probe.dtype), probe.flags.num, "f", "="):
         return False
-    listed, pair, taken = structs.PyObject.from_address(id(items)), tuple(items), Take(probe, items, ())
+    listed, pair, taken = structs.PyObject.from_address(id(items)), tuple(items), Take(probe, items, (0, None))
     return (
         (words_at(array.shape, 2), words_at(array.strides, 2), descr.number)
         == (probe.shape, probe.strides, probe.dtype.num)
@@ -47,7 +47,7 @@ def _layouts_agree() -> bool:
         and words_at(listed.items, 2) == words_at(id(pair) + runtime.tuple_items, 2) == tuple(map(id, items))
         and ctypes.c_double.from_address(id(items[0]) + structs.HEADER_BYTES).value == 0.5
         and ctypes.string_at(id(data) + runtime.bytes_data, 8) == data
-        and words_at(id(taken) + structs.HEADER_BYTES, 3) == (id(probe), id(items), id(()))
+        and words_at(id(taken) + structs.HEADER_BYTES, 3) == (id(probe), id(items), id(taken._options))
     )
 
 

@@ -1,12 +1,13 @@
-"""What the functions that `jacobian`, `summed` and `normal_equations` return have in common."""
+"""What the functions that `jacobian`, `summed`, `scan` and their like return have in common."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from .._dispatch.errors import integer
 from .._dispatch.function import Function
 from .._dispatch.public import Public, by_key, function_of
 from .._frontends.table import call_while_compiling
@@ -108,15 +109,20 @@ def per_record(transform: str, f: object, accepted: type[Function] = Function) -
     return function
 
 
-def as_names(transform: str, wrt: str | Iterable[str]) -> str | tuple[str, ...]:
+def as_axes(transform: str, batch_axis: int | Sequence[int] | None) -> tuple[int, ...] | None:
+    axes = batch_axis if isinstance(batch_axis, (tuple, list)) else [batch_axis]
+    return None if batch_axis is None else tuple([integer(transform, "batch_axis", axis) for axis in axes])
+
+
+def as_names(transform: str, wrt: str | Iterable[str], option: str = "wrt") -> str | tuple[str, ...]:
     if not isinstance(wrt, Iterable):
-        raise TypeError(f"{transform}: wrt is {wrt!r}, but it takes a parameter's name, or a tuple of them")
+        raise TypeError(f"{transform}: {option} is {wrt!r}, but it takes a parameter's name, or a tuple of them")
     return wrt if isinstance(wrt, str) else tuple(wrt)
 
 
-def names_in(transform: str, function: Function, wrt: str | tuple[str, ...]) -> tuple[str, ...]:
+def names_in(transform: str, function: Function, wrt: str | tuple[str, ...], option: str = "wrt") -> tuple[str, ...]:
     arrays = [parameter.name for parameter in function.parameters if parameter.record is not None]
     names = (wrt,) if isinstance(wrt, str) else wrt
     if not names or len(set(names)) < len(names) or not set(names) <= set(arrays):
-        raise ValueError(f"{transform}: wrt is {wrt!r}, but it takes one or more distinct names from {arrays}")
+        raise ValueError(f"{transform}: {option} is {wrt!r}, but it takes one or more distinct names from {arrays}")
     return names

@@ -10,15 +10,16 @@ from .._batch.computation import Labels, Result
 from .._batch.lookups import Lookup
 from .._core.arrays import ArrayLike
 from .._core.records import Record
+from .._dispatch.batch_rules import batch_axes
 from .._dispatch.dispatcher import Binding, Call
 from .._dispatch.errors import integer
-from .._dispatch.function import Alignment, Function, Variant, labels_of
+from .._dispatch.function import Alignment, Function, Variant
 from .._dispatch.public import Public
 from .._dispatch.request import Pack
 from .._dispatch.signature import Parameter, require
 from .._graph.arrays import Symbolic, cast, is_boolean
 from .._graph.opcodes import Type
-from .derived import Derived, derivation, per_record, with_more
+from .derived import Derived, as_axes, derivation, per_record, with_more
 from .jacobian import Differentiated
 
 _GROUPS = Parameter("_groups", Record(()), is_index=True, title="groups"), Parameter("_num_groups", None)
@@ -57,12 +58,7 @@ class _Summed(Reduction):
         return self.origin.pack(variant[: len(self.origin.parameters)])
 
     def _kept(self, batch: tuple[int, ...]) -> Labels:
-        axes = range(len(batch)) if self._axes is None else self._axes
-        require(
-            all(-len(batch) <= axis < len(batch) for axis in axes), f"batch_axis is {axes}, but the batch is {batch}"
-        )
-        summed = {axis % len(batch) for axis in axes}
-        require(len(summed) == len(axes), f"batch_axis is {axes}, but it takes each axis of {batch} once")
+        summed = batch_axes(self._axes, batch)
         return tuple(label for label in range(len(batch)) if label not in summed)
 
     def _group(self, call: Call, aligned: Alignment) -> Labels:
@@ -73,7 +69,7 @@ class _Summed(Reduction):
         require(groups.shape == batch, f"groups has shape {groups.shape}, but it takes one id for each record, {batch}")
         assert isinstance(count, int)
         aligned.lookups.append(Lookup(len(aligned.inputs), -1, False, "groups", count))
-        aligned.inputs.append(labels_of(batch, 0, batch))
+        aligned.inputs.append((0,))
         aligned.sources.append(at)
         return (len(batch) + len(aligned.lookups) - 1,)
 
@@ -117,10 +113,7 @@ def summed(
         array([1., 7.])
     """
     if groups is None and num_groups is None:
-        axes = batch_axis if isinstance(batch_axis, (tuple, list)) else [batch_axis]
-        return _summed(
-            f, None if batch_axis is None else tuple([integer("summed", "batch_axis", axis) for axis in axes]), False
-        )
+        return _summed(f, as_axes("summed", batch_axis), False)
     if groups is None or num_groups is None or batch_axis is not None:
         raise TypeError("summed: it takes either batch_axis, or both groups and num_groups")
     count = integer("summed", "num_groups", num_groups)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Literal, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from .._dispatch.arguments import read, read_indices
 from .._dispatch.errors import ArgumentError, ArgumentTypeError, integer, named
 
 
-def _checked_shape(array: Any, indices: Any) -> tuple[int, ...]:
+def _checked_shape(array: object, indices: object) -> tuple[int, ...]:
     if type(array) is Take or type(indices) is Take:
         raise TypeError(
             "take: it cannot take from a take, or by one; index the indices, as in `take(x, first[second])`"
@@ -32,7 +32,12 @@ _checked_shape._torchdynamo_inline = lambda array, indices: shape_of(array)  # t
 
 
 def take(
-    array: ArrayLike[Array], indices: ArrayLike[Array], *, axis: int = 0, missing: int | None = None
+    array: ArrayLike[Array],
+    indices: ArrayLike[Array],
+    *,
+    axis: int = 0,
+    missing: int | None = None,
+    batch_dims: int = 0,
 ) -> Taken[Array]:
     """Stands for `np.take(array, indices, axis)` in any function's arguments, and copies nothing.
 
@@ -44,6 +49,8 @@ def take(
         indices: Integers of any shape. Negative ones count from the end.
         axis: The axis of `array` that they index.
         missing: An index that stands for a NaN record with no gradient: `len(array)` from SciPy's kd-tree, or -1.
+        batch_dims: How many leading axes the array and the indices share, as when each cloud has its own indices.
+            `take(X, ids, axis=1, batch_dims=1)[b, i]` is `X[b, ids[b, i]]`.
 
     Examples:
         >>> poses = smallmat.make_pose(np.eye(3), [[1, 0, 0], [2, 0, 0]])
@@ -54,10 +61,14 @@ def take(
     axis = integer("take", "axis", axis)
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"take: axis is {axis}, but array has shape {tuple(shape)}")
-    sentinel: int | str | None = None
+    sentinel: int | Literal["length"] | None = None
     if missing is not None:
         missing = integer("take", "missing", missing)
         sentinel = "length" if missing == shape[axis] else missing  # so that a cloud may change its size
         if sentinel != "length" and not -(2**63) <= missing < 2**64:
             raise ValueError(f"take: missing is {missing}, but it takes a 64-bit integer")
-    return cast("Taken[Array]", Take(array, indices, (axis % len(shape), sentinel)))
+    shared = integer("take", "batch_dims", batch_dims)
+    taken = Take(array, indices, (axis % len(shape), sentinel, shared) if shared else (axis % len(shape), sentinel))
+    if shared and (misfit := taken._misfit()):
+        raise ValueError(f"take: {misfit}")
+    return cast("Taken[Array]", taken)

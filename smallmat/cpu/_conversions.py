@@ -115,6 +115,8 @@ def encode(builder: ir.IRBuilder, value: Value, dtype: str) -> Value:
     kind = widened(stored_type(dtype), lanes_of(value))
     if dtype in ("float16", "bfloat16"):
         return (_to_half if dtype == "float16" else _to_bfloat)(builder, value)
+    if dtype == "int32":  # which is what JAX makes of int64 by default
+        return builder.trunc(value, kind)
     return builder.zext(value, kind) if dtype == "bool" else value
 
 

@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from .._batch.body import kernel_body
 from .._batch.reductions import REDUCTIONS
-from .._core.dtypes import POSITION
+from .._core.dtypes import INTEGERS, POSITION
 from .._graph.graph import READS, Graph
 from .._graph.opcodes import ELEMENTARY, Opcode, Type
 from ._arithmetic import (
@@ -75,7 +75,7 @@ def finishing_module(dtype: str, reduction: str, name: str, target: Target) -> i
     """A function (result, totals, count, parts) that reduces `parts` arrays of `count` totals, and casts them."""
     builder, type = (
         _start(name, target, [POINTER, POINTER, WORD, WORD]),
-        Type.INT64 if dtype == "int64" else Type.FLOAT64,
+        Type.INT64 if dtype in INTEGERS else Type.FLOAT64,
     )
     result_address, totals_address, count, parts = builder.function.args
     result, totals = (

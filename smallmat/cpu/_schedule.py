@@ -12,7 +12,7 @@ from .._batch.frames import FrameLayout
 from .._batch.loops import LayoutKey, Loop, length_of, merged, walks_of
 from .._batch.reductions import REDUCTIONS
 from .._batch.scan import Scan
-from .._core.dtypes import CODES, ITEMSIZE
+from .._core.dtypes import CODES, INTEGERS, ITEMSIZE
 from .._core.locking import cached_property
 from .._graph.opcodes import Type
 from ._kernels import Finisher, Kernel, finisher_for, generic, kernel_for
@@ -34,7 +34,7 @@ class Sum(NamedTuple):
 
 def _wide(dtype: str) -> str:
     """The dtype in which a result's totals are kept."""
-    return "int64" if dtype == "int64" else "float64"
+    return "int64" if dtype in INTEGERS else "float64"
 
 
 class Schedule:

@@ -216,3 +216,59 @@ def test_indices_that_another_thread_changes_never_reach_outside(threads):
         done.set()
         thread.join()
     assert (points == 1).all()
+
+
+@on("numpy", "cpu", "interpreter", "cuda")
+@pytest.mark.parametrize(
+    ("shape", "ids", "axis", "shared"),
+    [((3, 7), (3, 20), 1, 1), ((2, 3, 5), (2, 3, 4, 2), 2, 2), ((2, 3, 5), (2, 4), 2, 1)],
+)
+def test_each_cloud_may_have_its_own_indices(shape, ids, axis, shared, backend):
+    rng = np.random.default_rng(0)
+    X, ids = rng.normal(size=(*shape, 3)), rng.integers(-shape[axis], shape[axis], ids)
+    expected = np.array([X[b].take(ids[b], axis - shared) for b in np.ndindex(*shape[:shared])])
+    expected = expected.reshape(*shape[:shared], *expected.shape[1:])
+    assert np.array_equal(sm.take(X, ids, axis=axis, batch_dims=shared), expected)
+    for _ in range(3):
+        taken = sm.take(backend.put(X), backend.put(ids), axis=axis, batch_dims=shared)
+        assert_close(backend.get(sm.norm(taken)), np.linalg.norm(expected, axis=-1))
+
+
+@pytest.mark.slow
+def test_gradients_reach_each_cloud_through_its_own_indices():
+    torch = pytest.importorskip("torch")
+    X, ids = torch.randn(2, 4, 3, dtype=torch.float64, requires_grad=True), torch.tensor([[0, 0, 3], [2, 1, 1]])
+
+    def f(X):
+        return sm.so3_exp(sm.take(X, ids, axis=1, batch_dims=1))
+
+    assert torch.autograd.gradcheck(f, X, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(f, X, fast_mode=True)
+    expected = sm.so3_exp(X[torch.arange(2)[:, None], ids])
+    torch.testing.assert_close(torch.compile(f, fullgraph=True, backend="aot_eager")(X), expected)
+
+
+def test_shared_axes_must_agree():
+    with pytest.raises(ValueError, match="batch_dims=1"):
+        sm.take(np.ones((2, 4, 3)), np.zeros((3, 5), int), axis=1, batch_dims=1)
+    with pytest.raises(ValueError, match="batch_dims is 1"):
+        sm.take(np.ones((2, 4, 3)), np.zeros((2, 5), int), batch_dims=1)
+
+
+@pytest.mark.slow
+def test_the_solver_follows_each_clouds_own_indices():
+    @sm.fuse
+    def offset(x: sm.Vec3, target: sm.Vec3) -> sm.Vec3:
+        return x - target
+
+    ids, targets = np.array([[2, 0, 0], [1, 2, 1]]), np.arange(18.0).reshape(2, 3, 3)
+    x = sm.Unknown(np.zeros((2, 3, 3)))
+    found = sm.least_squares(sm.Term(offset, sm.take(x, ids, axis=1, batch_dims=1), targets))[x]
+    expected = [[[4.5, 5.5, 6.5], [0, 0, 0], [0, 1, 2]], [[0, 0, 0], [12, 13, 14], [12, 13, 14]]]
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_a_trajectory_refuses_shared_axes():
+    poses = sm.take(np.tile(np.eye(4), (2, 3, 1, 1)), [2, 0], axis=1, batch_dims=1)
+    with pytest.raises(ValueError, match="T is a take with batch_dims"):
+        sm.interpolate_trajectory([0.0, 1.0], poses, 0.5)

@@ -17,7 +17,7 @@ _SOURCE = (source_digest(leaving_out=()) or b"").hex()[:16]  # so that torch's c
 def _in_graph(
     source: str, key: str, keywords: tuple[str, ...], takes: tuple[Any, ...], from_numpy: tuple[int, ...], *args: Any
 ) -> Any:
-    """`args` are the call's, with the keywords' last, and then the indices of each take (position, axis, missing)."""
+    """`args` are the call's, with the keywords' last, and then the indices of each take (position, *options)."""
     values, out = list(args), len(args) - len(takes) - len(keywords) + (*keywords, "out").index("out")
     others = [x for k, x in enumerate(args) if isinstance(x, torch.Tensor) and k not in from_numpy]
     floats = [x.dtype for k, x in enumerate(args) if k != out and k not in from_numpy and _is_float(x)]
@@ -49,7 +49,7 @@ def call(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     takes = tuple([(k, *x._options) for k, x in enumerate(given) if isinstance(x, Take)])
     flat = [x._array if isinstance(x, Take) else x for x in given] + [x._indices for x in given if isinstance(x, Take)]
     from_numpy = tuple([k for k, x in enumerate(flat) if isinstance(x, np.ndarray)])
-    values = [torch.as_tensor(x) if isinstance(x, np.ndarray) else x for x in flat]
+    values: list[Any] = [torch.as_tensor(x) if isinstance(x, np.ndarray) else x for x in flat]
     if any(isinstance(x, torch.Tensor) for x in flat):
         return _in_graph(_SOURCE, key, tuple(kwargs), takes, from_numpy, *values)
     # With no tensor among them the result is NumPy's, but the graph needs a tensor to hold it.

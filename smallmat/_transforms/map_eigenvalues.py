@@ -1,0 +1,69 @@
+"""A function of a scalar, made into one of a symmetric matrix."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+from .._core.arrays import Array, ArrayLike
+from .._core.records import Shape
+from .._dispatch.arguments import read
+from .._dispatch.public import Public
+from .._formulas import matrix_functions
+from .._fuse.fused import fuse
+from .._graph.arrays import Symbolic, is_traced, traced
+from .._graph.nodes import Node
+from .derived import WhileCompiling
+
+_Scalar = TypeVar("_Scalar")
+_LARGEST = 4
+
+
+def _side(shape: tuple[int, ...]) -> int:
+    if len(shape) < 2 or shape[-1] != shape[-2] or not 1 <= shape[-1] <= _LARGEST:
+        raise ValueError(
+            f"map_eigenvalues: m has shape {tuple(shape)}, but it takes (..., n, n) with n up to {_LARGEST}"
+        )
+    return shape[-1]
+
+
+@functools.lru_cache(maxsize=64)
+def _fused(f: Callable[[Symbolic], object], n: int) -> Public:
+    def mapped(m: Symbolic) -> Symbolic:
+        return map_eigenvalues(f, m)
+
+    mapped.__name__, mapped.__annotations__ = "map_eigenvalues", {"m": Shape(n, n), "return": Shape(n, n)}
+    return cast(Public, fuse(mapped))
+
+
+def map_eigenvalues(f: Callable[[_Scalar], object], m: ArrayLike[Array]) -> Array:
+    """`V @ diag(f(w)) @ V.T`, where `w, V = eigh(m)`: the square root, logarithm or clamp of a symmetric matrix.
+
+    Its first and second derivatives are right at repeated eigenvalues too, where those through `eigh` are NaN.
+
+    Args:
+        f: A function of one scalar, written as for `fuse`. It is traced once, so define it outside your loop.
+        m: `(..., n, n)`, with n up to 4. Only the lower triangle is read.
+
+    Examples:
+        >>> smallmat.map_eigenvalues(np.sqrt, [[5, 4], [4, 5]]).round(9)
+        array([[2., 1.],
+               [1., 2.]])
+    """
+    if not callable(f):
+        raise TypeError(f"map_eigenvalues: f is a {type(f).__name__}, but it takes a function of one scalar")
+    if not is_traced(m):
+        return cast(Array, _fused(f, _side(read("map_eigenvalues: m", m).shape))(m))
+    matrices = traced(m)
+    n = _side(matrices.shape)
+    found = [
+        matrix_functions.map_eigenvalues(cast(Callable[[Node], object], f), x * 1.0) for x in matrices.reshape(-1, n, n)
+    ]
+    return cast(Array, traced(found).reshape(matrices.shape))
+
+
+def _key_of_fused(f: Callable[[Symbolic], object], n: int) -> str:
+    return _fused(f, n)._key
+
+
+_key_of_fused._dynamo_marked_constant = True  # type: ignore[attr-defined]
+map_eigenvalues._torchdynamo_inline = lambda f, m: WhileCompiling(_key_of_fused(f, _side(m.shape)))(m)  # type: ignore[attr-defined]
