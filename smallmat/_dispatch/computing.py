@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Sequence
 
 from .._batch.computation import Computation
+from .._batch.keeping import KeptOnRoutine
 from .._core.records import Record
 from .dispatcher import Binding, Call, Dispatcher
 from .public import Public
@@ -49,7 +49,7 @@ class _Computing(Public):
         super().__init__(computation.key + dtype)
 
 
-@functools.lru_cache(4096)
+@KeptOnRoutine
 def call_for(computation: Computation, dtype: str) -> Public:
     """A function of the computation's inputs."""
     return _Computing(computation, dtype)

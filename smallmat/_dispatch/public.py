@@ -7,7 +7,6 @@ import inspect
 import itertools
 import types
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -29,7 +28,7 @@ from .signature import parameters_of
 _Stub = TypeVar("_Stub", bound=Callable[..., object])
 _NO_FACTOR = type("NoFactor", (), {"__repr__": lambda _: "absent"})()  # None would hide a mistake
 
-by_key: defaultdict[str, weakref.WeakSet[Public]] = defaultdict(weakref.WeakSet)
+by_key: weakref.WeakValueDictionary[str, weakref.WeakSet[Public]] = weakref.WeakValueDictionary()
 """Every public object, under a name that means the same function in any process."""
 
 
@@ -53,7 +52,8 @@ class Public(NativeCallable):
     def __init__(self, key: str) -> None:
         self._key = key
         self._plans = Table(self._python_path)
-        by_key[key].add(self)
+        self._equals = by_key.setdefault(key, weakref.WeakSet())
+        self._equals.add(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self(*args, **kwargs) if self._go_native() else self._python_path(*args, **kwargs)
@@ -141,6 +141,7 @@ class BuiltIn(Public):
         self, stub: Callable[..., object], formula: Callable[..., object], rule: BatchRule | None, warm: Warm | None
     ) -> None:
         functools.update_wrapper(self, stub)
+        self.__annotations__ = stub.__annotations__  # From Python 3.14, `update_wrapper` leaves these.
         self.__module__ = stub.__module__ if "compat" in stub.__module__ else "smallmat"
         self._definition = formula, rule, warm
         super().__init__(f"{stub.__module__}.{stub.__qualname__}")

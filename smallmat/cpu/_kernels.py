@@ -5,11 +5,13 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
 from .._core.dtypes import FLOATS, POSITION
 from .._core.locking import building, importing, warming
+from .._graph.routines import Routine
 from . import _machine as machine
 from ._spec import Access, Spec
 
@@ -29,7 +31,7 @@ class Finisher:
 
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
 _FINISHER = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
-_settled: set[str] = set()
+_settled: weakref.WeakValueDictionary[str, Routine] = weakref.WeakValueDictionary()  # by their generic kernels' keys
 stand_ins: set[int] = set()  # the addresses of generic kernels that were given in place of another
 
 
@@ -58,7 +60,7 @@ def settle(spec: Spec) -> None:
     """
     kernel_for(generic(spec))
     if not any(access.reduction or access.over_rows for access in spec.accesses):
-        _settled.add(generic(spec).key)
+        _settled[generic(spec).key] = spec.step.routine
 
 
 def source_of(spec: Spec, name: str = "kernel") -> str:
@@ -68,9 +70,11 @@ def source_of(spec: Spec, name: str = "kernel") -> str:
 
 
 def kernel_for(spec: Spec) -> Kernel:
+    """Its code lasts as long as the spec's routine, so whoever may run it must keep the spec."""
     with building:
         may_compile = warming.is_on or not _settled or generic(spec).key not in _settled
-        address = machine.load(spec.key, functools.partial(source_of, spec) if may_compile else None)
+        emit = functools.partial(source_of, spec) if may_compile else None
+        address = machine.load(spec.key, emit, owner=spec.step.routine)
     if address is not None:
         return Kernel(address, _KERNEL(address))
     stand_ins.add(kernel_for(generic(spec)).address)

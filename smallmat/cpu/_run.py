@@ -12,13 +12,14 @@ import numpy as np
 
 from .._batch.checks import check_zeros
 from .._batch.computation import Computation, Supplied
-from .._batch.loops import layout_key
+from .._batch.keeping import KeptOnRoutine
+from .._batch.loops import LayoutKey, layout_key
 from .._batch.scan import Scan
 from .._core.records import Dims
 from .._core.views import View, view_of
 from . import _pieces as pieces
 from . import _pool as pool
-from ._schedule import FEW_RECORDS, Schedule, schedule_for
+from ._schedule import FEW_RECORDS, Schedule
 
 _NOTHING = np.zeros(1)  # what lookups into an empty array read
 
@@ -41,18 +42,23 @@ def _view_of(supplied: Supplied, sizes: Sequence[int]) -> View:
     return view_of(_table(supplied)) if isinstance(supplied.source, tuple) else supplied.view(sizes)
 
 
-@functools.lru_cache(1024)
+@KeptOnRoutine
+def _schedule_for(computation: Computation, key: LayoutKey, is_few: bool) -> Schedule:
+    return Schedule(key, is_few)
+
+
+@KeptOnRoutine
 def _schedule(
     computation: Computation, real: str, accesses: tuple[tuple[Dims, Dims, str], ...], sizes: Dims
 ) -> Schedule:
     key = layout_key(computation, real, [View(0, *access) for access in accesses], sizes)
-    return schedule_for(key, math.prod(sizes[: computation.rank]) < FEW_RECORDS)
+    return _schedule_for(computation, key, math.prod(sizes[: computation.rank]) < FEW_RECORDS)
 
 
 def forget() -> None:
     """Plan every call afresh, so that none keeps a stand-in for a kernel that now exists."""
-    _schedule.cache_clear()
-    schedule_for.cache_clear()
+    _schedule.clear()
+    _schedule_for.clear()
 
 
 def _planned(computation: Computation, real: str, views: Sequence[View], sizes: Sequence[int]) -> Job:

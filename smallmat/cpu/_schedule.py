@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -182,6 +181,3 @@ class Schedule:
             for k, walk in enumerate(self._walks):
                 frame_layout.stride(k, walk.axis(loop))
         return frame_layout
-
-
-schedule_for = functools.lru_cache(4096)(Schedule)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import torch
 
 from ..._batch.computation import Computation
+from ..._batch.keeping import KeptOnRoutine
 from . import autograd, device, direct, fallback
 from .state import Operand, Route, in_forward_mode, route_for
 
@@ -22,7 +23,7 @@ class _Flag(threading.local):
 _tracing_ourselves = _Flag()  # then any tangents have been dealt with, which a graph that is replayed cannot know
 
 
-@functools.lru_cache(4096)
+@KeptOnRoutine
 def text_of(computation: Computation) -> str:
     """A graph holds the whole computation, since one from torch's caches is run by a process that never traced it."""
     data = io.BytesIO()
