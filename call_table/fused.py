@@ -5,7 +5,7 @@ import numpy as np
 import smallmat as sm
 
 from ._row import row
-from .makers import mild_poses, normal, small_poses, vec3
+from .makers import mild_poses, normal, small_poses, uniform, vec3
 
 
 @sm.fuse
@@ -20,7 +20,23 @@ def elementary(x: sm.Vec3, y: sm.Scalar) -> tuple[sm.Vec4, sm.Scalar]:
     return waves, sm.where(y > 0, soft, np.maximum(x[2], y))
 
 
+@sm.fuse
+def kepler(mean: sm.Scalar, e: sm.Scalar) -> sm.Scalar:
+    def newton(E):
+        change = (E - e * np.sin(E) - mean) / (1 - e * np.cos(E))
+        return E - change, abs(change) < 1e-8
+
+    return sm.iterate(newton, mean, max_steps=20)[0]
+
+
+@sm.fuse
+def exponential(m: sm.Shape(2, 2)) -> sm.Shape(2, 2):
+    return sm.map_eigenvalues(np.exp, m)
+
+
 ROWS = [
+    row(kepler, mean=normal(), e=uniform(0, 0.6)),
+    row(exponential, m=normal(2, 2)),
     row(sm.where, condition=lambda rng, n: rng.integers(0, 2, n), a=normal(), b=normal()),
     row(residual, measured=small_poses, a=small_poses, b=mild_poses),
     row(elementary, x=vec3, y=lambda rng, n: rng.choice([-1, 1], n) * rng.uniform(0.1, 2, n)),

@@ -31,8 +31,8 @@ class Reduction(NamedTuple):
 
 REDUCTIONS = {
     "sum": Reduction(operator.add, 0.0, 0, "sum", rounds=True),
-    "min": Reduction(lambda a, b: select((a < b) | (a != a), a, b), math.inf, 2**63 - 1, "amin"),
-    "max": Reduction(lambda a, b: select((a > b) | (a != a), a, b), -math.inf, -(2**63), "amax"),
+    "min": Reduction(lambda a, b: select(b == b, select(b < a, b, a), b), math.inf, 2**63 - 1, "amin"),
+    "max": Reduction(lambda a, b: select(b == b, select(a < b, b, a), b), -math.inf, -(2**63), "amax"),
 }
 
 

@@ -91,7 +91,11 @@ class Graph:
     @cached_property
     def cost(self) -> int:
         """Roughly how many arithmetic instructions one record takes."""
-        return sum(4 * x.loop.body.cost if x.opcode is Opcode.LOOP else x.opcode.cost for x in self.instructions)
+        return self.cost_of(range(len(self.instructions)))
+
+    def cost_of(self, positions: Iterable[int]) -> int:
+        own = (self.instructions[i] for i in positions)
+        return sum(4 * x.loop.body.cost if x.opcode is Opcode.LOOP else x.opcode.cost for x in own)
 
     @cached_property
     def _reads(self) -> dict[int, list[int]]:

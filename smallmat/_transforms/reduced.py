@@ -14,6 +14,7 @@ import numpy as np
 
 from .._batch.computation import Computation, Labels, Result, Supplied
 from .._batch.lookups import Lookup, with_lookups
+from .._batch.reductions import REDUCTIONS
 from .._core.records import Record, Scalar
 from .._dispatch.batch_rules import Lacking, batch_axes
 from .._dispatch.dispatcher import Binding, Call
@@ -30,6 +31,7 @@ from .summed import Reduction
 
 _Pass = Literal["min", "max", "exponentials", "position", "chosen"]
 _GIVEN = "_given"
+_NOWHERE = REDUCTIONS["min"].whole_start
 
 
 def _shift(greatest: Symbolic) -> Symbolic:
@@ -46,15 +48,17 @@ def _log_of_total(total: Scalar, greatest: Scalar) -> Scalar:
 def _with_positions(routine: Routine, count: int, finds: bool) -> Routine:
     """It also takes a position and a length along each of `count` axes, which give a record's place among them all.
 
-    If it `finds`, it gives that place where the routine says yes. Otherwise the routine gives a value and the place
-    that was chosen, and any other record gives 0.
+    If it `finds`, it gives that place where the routine's two tests hold, the first of which is quick and rarely does.
+    Otherwise the routine gives a value and the place that was chosen, and any other record gives 0.
     """
 
     def placed(*records: Symbolic) -> Symbolic:
         results, place = routine.inline(*records[: len(routine.inputs)]), cast(0, Type.INT64)
         for position, length in zip(*[iter(records[len(routine.inputs) :])] * 2):
             place = place * length + position
-        return where(results[0], place, 2**63 - 1) if finds else where(place == results[1], results[0], 0)
+        if finds:
+            return where(results[0], where(results[1], place, _NOWHERE), _NOWHERE)
+        return where(place == results[1], results[0], 0)
 
     return trace(routine.name, placed, *routine.with_inputs_at(len(routine.inputs), 2 * count, Type.INT64))
 
@@ -71,7 +75,8 @@ class _OnePass(Reduction):
             given = args[len(function.parameters)] if dtype else None
             if job == "position":  # a call that computes in float64 has rounded what it found
                 rounded = cast(cast(value, Type.FLOAT32), value.type) if dtype == "float32" else value
-                return (rounded == cast(given, value.type)) | (value != value)
+                extreme = cast(given, value.type)
+                return ~((rounded < extreme) | (extreme < rounded)), (extreme == extreme) | (value != value)
             if job == "exponentials":
                 return np.exp(value - _shift(cast(given, value.type)))
             return (value, given) if job == "chosen" else stop_gradient(value)
@@ -168,6 +173,8 @@ class _Reduced:
         dtype = str(held.dtype).removeprefix("torch.")
         if self._how == "logsumexp":
             total = _one_pass(self._f, "exponentials", self._axes, dtype)(*args, **kwargs, _given=held)
+            if out is None and isinstance(total, np.ndarray):  # it is not needed again
+                out = total
             return _log_of_total(total[...], held, out=out)
         position = _one_pass(self._f, "position", self._axes, dtype)(*args, **kwargs, _given=held)
         if not is_final:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from llvmlite import ir
 
@@ -27,17 +28,19 @@ from ._arithmetic import (
     smaller,
     splat,
 )
+from ._carry import Carried, Values, carried_in
 from ._conversions import Module, as_whole
 from ._frame import Frame, Row
 from ._machine import Target
 from ._memory import Records
 from ._packing import Packing
 from ._spec import CHECK_ONLY, RECORDS, ROWS, SLOTS, TILE, Access, Spec
-from ._tiles import LaneTotals, Tile, through_loop
+from ._tiles import LaneTotals, Tile, only_if, through_loop
 
 _SUM_RUN = 32  # additions in the working precision before a sum moves to float64
 _WIDE_FORMULA = 80  # from this cost, twice the lanes gain more than their transposes lose
 _WIDE_SCAN = 400  # the same for a scan, whose carried values also take registers
+_CROWDED_SCAN = 1500  # from this cost, two vectors of a scan's values spill more than their overlap gains
 _MOST_DOUBLED = 48  # values in and out of a record, beyond which two vectors of each crowd the registers
 _LONG_FORMULA = 100  # from this cost, the processor cannot look ahead to the next records by itself
 _HUGE_FORMULA = 1500  # from this cost, a second copy for the last few records takes too long to compile
@@ -119,6 +122,9 @@ class _Emitter:
         running = [REDUCTIONS[self.reduction].running_type(type) for type in self.over_rows.values()]
         # This also makes LLVM align the stack. Without it, sums that spill are 1.6 times as slow in some processes.
         self.totals = Tile(self.builder, running, self.lanes if spec.per_row else spec.tile)
+        self.given = carried_in(body, self.varying) if spec.scan else Carried({}, None, {})
+        roots = [i for output in self.graph.outputs for i in output] + [self.given.is_first or 0]
+        self.live = self._needed_for(roots, self.given.places)
         if spec.scan:
             self.carried = [i for output in body.carries.values() for i in output]
             types = [self.graph.instructions[i].type for i in self.carried]
@@ -129,16 +135,24 @@ class _Emitter:
         if self.spec.loop != "vector":
             return 1
         moved = sum(map(len, map(self.graph.reads, self.moves))) + len(self._types_of(self.results))
-        has_room = target.has_wider_vectors or moved <= _MOST_DOUBLED
-        is_long = self.spec.step.routine.graph.cost >= (_WIDE_SCAN if self.spec.scan else _WIDE_FORMULA)
-        return self.width * (2 if has_room and is_long else 1)
+        cost = self.spec.step.routine.graph.cost
+        has_room = target.has_wider_vectors or not (moved > _MOST_DOUBLED or (self.spec.scan and cost >= _CROWDED_SCAN))
+        is_long = cost >= (_WIDE_SCAN if self.spec.scan else _WIDE_FORMULA)
+        shares_rows = self.spec.per_row and not self.moves.intersection(self.spec.per_row)  # so no row is transposed
+        return self.width * (2 if has_room and (is_long or shares_rows) else 1)
 
     def _types_of(self, results: Iterable[int]) -> dict[int, Type]:
         """The distinct instructions of these results."""
         return {i: self.graph.instructions[i].type for k in results for i in self.results[k]}
 
     def _invariant(self, varying: set[int]) -> list[int]:
-        return [i for i in range(len(self.graph.instructions)) if i not in varying]
+        return sorted(self.live - varying)
+
+    def _needed_for(self, roots: Iterable[int], known: Collection[int] = ()) -> set[int]:
+        needed = set(roots)
+        for i in range(max(needed), -1, -1):
+            needed.update(self.graph.instructions[i].args if i in needed and i not in known else ())
+        return needed.difference(known)
 
     def emit(self) -> None:
         builder, frame, spec = self.builder, self.frame, self.spec
@@ -169,14 +183,28 @@ class _Emitter:
         hoisted = self._evaluate(self._invariant(varying), {}, here, lanes)
         with self.frame.rows() as row:
             values = self._evaluate(sorted(varying), hoisted, self.frame.at_row(here, row), lanes)
-            totals = [through_loop(self.builder, self.reduction, row.position, values[i]) for i in self.over_rows]
+            totals = [
+                through_loop(self.builder, self.reduction, row.position, values[i], self._matters(values))
+                for i in self.over_rows
+            ]
         self.totals.store([join(self.builder, *arrivals) for arrivals in totals], WORD(0))
         self._store_totals(operands, index, index, lanes)
 
+    def _matters(self, values: _Values) -> Value | None:
+        """In a search, whether any lane has found something. All others give a value that changes no total."""
+        reduced, *others = self._types_of(self.results)
+        opcode, args, _, type = self.graph.instructions[reduced]
+        if self.reduction == "sum" or others or opcode is not Opcode.SELECT or reduced not in self.varying:
+            return None
+        start, test = REDUCTIONS[self.reduction].start_for(type), args[0]
+        arms = [self.graph.instructions[i] for i in args[1:]]
+        is_start = [x.opcode is Opcode.CONST and x.value == start for x in arms]
+        if not any(is_start):
+            return None
+        return any_lane(self.builder, values[test] if is_start[1] else self.builder.not_(values[test]))
+
     def _check_indices(self) -> None:
-        frame, needed = self.frame, {self.body.fault}
-        for i in range(self.body.fault, -1, -1):
-            needed.update(self.graph.instructions[i].args if i in needed else ())
+        frame, needed = self.frame, self._needed_for([self.body.fault])
         with frame.planes() as operands, frame.rows() as row:
             operands = frame.at_row(operands, row)
 
@@ -212,6 +240,9 @@ class _Emitter:
                 packing.emit(builder, here[:first], here[first:], prefetches=is_long)
             return
         hoisted = self._evaluate(self._invariant(self.varying), {}, operands, 1)
+        if self.given.is_first is not None:
+            with builder.if_then(hoisted[self.given.is_first], likely=False):
+                self._write_starts(operands, row, start, stop)
 
         # Lanes past the end may do the last record again, if doing it twice changes nothing.
         repeats_last = self.lanes > 1 and self.graph.cost >= _HUGE_FORMULA and self._only_maps()
@@ -228,13 +259,10 @@ class _Emitter:
                         back, smaller(builder, WORD(0), builder.sub(left, WORD(1 + lane))), INT(lane)
                     )
                 here = [operand.looked_up(back, operand.step) for operand in here]
-            within, carried = builder.sub(index, start) if spec.scan or self.over_rows else None, {}
+            within = builder.sub(index, start) if spec.scan or self.over_rows else None
             if spec.scan:
-                given = iter(
-                    self.carry.load(within, lanes, row.own_slot if spec.scan == "reverse" else row.parent_slot)
-                )
-                carried = {k: {e: next(given) for e in range(len(own))} for k, own in self.body.carries.items()}
-            values = self._evaluate(sorted(self.varying), known, here, lanes, hoisted, carried)
+                known = Values(known, self.given.places, self.carry.loader(within, lanes, self._given_slot(row)))
+            values = self._evaluate(sorted(self.varying & self.live), known, here, lanes, hoisted)
             stored = [k for k in self.results if not (spec.accesses[k].over_rows or (totals and k in self.in_lanes))]
             is_last = spec.scan == "last" and builder.icmp_signed(
                 "==", builder.add(row.position, WORD(1)), self.frame.length(ROWS)
@@ -242,7 +270,8 @@ class _Emitter:
             with builder.if_then(is_last) if spec.scan == "last" else contextlib.nullcontext():
                 self._store(here, stored, values, hoisted)
             if totals:
-                totals.combine(values)
+                with only_if(builder, self._matters(values)):
+                    totals.combine(values)
             if self.over_rows:
                 self.totals.combine(self.reduction, [values[i] for i in self.over_rows], within)
             if spec.scan:
@@ -278,6 +307,17 @@ class _Emitter:
                 guess = as_whole(builder, indices.raw(0, 1), indices.dtype)  # unchecked, and so only fit for a prefetch
                 for k in (k for k in range(step.first_result) if step.through[k] == j):
                     self.frame.looked_up(operands, k, guess).moved(at).prefetch_record(self.graph.reads(k))
+
+    def _given_slot(self, row: Row) -> Value:
+        return row.own_slot if self.spec.scan == "reverse" else row.parent_slot
+
+    def _write_starts(self, operands: list[Records], row: Row, start: Value, stop: Value) -> None:
+        starts = self.given.starts
+        with for_range(self.builder, start, stop) as index:
+            here = [operand.moved(index) for operand in operands]
+            values = self._evaluate(sorted(self._needed_for(starts.values())), {}, here, 1)
+            within = self.builder.sub(index, start)
+            self.carry.store([values[i] for i in starts.values()], within, self._given_slot(row), starts)
 
     def _hand_on(self, values: list[Value], within: Value, row: Row) -> None:
         if self.spec.scan != "reverse":
@@ -340,10 +380,9 @@ class _Emitter:
         operands: list[Records],
         lanes: int,
         fixed: Mapping[int, Value] = {},
-        carried: Mapping[int, _Values] = {},
     ) -> _Values:
         """`fixed` has, as scalars, the values that are the same in every lane. A record is loaded whole, and once."""
-        builder, arithmetic, values = self.builder, Arithmetic(self.builder, lanes), dict(known)
+        builder, arithmetic, values = self.builder, Arithmetic(self.builder, lanes), copy.copy(known)
         loaded: dict[tuple[int, Type], _Values] = {}
         for i in positions:
             opcode, args, _, type = instruction = self.graph.instructions[i]
@@ -351,11 +390,11 @@ class _Emitter:
                 values[i] = arithmetic(instruction, [values[arg] for arg in args])
             else:
                 k, element = instruction.element
-                if k not in carried and (k, type) not in loaded:
+                if (k, type) not in loaded:
                     at = args and (fixed[args[0]] if args[0] in fixed else values[args[0]])
                     operand = self.frame.looked_up(operands, k, at) if args else operands[k]
                     loaded[k, type] = operand.load(self.graph.reads(k), lanes, TYPES[type])
-                values[i] = (carried[k] if k in carried else loaded[k, type])[element]
+                values[i] = loaded[k, type][element]
             if i == self.body.fault and self.spec.step.lookups:
                 with builder.if_then(any_lane(builder, values[i]), likely=False):
                     builder.store(WORD(1), self.frame.status)

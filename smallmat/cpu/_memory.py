@@ -204,6 +204,8 @@ class Records:
             return {0: positions if wanted == WORD else builder.sitofp(positions, widened(wanted, lanes))}
         if not self.dtype:
             return self._load_any(elements, wanted)
+        if lanes > 1 and self.access.step == 0 and not self.offsets:  # a load can spread a value by itself
+            return {e: splat(builder, value, lanes) for e, value in self.load(elements, 1, wanted).items()}
         if wanted == WORD:
             return {e: as_whole(builder, self.raw(e, lanes), self.dtype) for e in elements}
         values = self._load_pieces(elements, lanes) if lanes > 1 and self.access.strides is not None else {}

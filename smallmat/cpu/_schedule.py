@@ -19,6 +19,7 @@ from ._spec import RECORDS, ROWS, UNTILED, Access, Spec
 
 FEW_RECORDS = 32  # below this, only a single contiguous record is worth a kernel of its own
 _SHORT_LOOP, _SHORT_SUM = 8, 32  # below these, a loop that has a longer one beside it is not given to the vector
+_TRANSPOSING = 12  # about the cost of turning small records into vectors
 
 
 class Sum(NamedTuple):
@@ -92,6 +93,25 @@ class Schedule:
     def _is_denser(self, loop: Loop, other: Loop) -> bool:
         return bool(loop and other) and any(walk.is_denser(loop[0], other[0]) for walk in self._walks)
 
+    def _pairs_up(self, kept: Loop, along: Loop) -> bool:
+        """Whether each record of one long loop has its own reduction over all those of another, as between two clouds.
+
+        A vector of the first can then stay in registers while the second goes by.
+        """
+        computation, count = self._computation, len(self._walks) - len(self._computation.results)
+        if self._scan or computation.lookups or min(length_of(x, self.key.lengths) for x in (kept, along)) < _SHORT_SUM:
+            return False
+        if REDUCTIONS[computation.reduction].rounds and any(walk.dtype == "float64" for walk in self._walks[count:]):
+            return False  # one running total, with no wider type to be kept in, would lose digits
+        moves = [(walk.axis(kept) is not None, walk.axis(along) is not None) for walk in self._walks]
+        return not any(map(all, moves[:count])) and set(moves[count:]) == {(True, False)}
+
+    def _work_on(self, loop: Loop, other: Loop) -> int:
+        """The cost of what changes along one loop and not along the other."""
+        graph = self._computation.routine.graph
+        own, others = ({k for k, x in enumerate(self._walks) if x.axis(y) is not None} for y in (loop, other))
+        return graph.cost_of(graph.depending_on(own) - graph.depending_on(others))
+
     def _arrange(self) -> list[Loop]:
         """The records, the rows, and any further loops."""
         lengths, scanned = self.key.lengths, [(self._scan.label,)] if self._scan else []
@@ -100,8 +120,9 @@ class Schedule:
         enough = _SHORT_SUM if self._is_sum_along(records) else _SHORT_LOOP
         if length_of(records, lengths) < enough:
             records = max(loops, key=lambda loop: min(length_of(loop, lengths), enough))
+        records = next((loop for loop in loops if self._pairs_up(loop, records)), records)
         loops.remove(records)
-        loops.sort(key=lambda loop: not self._is_denser(loop, records))
+        loops.sort(key=lambda loop: (not self._pairs_up(records, loop), not self._is_denser(loop, records)))
         return [records, *(scanned + loops or [()])]
 
     def _is_over_rows(self, k: int) -> bool:
@@ -115,15 +136,15 @@ class Schedule:
         is_short = not self.is_few and length_of(self.loops[ROWS], self.key.lengths) < _SHORT_SUM
         return is_short and self._is_over_rows(k) and None not in map(self._walks[k].axis, self.loops[ROWS + 1 :])
 
-    def _along_dense_rows(self, accesses: list[Access]) -> tuple[int, ...]:
-        """The inputs that change from row to row, if all results are sums over rows that lie close together."""
-        rows, count = self.loops[ROWS], len(accesses) - len(self._computation.results)
-        if not (self._is_denser(rows, self.loops[RECORDS]) and all(x.over_rows for x in accesses[count:])):
+    def _along_inner_rows(self, accesses: list[Access]) -> tuple[int, ...]:
+        """The inputs that change from row to row, if all results are reduced over rows that had best be innermost."""
+        (records, rows), count = self.loops[: ROWS + 1], len(accesses) - len(self._computation.results)
+        along = tuple(k for k in range(count) if self._walks[k].axis(rows) is not None)
+        if self._pairs_up(records, rows):  # the work on whichever loop is outside is done only once
+            return along if self._work_on(rows, records) <= self._work_on(records, rows) + _TRANSPOSING else ()
+        if not (self._is_denser(rows, records) and all(x.over_rows for x in accesses[count:])):
             return ()
-        along = [k for k in range(count) if self._walks[k].axis(rows) is not None]
-        if any(accesses[k].step == 0 for k in along):  # its work is better done once for each row
-            return ()
-        return tuple(along)
+        return () if any(accesses[k].step == 0 for k in along) else along  # that input's work is done once for a row
 
     def _crosswise(self) -> tuple[int, ...]:
         """Those with so many rows that they are worth asking for ahead of time."""
@@ -151,7 +172,7 @@ class Schedule:
             tuple(accesses),
             "vector" if records else "scalar" if any(self.loops) else "once",
             None if scan is None else "reverse" if scan.reverse else "last" if scan.last else "forward",
-            self._along_dense_rows(accesses),
+            self._along_inner_rows(accesses),
             self._crosswise(),
         )
         is_plain_record = max(self.key.lengths[: computation.rank], default=1) == 1 and all(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from llvmlite import ir
 
@@ -52,15 +53,26 @@ class Tile:
             found.append(builder.bitcast(address, widened(stored[type], lanes).as_pointer()))
         return found
 
-    def load(self, record: Value, lanes: int, slot: Value = None) -> list[Value]:
-        builder = self._builder
-        values = [builder.load(pointer, align=1) for pointer in self._pointers(record, lanes, slot)]
-        return [builder.trunc(x, widened(BIT, lanes)) if own is Type.BOOL else x for x, own in zip(values, self._types)]
+    def loader(self, record: Value, lanes: int, slot: Value = None) -> Callable[[int], Value]:
+        """What loads any one of the values, given its place among the types."""
+        builder, pointers = self._builder, self._pointers(record, lanes, slot)
 
-    def store(self, values: Sequence[Value], record: Value, slot: Value = None) -> None:
+        def load(place: int) -> Value:
+            value = builder.load(pointers[place], align=1)
+            return builder.trunc(value, widened(BIT, lanes)) if self._types[place] is Type.BOOL else value
+
+        return load
+
+    def load(self, record: Value, lanes: int, slot: Value = None) -> list[Value]:
+        return list(map(self.loader(record, lanes, slot), range(len(self._types))))
+
+    def store(self, values: Sequence[Value], record: Value, slot: Value = None, places: Iterable[int] = ()) -> None:
+        """At the `places` among the types, if any are given."""
         builder, lanes = self._builder, lanes_of(values[0]) if values else 1
-        for value, pointer, type in zip(values, self._pointers(record, lanes, slot), self._types):
-            builder.store(builder.zext(value, widened(BYTE, lanes)) if type is Type.BOOL else value, pointer, align=1)
+        pointers = self._pointers(record, lanes, slot)
+        for value, k in zip(values, places or range(len(pointers))):
+            is_boolean = self._types[k] is Type.BOOL
+            builder.store(builder.zext(value, widened(BYTE, lanes)) if is_boolean else value, pointers[k], align=1)
 
     def combine(self, reduction: str, values: Sequence[Value], record: Value, slot: Value = None) -> None:
         before = self.load(record, lanes_of(values[0]) if values else 1, slot)
@@ -74,13 +86,24 @@ class Tile:
             self.store([_start(reduction, type, lanes) for type in self._types], k, slot)
 
 
-def through_loop(builder: ir.IRBuilder, reduction: str, index: Value, value: Value) -> list[tuple[Value, ir.Block]]:
+def only_if(builder: ir.IRBuilder, rarely: Value | None) -> AbstractContextManager[object]:
+    return nullcontext() if rarely is None else builder.if_then(rarely, likely=False)
+
+
+def through_loop(
+    builder: ir.IRBuilder, reduction: str, index: Value, value: Value, matters: Value | None
+) -> list[tuple[Value, ir.Block]]:
     """Reduce `value` in a register, as the last thing in the loop of `index`. `join` the result after the loop."""
     start = _start(reduction, REDUCTIONS[reduction].running_type(type_of(value)), lanes_of(value))
     with builder.goto_block(index.parent):
         builder.position_after(index)
         total = join(builder, (start, index.incomings[0][1]))
-    total.add_incoming(combined(builder, reduction, total, value), builder.block)
+    before = builder.block
+    with only_if(builder, matters):
+        following, inside = combined(builder, reduction, total, value), builder.block
+    if matters is not None:
+        following = join(builder, (total, before), (following, inside))
+    total.add_incoming(following, builder.block)
     return list(total.incomings)
 
 

@@ -96,3 +96,27 @@ def test_mistakes_are_named_inside_and_outside(step, max_steps, words):
     for call in (lambda: f(np.ones(2)), lambda: sm.fuse(f)(np.ones(2))):
         with pytest.raises((TypeError, ValueError), match=words):
             call()
+
+
+@sm.fuse
+def root(a: sm.Scalar) -> sm.Scalar:
+    return sm.iterate(lambda x: ((x + a / x) / 2, abs(x * x - a) < 1e-12), 1.0, max_steps=10**9)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("outer", ["jacfwd", "jacrev"])
+@pytest.mark.parametrize("inner", ["jacfwd", "jacrev"])
+def test_under_torch_func_the_loop_ends_when_it_is_done(outer, inner):
+    torch = pytest.importorskip("torch")
+    a = torch.tensor([4.0, 9], dtype=torch.float64)
+    second = getattr(torch.func, outer)(getattr(torch.func, inner)(root))
+    torch.testing.assert_close(torch.func.vmap(second)(a), -0.25 * a**-1.5)
+    found = torch.autograd.functional.jacobian(root, a, vectorize=True)
+    torch.testing.assert_close(found, torch.diag(0.5 * a**-0.5))
+
+
+@pytest.mark.slow
+def test_second_derivatives_under_jax():
+    jax = pytest.importorskip("jax")
+    with jax.enable_x64(True):
+        assert_close(np.asarray(jax.jit(jax.hessian(root))(np.float64(4))), -1 / 32, epsilons=1e6)

@@ -144,6 +144,33 @@ def test_across_dask_chunks():
     assert_close(sm.reduced(distance2, "logsumexp")(*chunked).compute(), logsumexp(table))
 
 
+@sm.fuse
+def rough(a: sm.Vec3, b: sm.Vec3) -> sm.Scalar:
+    return np.sin(sm.so3_exp(b) @ a) @ (a * b + 0.3) + a @ b
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+@pytest.mark.parametrize("f", [distance2, pytest.param(rough, marks=pytest.mark.slow)])
+def test_between_two_large_clouds(f, axis):
+    a, b = pairs(75, 131, np.float32)
+    values, positions = sm.reduced(f, "max", batch_axis=axis, return_index=True)(a, b)
+    assert_same(values, f(a, b).max(axis))
+    assert_same(positions, f(a, b).argmax(axis))
+    assert_close(sm.summed(f, batch_axis=axis)(a, b), f(a, b).sum(axis, np.float64), np.float32)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("f", [distance2, rough])
+def test_where_jax_has_no_kernels(f, monkeypatch):
+    jax, (a, b) = pytest.importorskip("jax"), pairs(50, 60, np.float32)
+    monkeypatch.setattr("smallmat._frontends.jax.ffi.is_known", bool)
+    jax.clear_caches()
+    values, positions = jax.jit(sm.reduced(f, "min", batch_axis=-1, return_index=True))(a, b)
+    jax.clear_caches()
+    assert_close(np.asarray(values), f(a, b).min(-1), np.float32)
+    assert np.array_equal(positions, f(a, b).argmin(-1))
+
+
 def test_it_pickles():
     f = sm.reduced(distance2, "max", batch_axis=1, return_index=True)
     assert_same(pickle.loads(pickle.dumps(f))(*pairs(3, 4))[1], f(*pairs(3, 4))[1])

@@ -13,7 +13,7 @@ from ..._arrays.library import Arrays, Library, common_rules
 from ..._batch.computation import Computation
 from ..._core.dtypes import working
 from ..._graph.opcodes import Opcode, Type
-from . import state
+from . import private, state
 from .state import Operand
 
 
@@ -23,6 +23,24 @@ def _atan2(y: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     return torch.where(away, torch.atan2(y, torch.where(away, x, 1)), torch.atan2(y.detach(), x.detach()))
 
 
+def _detached(x: torch.Tensor) -> torch.Tensor:
+    """`is_grads_batched` has no rule for `detach`."""
+    if not (private.has("kernels") and private.is_legacy_batched(x)):
+        return x.detach()
+    with torch.no_grad():
+        return x.clone()
+
+
+def _are_all_done(done: torch.Tensor) -> bool:
+    """Transforms wrap real values, but a loop that is being recorded cannot end early, and so runs to its limit."""
+    if not (private.has("kernels") and private.has("transforms")):
+        return False
+    while private.is_wrapped(done):
+        done = private.unwrap(done)
+    with private.without_transforms():
+        return state.has_values(done) and bool(done.all())
+
+
 class Torch(Library):
     """`is_grads_batched` has rules for few view operations, so this keeps to unbind, expand and reshape."""
 
@@ -30,7 +48,7 @@ class Torch(Library):
     rules = common_rules(torch) | {
         Opcode.ATAN2: _atan2,
         Opcode.QUOTIENT: functools.partial(torch.div, rounding_mode="trunc"),
-        Opcode.STOP: torch.detach,
+        Opcode.STOP: _detached,
         Opcode.POW2: lambda x: torch.exp2(x.detach()),
         Opcode.EXPONENT: lambda x: (torch.frexp(x.detach())[1] - 1).to(x.dtype),
         Opcode.GATE: lambda live, x: torch.where(live, x, 1),
@@ -77,7 +95,7 @@ class Torch(Library):
     ) -> Arrays:
         for _ in range(limit):
             done, values = step(done, values)
-            if state.has_values(done) and done.all():  # a traced loop cannot end early, so it runs to its limit
+            if _are_all_done(done):
                 break
         return values
 

@@ -1,0 +1,50 @@
+"""How a scan's kernel reads what is carried.
+
+A step chooses between its start and what it was handed. The kernel writes the start where the rest is handed, once, so
+that no later step chooses. It then reads each value only where it is used, as a large state does not fit in registers.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from .._batch.body import Body
+from .._graph.graph import READS
+from .._graph.opcodes import Opcode
+from ._arithmetic import Value
+
+
+class Carried(NamedTuple):
+    """Instructions of a kernel's body. A place counts the carried values, through all of their elements."""
+
+    places: dict[int, int]  # of those that only read one
+    is_first: int | None  # the test that is true where the starts are taken
+    starts: dict[int, int]  # by place
+
+
+def carried_in(body: Body, varying: set[int]) -> Carried:
+    graph, instructions = body.graph, body.graph.instructions
+    elements = [(k, element) for k, output in body.carries.items() for element in range(len(output))]
+    place_of, later = {element: place for place, element in enumerate(elements)}, graph.depending_on(body.carries)
+    places = {i: place_of[x.element] for i, x in enumerate(instructions) if x.opcode in READS and x.element in place_of}
+    uses = collections.Counter(i for own in (*(x.args for x in instructions), *graph.outputs) for i in own)
+    is_first, starts = None, {}
+    for i, x in enumerate(instructions):
+        if x.opcode is Opcode.SELECT and x.args[2] in places and uses[x.args[2]] == 1:
+            test, start, handed = x.args
+            if test not in varying and start not in later and is_first in (None, test):
+                is_first, places[i], starts[places[handed]] = test, places[handed], start
+    return Carried(places, is_first, starts)
+
+
+class Values(dict[int, Value]):
+    """Each instruction's value. One that has a place is loaded from there at each use."""
+
+    def __init__(self, known: Mapping[int, Value], places: Mapping[int, int], load: Callable[[int], Value]) -> None:
+        super().__init__(known)
+        self._places, self._load = places, load
+
+    def __missing__(self, i: int) -> Value:
+        return self._load(self._places[i])
