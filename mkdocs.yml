@@ -16,7 +16,9 @@ nav:
       - recipes/implicit_gradients.md
       - recipes/inverse_kinematics.md
       - recipes/calibration.md
+      - recipes/control.md
       - recipes/filter.md
+      - recipes/preintegration.md
       - recipes/splatting.md
       - recipes/skinning.md
       - recipes/depth_warp.md

@@ -20,6 +20,7 @@ from .benchmarks.contests import (
     batches,
     drop_ins,
     forms,
+    loops,
     matrices,
     robots,
     rotations,
@@ -48,6 +49,7 @@ SECTIONS = {
     "matrices": [matrices],
     "transforms": [transforms],
     "solvers": [solvers],
+    "loops": [loops],
     "drop-ins": [drop_ins],
 }
 

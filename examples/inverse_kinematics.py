@@ -10,22 +10,26 @@ from urdf_kinematics import read_robot
 
 import smallmat as sm
 
-TOLERANCE = 1e-9
+TOLERANCE, MOST_STEPS = 1e-9, 50
 
 
-def make_step(robot, link):
-    """One step of damped least squares, as one kernel. It also gives the error from which it started."""
+def make_search(robot, link):
+    """Damped least squares from a seed, as one kernel. It gives where the search ended, and whether at the target."""
     Joints = sm.Shape(len(robot.joint_names))
 
     @sm.fuse
-    def step(q: Joints, target: sm.Pose) -> tuple[Joints, sm.Scalar]:
-        error = sm.se3_log(sm.between(robot.pose(q, link), target))
-        J = robot.jacobian(q, link, frame="local")
-        damping = 0.05 * (error @ error) + 1e-9  # cautious far from the target, and Newton's method near it
-        moved = q + J.T @ sm.solve(J @ J.T + damping * np.eye(6), error, assume="spd")
-        return np.clip(moved, robot.lower, robot.upper), np.linalg.norm(error)
+    def search(seed: Joints, target: sm.Pose) -> tuple[Joints, bool]:
+        def step(q):
+            error = sm.se3_log(sm.between(robot.pose(q, link), target))
+            J = robot.jacobian(q, link, frame="local")
+            damping = 0.05 * (error @ error) + 1e-9  # cautious far from the target, and Newton's method near it
+            moved = q + J.T @ sm.solve(J @ J.T + damping * np.eye(6), error, assume="spd")
+            done = np.linalg.norm(error) < TOLERANCE
+            return sm.where(done, q, np.clip(moved, robot.lower, robot.upper)), done
 
-    return step
+        return sm.iterate(step, seed, max_steps=MOST_STEPS)
+
+    return search
 
 
 def random_seeds(robot, count):
@@ -33,13 +37,6 @@ def random_seeds(robot, count):
     low = np.where(np.isfinite(robot.lower), robot.lower, np.minimum(robot.upper, np.pi) - 2 * np.pi)
     high = np.where(np.isfinite(robot.upper), robot.upper, low + 2 * np.pi)
     return np.random.default_rng(0).uniform(low, high, (count, len(low)))
-
-
-def solve(step, q, target, steps=50):
-    """Where those of the seeds `q` that reach the target end up."""
-    for _ in range(steps):
-        q, _ = step(q, target)
-    return q[step(q, target)[1] < TOLERANCE]
 
 
 def main():
@@ -55,12 +52,13 @@ def main():
     robot = read_robot(args.urdf, tip=args.link)
     if not robot.joint_names:
         raise BadFile(f"{args.urdf}: no joint moves {args.link}")
-    step, seeds = make_step(robot, args.link), random_seeds(robot, args.seeds)
+    search, seeds = make_search(robot, args.link), random_seeds(robot, args.seeds)
     target = sm.make_pose(sm.rpy_to_matrix(args.rpy), args.xyz)
 
-    step(seeds, target)  # the first call compiles
+    search(seeds, target)  # the first call compiles
     start = time.perf_counter()
-    solutions = solve(step, seeds, target)
+    ends, done = search(seeds, target)
+    solutions = ends[done]
     print(f"{len(solutions)} of {args.seeds} seeds reach the target, in {1e3 * (time.perf_counter() - start):.0f} ms")
     if not len(solutions):
         sys.exit("error: the target seems to be out of reach")

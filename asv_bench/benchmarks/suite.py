@@ -126,7 +126,24 @@ def _offset(T: sm.Pose, point: sm.Vec3) -> sm.Vec3:
     return sm.transform_points(T, point) - point
 
 
+@sm.fuse
+def _apart(a: sm.Vec3, b: sm.Vec3) -> sm.Scalar:
+    return (a - b) @ (a - b)
+
+
+@sm.fuse
+def _smoothed(mean: sm.Vec3, T: sm.Pose, point: sm.Vec3) -> sm.Vec3:
+    return 0.9 * mean + 0.1 * sm.transform_points(T, point)
+
+
+_nearest = sm.reduced(_apart, "min", batch_axis=-1, return_index=True)
+_soft = sm.reduced(_apart, "logsumexp", batch_axis=-1)
 _TEMPTING = {
+    "scan to the last step": lambda T, points, ids: [sm.scan(_smoothed, state="mean", last=True)(T[0, :3], T, points)],
+    "reduced among many points": lambda T, points, ids: _nearest(points[:64, None], points[None]),
+    "reduced for many points": lambda T, points, ids: _nearest(points[:, None], points[None, :32]),
+    "logsumexp among many points": lambda T, points, ids: [_soft(points[:64, None], points[None])],
+    "logsumexp for many points": lambda T, points, ids: [_soft(points[:, None], points[None, :32])],
     "mixed dtypes": lambda T, points, ids: [sm.transform_points(T, points)],
     "take": lambda T, points, ids: [sm.transform_points(T, sm.take(points, ids))],
     "summed": lambda T, points, ids: [sm.summed(_offset)(T, points)],

@@ -53,3 +53,20 @@ def test_inverse_kinematics_reaches_the_target_for_pinocchio(data):
     pin.framesForwardKinematics(model, state, q)
     target = sm.make_pose(np.diag([1.0, -1, -1]), [0.4, 0.2, 0.4])
     np.testing.assert_allclose(state.oMf[model.getFrameId("panda_hand_tcp")].homogeneous, target, atol=2e-9)
+
+
+@pytest.fixture(scope="module")
+def preintegration():
+    pytest.importorskip("matplotlib")
+    from docs.draw import run_page
+
+    return run_page(ROOT / "docs/recipes/preintegration.md")
+
+
+@pytest.mark.parametrize("steps", [1, 2, 7, 1000])
+def test_preintegrating_a_quarter_turn_is_exact_in_any_number_of_steps(steps, preintegration):
+    readings = np.tile([1.0, 0, 0], (steps, 1)), np.tile([0, 0, np.pi / 2], (steps, 1))
+    R, v, p, _ = preintegration["preintegrate"](*preintegration["start"], *readings, 1 / steps)
+    np.testing.assert_allclose(R, [[0, -1, 0], [1, 0, 0], [0, 0, 1]], atol=1e-12)
+    np.testing.assert_allclose(v, [2 / np.pi, 2 / np.pi, 0], atol=1e-12)
+    np.testing.assert_allclose(p, [4 / np.pi**2, 2 / np.pi - 4 / np.pi**2, 0], atol=1e-12)

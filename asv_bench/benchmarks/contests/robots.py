@@ -1,4 +1,4 @@
-"""The Panda arm, read from URDF."""
+"""The Panda arm, read from URDF, and the first calls of the largest robots."""
 
 import functools
 import io
@@ -68,4 +68,32 @@ def _robots():
     yield Contest("a step of inverse kinematics, 4,096", setup, "step(q, target)", [rival], 4096)
 
 
-GROUPS = [_robots]
+# A robot's file is written inside the new process. Its axes are slanted, which makes its kernels as long as any.
+_ROBOT = """
+import io, numpy as np, smallmat, smallmat as sm
+link = '<link name="{0}"><inertial><origin xyz=".1 .2 .3"/><mass value="1"/>'
+link += '<inertia ixx="2" iyy="3" izz="4" ixy=".1" ixz=".2" iyz=".3"/></inertial></link>'
+joint = '<joint name="{0}" type="continuous"><parent link="{1}"/><child link="{0}"/>'
+joint += '<origin xyz=".1 .2 .3" rpy=".3 .2 .1"/><axis xyz="1 2 3"/></joint>'
+text = link.format(0) + "".join((link + joint).format(k + 1, k) for k in range(JOINTS))
+robot, q = sm.Robot.from_urdf(io.StringIO(f"<robot>{text}</robot>")), np.ones((100, JOINTS))
+"""
+# These are the largest chains for which each method writes one kernel, and the largest that the reader accepts.
+_FIRST_CALLS = [
+    ("link_poses(q)", 34),
+    ("link_poses(q)", 1023),
+    ("jacobian(q, '1023', frame='local')", 1023),
+    ("inverse_dynamics(q, q, q)", 40),
+    ("forward_dynamics(q, q, q)", 18),
+]
+
+
+def _first_calls():
+    for call, joints in _FIRST_CALLS:
+        script = f"JOINTS = {joints}{_ROBOT}robot.{call}"
+        rival = Rival("import numpy", "python('import numpy')", 30, as_ours=None)
+        name = f"first call, {call.partition('(')[0]} of {joints:,} joints"
+        yield Contest(name, peers.processes, f"python({script!r}, warm=False)", [rival])
+
+
+GROUPS = [_robots, _first_calls]
