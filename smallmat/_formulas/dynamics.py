@@ -113,6 +113,8 @@ def without_mass(bodies: Sequence[Body], inertias: np.ndarray, count: int) -> li
     The pivots are found at a position with nothing special about it. Each is judged against what the joint would
     feel if its bodies were as wide as they are long, since rounding leaves a trace of a mass that is on the axis.
     """
+    if np.linalg.eigvalsh(inertias).min() > 1e-9 * inertias.max() and all(body.multiplier for body in bodies):
+        return []  # every body is a solid, and so resists its own joint
     q, widened = traced(np.sin(np.arange(1, count + 1))), inertias.copy()
     widened[:, range(3), range(3)] += np.trace(inertias[:, :3, :3], axis1=1, axis2=2)[:, None]
     M, scale = (np.vectorize(float)(np.asarray(mass_matrix(bodies, x, q))) for x in (inertias, widened))

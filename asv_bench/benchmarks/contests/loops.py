@@ -224,13 +224,11 @@ def _clouds():
 
 
 def _loops():
-    rival = Rival("Pinocchio", "by_pinocchio(q, v, by_time)", 0.04, _pinocchio_rollouts)
+    rival = Rival("Pinocchio", "by_pinocchio(q, v, by_time)", 0.04, _pinocchio_rollouts, is_slow=True)
     yield Contest("rollouts of an arm, 1,000 of 50 steps", _rollouts, "roll(q, v, torques)", [rival], 50_000)
 
-    rival, ours = (
-        Rival("GTSAM", "by_gtsam(accel, gyro)", 0.15, _gtsam_preintegration),
-        "preintegrate(*start, accel, gyro)",
-    )
+    rival = Rival("GTSAM", "by_gtsam(accel, gyro)", 0.15, _gtsam_preintegration, is_slow=True)
+    ours = "preintegrate(*start, accel, gyro)"
     yield Contest("IMU preintegration, 100,000 samples", _preintegration, ours, [rival], 100_000)
 
     rivals = [
@@ -239,12 +237,15 @@ def _loops():
     ]
     yield Contest("inverse kinematics, 1,000 targets", _reaching, "solve(search)", rivals, 1000)
 
-    rival = Rival("a loop of fused steps", "grad(by_steps(R, v, p, accel, gyro), (accel, gyro), cotangent)", 0.2)
+    rival = Rival(
+        "a loop of fused steps", "grad(by_steps(R, v, p, accel, gyro), (accel, gyro), cotangent)", 0.2, is_slow=True
+    )
     setup = as_tensors(_dead_reckoning, "accel", "gyro")
     ours = "grad(scanned(R, v, p, accel, gyro)[2], (accel, gyro), cotangent)"
     yield Contest("a scan and its gradient, 64 of 200 steps", setup, ours, [rival], 64 * 200)
 
-    rival, setup = Rival("torch.cdist", "grad(by_cdist(a, b), (a, b))", 0.03), as_tensors(_clouds, "a", "b")
+    rival = Rival("torch.cdist", "grad(by_cdist(a, b), (a, b))", 0.03, is_slow=True)
+    setup = as_tensors(_clouds, "a", "b")
     yield Contest("chamfer distance and its gradient", setup, "grad(chamfer(a, b), (a, b))", [rival], 4 * 2048**2)
 
 
