@@ -95,18 +95,23 @@ lint: .venv/has-dev
 has-gpu:
 	$(PYTHON) -c "import torch; torch.zeros(1, device='cuda')"
 
-# These install nothing: PYTHON must have torch, Triton, Numba, SciPy, OpenCV, mpmath, Hypothesis and pytest.
+# These install nothing: PYTHON must have what smallmat needs, and torch, Triton, OpenCV, mpmath, Hypothesis, pytest and
+# pytest-xdist. Only the files that have tests for a GPU are collected, since the others need more.
+GPU_TESTS = $(shell grep -rlE '"cuda"|mark.gpu' tests --include='test_*.py' | sort)
+# Each process has a CUDA context of its own, and gets 1.5 GB of the card.
+GPU_PROCESSES ?= $(shell $(PYTHON) -c "import torch; print(min(16, max(1, torch.cuda.mem_get_info()[0] // 1_500_000_000)))")
+GPU_PYTEST = OMP_NUM_THREADS=1 $(PYTHON) -m pytest --quiet --numprocesses=auto --maxprocesses=$(GPU_PROCESSES) --dist=worksteal
+
 test-gpu: has-gpu
-	$(PYTHON) -m pytest --quiet -m gpu $(ARGS)
+	$(GPU_PYTEST) -m gpu $(GPU_TESTS) $(ARGS)
 	$(PYTHON) -m asv_bench.compare gpu: --json asv_bench/results/gpu.json
 
 GPU_QUICK := test_values and float32 and (compose or matmul or project or se3 or kinematics or eigh or svd) \
-	or summed_gradients or added_by_index or sums_by_group or flow_through or covariance_against or pinocchios \
+	or summed_gradients or added_by_index or sums_by_group or flow_through or covariance_against or other_origins or runs_of_one or it_is_the_loop \
 	or one_kernel or current_stream or graph_capture or each_thread or repeated
 
 test-gpu-quick: has-gpu
-	$(PYTHON) -m pytest --quiet -m "gpu and not slow" -k "$(GPU_QUICK)" \
-		$(call tests_named,gpu conformance take summed normal_equations fitting robots) $(ARGS)
+	$(GPU_PYTEST) -m "gpu and not slow" -k "$(GPU_QUICK)" $(GPU_TESTS) $(ARGS)
 
 accuracy: .venv/has-dev
 	$(RUN) tests/measure_accuracy.py

@@ -92,7 +92,11 @@ def measure(contest, seconds=_CONTEST_SECONDS):
         use_threads(contest.threads, names)
         check(contest, rival, names)
         present.append(rival)
-    if present:
+    if contest.is_count:
+        for rival in present:
+            ours, theirs = (eval(side.expression, names) for side in (contest, rival))
+            rows[rival.name].update(ours=ours, theirs=theirs, ratio=ours / theirs, is_count=True)
+    elif present:
         ours = Stopwatch(contest.expression, names, contest.threads)
         theirs = [Stopwatch(rival.expression, names, rival.threads or contest.threads) for rival in present]
         start, order = timeit.default_timer(), random.Random(0)
@@ -119,6 +123,10 @@ def measure_alone(contest, seconds):
 def duration(seconds):
     unit, scale = next((unit for unit in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= unit[1]), ("ns", 1e-9))
     return f"{float(f'{seconds / scale:.3g}'):g} {unit}"
+
+
+def figure(row, side):
+    return f"{row[side]:.3g}" if row.get("is_count") else duration(row[side])
 
 
 def verdict(row):
@@ -149,7 +157,7 @@ def run(contests, seconds=_CONTEST_SECONDS):
         rows = (measure_alone if contest.is_alone else measure)(contest, seconds)
         for row in rows:
             figures = f"skipped: {row['skipped']}" if "skipped" in row else (
-                f"{duration(row['ours']):>9} {duration(row['theirs']):>9} {row['ratio']:7.3g}  {verdict(row)}"
+                f"{figure(row, 'ours'):>9} {figure(row, 'theirs'):>9} {row['ratio']:7.3g}  {verdict(row)}"
             )  # fmt: skip
             print(f"{row['contest']:44} {row['rival']:24} {figures}", flush=True)
         yield rows

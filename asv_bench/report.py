@@ -20,6 +20,7 @@ from .benchmarks.contests import (
     batches,
     drop_ins,
     forms,
+    gpu_host,
     loops,
     matrices,
     robots,
@@ -51,6 +52,7 @@ SECTIONS = {
     "solvers": [solvers],
     "loops": [loops],
     "drop-ins": [drop_ins],
+    "stubbed gpu": [gpu_host],
 }
 
 
@@ -64,12 +66,12 @@ def contest_table(rows):
         name = (
             ""
             if previous.get("contest") == row["contest"]
-            else re.sub(r"^(gpu:|form:|each size:|drop-in) ", "", row["contest"])
+            else re.sub(r"^(gpu:|stubbed launch:|form:|each size:|drop-in) ", "", row["contest"])
         )
         if "skipped" in row:
             cells.append([name, "", row["rival"], f"skipped: {row['skipped']}", "", ""])
             continue
-        ours, theirs = (compare.duration(row[side]) for side in ("ours", "theirs"))
+        ours, theirs = (compare.figure(row, side) for side in ("ours", "theirs"))
         cells.append([name, ours if name else "", row["rival"], theirs, f"{row['ratio']:.2g}", compare.verdict(row)])
     return table(["Call", "Ours", "Rival", "Theirs", "Ratio", "Goal"], cells)
 

@@ -92,10 +92,11 @@ class WithoutGpu(Torch):
 
     def pointers(self, job):
         """The dtype of each of the kernel's arguments that is a pointer, by position."""
-        from smallmat.cuda._source import Source
+        from smallmat.cuda._source import source_of
 
-        dtypes = {f"p{k}": x.dtype for k, x in enumerate(job.spec.accesses)}
-        return {k: dtypes[name] for k, (name, kind) in enumerate(Source(job.spec).signature.items()) if "*" in kind}
+        signature = source_of(job.specs).signature.values()
+        dtypes = (x.dtype for spec in job.specs for x in spec.accesses if not x.hosted and x.dtype != "position")
+        return {k: next(dtypes) for k, kind in enumerate(signature) if "*" in kind}
 
     def guarded(self, tensor):
         block = self.torch.full((tensor.nbytes + 8192,), CANARY, dtype=self.torch.uint8)
@@ -110,29 +111,22 @@ class WithoutGpu(Torch):
 class Interpreter(WithoutGpu):
     def __init__(self, monkeypatch):
         super().__init__(monkeypatch)
-        import triton.language as tl
-        from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
+        from triton.runtime.interpreter import InterpretedFunction
+
+        from asv_bench.stubbed_gpu import mend_the_interpreter
 
         self.interpreted = InterpretedFunction
-        # tl.sum is a Triton function, and interpreting a call to one patches the language for good.
-        monkeypatch.setattr(tl, "sum", lambda x, axis: tl.reduce(x, axis, tl.standard._sum_combine))
-        binary_op = InterpreterBuilder.binary_op
-
-        def typed(*args):  # it labels a comparison with its operands' type, and then cannot broadcast one
-            result = binary_op(*args)
-            return type(result)(result.data, tl.int1) if result.data.dtype == bool else result
-
-        monkeypatch.setattr(InterpreterBuilder, "binary_op", typed)
+        mend_the_interpreter(monkeypatch.setattr)
 
     def launch(self, job, device):
         from smallmat.cuda._launcher import define
-        from smallmat.cuda._source import Source
+        from smallmat.cuda._source import source_of
 
         programs, values = job.programs_and_arguments()
         for k, dtype in self.pointers(job).items():
             values[k] = self.memory_at(values[k], dtype)
         with np.errstate(all="ignore"):
-            self.interpreted(define(Source(job.spec), job.spec.step.routine.name))[(programs,)](*values)
+            self.interpreted(define(source_of(job.specs), job.specs[0].step.routine.name))[(programs,)](*values)
 
 
 class Recorder(WithoutGpu):
@@ -178,7 +172,7 @@ class Simulator(WithoutGpu):
         assert (first[1], second) == (True, (first[0], False))
         values = job.programs_and_arguments()[1]
         # A summed result may be the first of many partial sums.
-        plain = (x for x, how in zip(job.views, job.spec.accesses) if not how.summed)
+        plain = (x for part in job.parts for x, how in zip(part.views, part.spec.accesses) if not how.summed)
         sizes = dict(sorted((x.address, x.extent[1] - x.address) for x in plain))
         reachable = [self.memory_at(values[k], dtype, sizes.get(values[k])) for k, dtype in self.pointers(job).items()]
         self.gpu.execute(first[0], reachable)

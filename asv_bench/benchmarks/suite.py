@@ -242,5 +242,5 @@ def _add_contest(contest):
 
 
 for _contest in CONTESTS.values():
-    if not _contest.name.startswith("sizes:"):
+    if not (_contest.name.startswith("sizes:") or _contest.is_count):
         _add_contest(_contest)

@@ -155,7 +155,7 @@ def warmup(
         functions: Built-in or fused functions, or their Jacobians, or methods of a `Robot`. A method is compiled for
             every link and frame, unless a `functools.partial` picks them by keyword. Its `origins` need `calls`.
         dtypes: NumPy or torch dtypes, or their names. Lists and integers alone compute in float64.
-        device: "cpu", or a CUDA device.
+        device: "cpu", or a CUDA device. That has no general kernel, so a layout that was not warmed still compiles.
         backward: Also compile the gradients of `calls`, and of each function's commonest call: contiguous arrays that
             all need one, with many points under one pose. Any other backward pass may still compile.
         calls: Triples `(f, args, kwargs)`. Each is called, with scratch memory in place of any `out`.

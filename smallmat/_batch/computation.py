@@ -261,7 +261,7 @@ class Computation:
         return reaches and self.lookups[-1].length is not None
 
     @derived
-    def _finding_bad_groups(self) -> tuple[Computation, Computation]:
+    def finding_bad_groups(self) -> tuple[Computation, Computation]:
         """What adds up to NaN if an id is bad, and what adds that to the results."""
         routine, kept = self.routine, self.results[0].labels[:-1]
 
@@ -283,5 +283,5 @@ class Computation:
         results = run(self.lenient(), inputs)
         if not self.has_groups:
             return results
-        finding, spoiling = self.lenient()._finding_bad_groups()
+        finding, spoiling = self.lenient().finding_bad_groups()
         return run(spoiling, [*results, *run(finding, inputs)])

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import Protocol
+from typing import Protocol, TypeVar, cast
 
 from .._dispatch import frontends
 from .._dispatch.public import Public
+
+_Values = TypeVar("_Values")
 
 
 def _load(kind: str) -> ModuleType:
@@ -38,6 +40,15 @@ def is_constant(array: object) -> bool:
     return not frontends.is_instance(array, "jax.core", "Tracer")
 
 
+def beside(values: _Values, array: object) -> _Values:
+    """Host values that are to be used with an array. Beside a CUDA tensor they become one, with no upload if few."""
+    if frontends.kind_of(array) != "torch":
+        return values
+    from .torch import device_memory
+
+    return cast(_Values, device_memory.beside(values, array))
+
+
 class _Keyed(Protocol):
     _key: str
 
@@ -50,5 +61,6 @@ def call_while_compiling(self: _Keyed, /, *args: object, **kwargs: object) -> ob
 
 
 is_constant._torchdynamo_inline = lambda array: False  # type: ignore[attr-defined]
+beside._torchdynamo_inline = lambda values, array: values  # type: ignore[attr-defined]
 frontends.loaders.append(_load)
 Public.__call__._torchdynamo_inline = call_while_compiling  # type: ignore[attr-defined]

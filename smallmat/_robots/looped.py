@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from types import EllipsisType
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from .._dispatch.public import Public, exposes, kernel
 from .._dispatch.shapes import split
 from .._formulas import kinematics, se3
 from .._formulas.kinematics import Frame, Link
-from .._frontends.table import call_while_compiling
+from .._frontends.table import beside, call_while_compiling
 from .kernels import record_of_joints, record_of_origins
 
 
@@ -52,6 +53,12 @@ def _as_given(array: object, given: object) -> object:
         if isinstance(given, (list, tuple)) and isinstance(array, np.ndarray) and array.dtype != object
         else array
     )
+
+
+def _picked(array: np.ndarray, positions: list[int], axis: int) -> np.ndarray:
+    """Along an axis that is counted from the end."""
+    index: tuple[EllipsisType | list[int] | slice, ...] = (..., beside(positions, array), *[slice(None)] * (-1 - axis))
+    return array[index]
 
 
 class Looped(Public):
@@ -95,13 +102,14 @@ class Looped(Public):
 
     def _python_path(self, /, *args: object, **kwargs: object) -> object:
         (q, origins), out = args, kwargs.get("out")
-        positions = _product(self._checked("q", q)[..., self._sources], self._multipliers)
-        part = self._origins if origins is None else self._checked("origins", origins)[..., self._kept, :, :]
+        positions = _product(_picked(self._checked("q", q), self._sources, -1), self._multipliers)
+        part = self._origins if origins is None else _picked(self._checked("origins", origins), self._kept, -3)
         arguments = _as_given(part, origins), self._axes, _as_given(positions, q), *self._tree
         if self.__name__ == "Robot.link_poses" and self._wanted == list(range(len(self._kept))):
             return _link_poses(*arguments, out=out)
         poses = _link_poses(*arguments)
         if self._frame is None:
-            return _copy(poses[..., -1 if self.__name__ == "Robot.pose" else self._wanted, :, :], out=out)
+            is_one = self.__name__ == "Robot.pose"
+            return _copy(poses[..., -1, :, :] if is_one else _picked(poses, self._wanted, -3), out=out)
         twists = _twist(poses, self._rates, self._tree[1], poses[..., -1:, :, :], self._frame)
-        return _copy(_running_sums(twists, -2, self._earlier)[..., self._columns, :].swapaxes(-1, -2), out=out)
+        return _copy(_picked(_running_sums(twists, -2, self._earlier), self._columns, -2).swapaxes(-1, -2), out=out)

@@ -12,8 +12,16 @@ from .._core.take import Take, shape_of
 from .._dispatch.arguments import read, read_indices
 from .._dispatch.errors import ArgumentError, ArgumentTypeError, integer, named
 
+_accepted: set[tuple[object, ...]] = set()  # pairs of dtypes, since tensors are slow to check in full
+
 
 def _checked_shape(array: object, indices: object) -> tuple[int, ...]:
+    are_tensors = type(array) is type(indices) and not getattr(array, "is_nested", True)
+    if are_tensors:
+        own = cast(np.ndarray, array)
+        dtypes, shape = (own.dtype, cast(np.ndarray, indices).dtype), own.shape
+        if dtypes in _accepted and shape and type(shape[0]) is int:  # `torch.jit.trace` makes tensors of them.
+            return shape
     if type(array) is Take or type(indices) is Take:
         raise TypeError(
             "take: it cannot take from a take, or by one; index the indices, as in `take(x, first[second])`"
@@ -21,11 +29,14 @@ def _checked_shape(array: object, indices: object) -> tuple[int, ...]:
     try:
         if type(indices) is not np.ndarray or indices.dtype.kind not in "iu":
             read_indices("indices", indices)
-        return (
+        shape = (
             array.shape if type(array) is np.ndarray or isinstance(array, Placeholder) else read("array", array).shape
         )
     except (ArgumentError, ArgumentTypeError) as error:
         raise named("take", error) from None
+    if are_tensors:
+        _accepted.add(dtypes)
+    return shape
 
 
 _checked_shape._torchdynamo_inline = lambda array, indices: shape_of(array)  # type: ignore[attr-defined]

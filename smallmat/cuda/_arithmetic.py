@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from .._batch.reductions import REDUCTIONS, combining
 from .._graph.graph import Instruction, Loop
 from .._graph.opcodes import Opcode, Type
-from ._spec import BLOCK
+from ._spec import BLOCK, WARP
 
 _OPERATORS = {
     Opcode.ADD: "+",
@@ -85,17 +85,37 @@ class Writer:
         return combining(reduction, type).evaluate([[a, b]], self)[0][0]
 
     def across_lanes(self, reduction: str, type: Type, value: str) -> str:
-        if reduction == "sum":
-            return self.let(f"tl.sum({value}, 0)")
-        for half in (BLOCK >> k for k in range(1, BLOCK.bit_length())):
-            pair = self.let(f"tl.split({f'tl.reshape({value}, [{half}, 2])' if half > 1 else value})")
-            value = self.combined(reduction, type, self.let(f"{pair}[0]"), self.let(f"{pair}[1]"))
-        return value
+        total = self.let(f"tl.{reduction}({value}, 0)")
+        if reduction == "sum" or not type.is_float:
+            return total
+        # Triton's least and greatest pass over NaN.
+        lost = self.let(f"tl.sum(tl.where({value} != {value}, {value}, {number(0, type)}), 0)")
+        return self.let(f"tl.where({lost} != {lost}, {lost}, {total})")
 
     def only_live(self, reduction: str, type: Type, value: str) -> str:
         """Lanes past the end get a value that changes no total."""
         start = number(REDUCTIONS[reduction].start_for(type), type)
         return self.let(f"tl.where(live, {value}.to({named(type)}), {start})", per_lane=True)
+
+    def add_up_runs(self, key: str, values: Sequence[str]) -> tuple[str, list[str]]:
+        """Whether each lane ends a run of equal keys within its warp, and there the run's totals.
+
+        Each round doubles the distance over which values have been added, so keys that all differ take no round.
+        """
+        warps = f"[{BLOCK // WARP}, {WARP}]"
+        place = self.let(f"tl.broadcast_to(tl.arange(0, {WARP})[None, :], {warps})")
+        key, *totals = (self.let(f"tl.reshape({self.spread(x)}, {warps})") for x in (key, *values))
+        before, after = (f"tl.gather({key}, ({place} + {step}) & {WARP - 1}, 1)" for step in (WARP - 1, 1))
+        joins = self.let(f"({place} > 0) & ({before} == {key})")
+        ends = self.let(f"tl.reshape(({place} == {WARP - 1}) | ({after} != {key}), [{BLOCK}])")
+        reach = self.let("tl.full((), 1, tl.int32)")
+        with self.block(f"while tl.sum(tl.sum({joins}.to(tl.int32), 1), 0) > 0"):
+            earlier = self.let(f"({place} - {reach}) & {WARP - 1}")
+            for total in totals:
+                self.line(f"{total} = tl.where({joins}, {total} + tl.gather({total}, {earlier}, 1), {total})")
+            self.line(f"{joins} = {joins} & (tl.gather({joins}.to(tl.int32), {earlier}, 1) != 0)")
+            self.line(f"{reach} = {reach} * 2")
+        return ends, [self.let(f"tl.reshape({total}, [{BLOCK}])", per_lane=True) for total in totals]
 
     def __call__(self, instruction: Instruction, args: list[str]) -> str:
         if instruction.opcode is Opcode.LOOP:

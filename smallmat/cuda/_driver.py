@@ -12,14 +12,15 @@ from ._spec import BLOCK
 
 # CUlaunchConfig: the grid, the block, bytes of shared memory, the stream, and attributes, of which we give none.
 _CONFIG = "7IP16x"
+_INVALID_VALUE = 1
 
 
 class Loaded(NamedTuple):
-    """`formats` has a `struct` code for each argument, all of 8 bytes. `unused` further parameters are null."""
+    """`formats` has a `struct` format for each argument, padded to 8 bytes. `unused` further parameters are null."""
 
     function: int
     shared_bytes: int
-    formats: str
+    formats: list[str]
     unused: int
 
 
@@ -33,7 +34,7 @@ def _launch_kernel() -> Callable[..., int] | None:
 
 def direct_launch(kernel: Loaded) -> Callable[[int, int, tuple[float, ...]], int] | None:
     """`(programs, stream, arguments)` -> the driver's status. It has one buffer, so its calls must not overlap."""
-    launch_kernel, layout = _launch_kernel(), struct.Struct(_CONFIG + kernel.formats)
+    launch_kernel, layout = _launch_kernel(), struct.Struct(_CONFIG + "".join(kernel.formats))
     if launch_kernel is None:
         return None
     first, count = struct.calcsize(_CONFIG), len(kernel.formats) + kernel.unused
@@ -42,7 +43,10 @@ def direct_launch(kernel: Loaded) -> Callable[[int, int, tuple[float, ...]], int
     fill, function, shared_bytes = layout.pack_into, ctypes.c_void_p(kernel.function), kernel.shared_bytes
 
     def launch(programs: int, stream: int, arguments: tuple[float, ...]) -> int:
-        fill(buffer, 0, programs, 1, 1, BLOCK, 1, 1, shared_bytes, stream, *arguments)
+        try:
+            fill(buffer, 0, programs, 1, 1, BLOCK, 1, 1, shared_bytes, stream, *arguments)
+        except OverflowError:  # Some Pythons refuse to round a large number to an infinite float32.
+            return _INVALID_VALUE
         return launch_kernel(buffer, function, parameters, None)
 
     return launch

@@ -6,7 +6,7 @@ import hashlib
 import linecache
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import cast
 
 import torch
@@ -18,8 +18,8 @@ from triton.compiler import ASTSource, CompiledKernel
 from .._core.locking import building
 from .._graph.opcodes import Type
 from ._driver import Loaded, direct_launch
-from ._source import Source
-from ._spec import BLOCK, Launch, Spec
+from ._source import Source, source_of
+from ._spec import BLOCK, WARP, Job, Runner, Spec
 
 # The versions in which Triton's own way of launching a kernel is known.
 KNOWS_LAUNCH = (3, 6) <= tuple(map(int, re.findall(r"\d+", triton.__version__)[:2])) <= (3, 9)
@@ -33,10 +33,9 @@ _PLAIN_METADATA = {
     "instrumentation_mode": "",
 }
 # The graph marks its own multiply-adds, as on the CPU.
-_OPTIONS = {"num_warps": BLOCK // 32, "enable_fp_fusion": False}
+_OPTIONS = {"num_warps": BLOCK // WARP, "enable_fp_fusion": False}
 
-Runner = Callable[[int, int, tuple[float, ...]], None]  # of the programs, the stream, and the kernel's arguments
-_runners: dict[tuple[Spec, int], Runner] = {}
+_runners: dict[Hashable, Runner] = {}
 
 current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 current_stream = getattr(
@@ -55,13 +54,13 @@ def define(source: Source, name: str) -> Callable[..., None]:
     return cast(Callable[..., None], namespace[name])
 
 
-def compile_kernel(spec: Spec, target: GPUTarget | None = None) -> CompiledKernel:
+def compile_kernel(specs: Sequence[Spec], target: GPUTarget | None = None) -> CompiledKernel:
     """For the current device, or ahead of time for a `GPUTarget`."""
-    source = Source(spec)
-    hints = {(position,): [["tt.divisibility", 16]] for position in source.aligned}
-    function = triton.JITFunction(define(source, spec.step.routine.name))
+    source = source_of(specs)
+    hints = {(k,): [["tt.divisibility", 16]] for k, name in enumerate(source.signature) if name in source.aligned}
+    function = triton.JITFunction(define(source, specs[0].step.routine.name))
     # With no limit given, ptxas trades a few spills for occupancy, which long formulas do not need.
-    is_light = spec.real is Type.FLOAT32 and spec.step.routine.graph.cost < 300
+    is_light = all(spec.real is Type.FLOAT32 and spec.step.routine.graph.cost < 300 for spec in specs)
     options = _OPTIONS if is_light else {**_OPTIONS, "maxnreg": 255}
     return triton.compile(ASTSource(function, source.signature, attrs=hints), target=target, options=options)
 
@@ -71,7 +70,7 @@ def _for_the_driver(kernel: CompiledKernel) -> Loaded | None:
     is_plain = all(getattr(kernel.metadata, name, None) == value for name, value in _PLAIN_METADATA.items())
     if not (KNOWS_LAUNCH and is_plain):
         return None
-    formats = "".join("d" if kind == "fp64" else "q" for kind in kernel.src.signature.values())
+    formats = [{"fp64": "d", "fp32": "f4x"}.get(kind, "q") for kind in kernel.src.signature.values()]
     declared = kernel.asm["ptx"].partition(".entry")[2].partition(")")[0].count(".param ")
     return Loaded(kernel.function, kernel.metadata.shared, formats, declared - len(formats))
 
@@ -94,20 +93,21 @@ def runner_of(kernel: CompiledKernel) -> Runner:
     return run
 
 
-def runner_for(spec: Spec, index: int) -> Runner:
+def runner_for(specs: Sequence[Spec], index: int) -> Runner:
     """The device must be current."""
-    runner = _runners.get((spec, index))
+    key = (index, *(spec.key for spec in specs))
+    runner = _runners.get(key)
     if runner is None:
         with building:
-            runner = _runners[spec, index] = _runners.get((spec, index)) or runner_of(compile_kernel(spec))
+            runner = _runners[key] = _runners.get(key) or runner_of(compile_kernel(specs))
     return runner
 
 
-def launch(job: Launch, device: torch.device) -> None:
+def launch(job: Job, device: torch.device) -> None:
     """Raw addresses skip Triton's device check, and its launcher never switches device, so that is done here."""
     if device.index != current_device():
         with torch.cuda.device(device):
             return launch(job, device)
     programs, arguments = job.programs_and_arguments()
-    runner_for(job.spec, device.index)(programs, current_stream(device.index), tuple(arguments))
+    runner_for(job.specs, device.index)(programs, current_stream(device.index), tuple(arguments))
     return None

@@ -15,7 +15,7 @@ from .._batch.loops import LayoutKey, Loop, Walk, layout_key, length_of, merged,
 from .._core.dtypes import ITEMSIZE
 from .._core.views import CONTINUES, Form, View, view_of
 from .._graph.opcodes import Type
-from ._spec import BLOCK, STYLES, Access, Launch, Mode, Operand, Spec, Style
+from ._spec import BLOCK, STYLES, Access, Held, Launch, Mode, Operand, Spec, Style
 
 
 def _chosen_style() -> Style:
@@ -39,7 +39,9 @@ class Division(NamedTuple):
     lanes: frozenset[int] | None = None
     blocks_per_program: int = 1
     apart: tuple[tuple[int, int], ...] = ()
+    held: tuple[tuple[int, Held], ...] = ()  # as in an `Access`, by operand
     kept_in: tuple[int, ...] = ()  # as in a `Spec`
+    short_sum: bool = False  # likewise
 
     @property
     def is_scan(self) -> bool:
@@ -86,7 +88,7 @@ def _lay_out(
     long_lanes: bool,
     style: Style,
 ) -> tuple[Spec, FrameLayout]:
-    computation, walks, apart = key.computation, walks_of(key), dict(division.apart)
+    computation, walks, apart, held = key.computation, walks_of(key), dict(division.apart), dict(division.held)
     groups, lanes, turns = _levels(key, walks, division)
     levels, in_lanes = groups + lanes + turns, range(len(groups), len(groups) + len(lanes))
     supplied = range(len(computation.inputs), computation.step.first_result)
@@ -101,19 +103,23 @@ def _lay_out(
         frame_layout.product(level)
     for k, (walk, form) in enumerate(zip(walks, key.forms)):
         if k in hosted:
-            accesses.append(Access("value"))
+            accesses.append(Access(walk.dtype, hosted=True))
             continue
         lookup, is_uniform = computation.lookup_of(walk.labels), k in apart and division.mode != "sum_turns"
         # A scan's strides are left to run time, so that one kernel serves every robot.
         is_free = division.is_scan and k not in supplied
         moves = tuple(
-            (is_free or walk.axis(level) is not None) and not (is_uniform and at in in_lanes)
+            (is_free or walk.axis(level) is not None)
+            and not (is_uniform and at in in_lanes)
+            and not (k in held and at >= in_lanes.stop)
             for at, level in enumerate(levels)
         )
         dense = not (is_uniform or division.is_scan or k in supplied) and lookup is None and _is_dense(walk, lanes)
         packed = walk.within == tuple(math.prod(walk.record[a + 1 :]) * (n > 1) for a, n in enumerate(walk.record))
         could_align = packed and _could_align(walk, form) and apart.get(k, 0) * ITEMSIZE[walk.dtype] % 16 == 0
-        accesses.append(Access(walk.dtype, moves, dense, packed, could_align, could_align and k in on_16, k in apart))
+        accesses.append(
+            Access(walk.dtype, moves, dense, packed, could_align, could_align and k in on_16, k in apart, held.get(k))
+        )
         for at, level in enumerate(levels):
             if moves[at] and not (dense and at in in_lanes):
                 frame_layout.stride(k, walk.axis(level))
@@ -127,7 +133,15 @@ def _lay_out(
     spaces = ("group",) * len(groups) + ("lane",) * len(lanes) + ("turn",) * len(turns)
     long_lanes = long_lanes and len(lanes) > 1
     spec = Spec(
-        computation.step, Type(key.real), division.mode, spaces, tuple(accesses), division.kept_in, long_lanes, style
+        computation.step,
+        Type(key.real),
+        division.mode,
+        spaces,
+        tuple(accesses),
+        division.kept_in,
+        long_lanes,
+        division.short_sum,
+        style,
     )
     return spec, frame_layout
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from .._batch.body import kernel_body
 from .._batch.reductions import REDUCTIONS
 from .._core.dtypes import POSITION
 from .._graph.graph import READS, Instruction
-from .._graph.opcodes import Opcode, Type
-from ._arithmetic import EXPANDED, Writer, number
+from .._graph.opcodes import Type
+from ._arithmetic import EXPANDED, Writer, named, number
 from ._operand import OperandCode
 from ._spec import BLOCK, Spec
 
@@ -22,24 +24,53 @@ def _parameter_type(dtype: str) -> str:
     return "i64" if dtype == POSITION else f"*{_POINTEES[kind]}{dtype.removeprefix(kind)}"
 
 
-class Source:
-    """`text` defines `kernel`, whose parameters and their types are `signature`."""
+class Source(NamedTuple):
+    """`text` defines `kernel`, whose parameters and their types are `signature`. Some are `aligned` on 16 bytes."""
+
+    text: str
+    signature: dict[str, str]
+    aligned: list[str]
+
+
+def source_of(specs: Sequence[Spec]) -> Source:
+    """Of a `Launch`, or with several specs of a `Joint`."""
+    parts, program = list(map(_Loops, specs)), "tl.program_id(0).to(tl.int64)"
+    if len(parts) == 1:
+        signature, aligned, lines = parts[0].signature, parts[0].aligned, [f"    block = {program}", *parts[0].lines]
+    else:
+        signature, aligned, lines = {}, [], [f"    program = {program}"]
+        for k, part in enumerate(parts):
+            start, parameter = f"end{k - 1}" if k else 0, re.compile(rf"\b({'|'.join(part.signature)})\b")
+            lines += [f"    if (program >= {start}) & (program < end{k}):", f"        block = program - {start}"]
+            lines += ["    " + parameter.sub(rf"\1_of{k}", line) for line in part.lines]
+            signature |= {f"{name}_of{k}": type for name, type in part.signature.items()} | {f"end{k}": "i64"}
+            aligned += [f"{name}_of{k}" for name in part.aligned]
+    return Source("\n".join([f"def kernel({', '.join(signature)}):", *lines, ""]), signature, aligned)
+
+
+class _Loops:
+    """The `lines` that the program numbered `block` runs."""
 
     def __init__(self, spec: Spec) -> None:
         self._spec, self._code = spec, Writer()
-        self._operands = [OperandCode(self._code, spec, k) for k in range(len(spec.accesses))]
-        dtypes = ["float64" if access.dtype == "value" else access.dtype for access in spec.accesses]
-        self._body = kernel_body(spec.step, spec.real, dtypes, EXPANDED)
+        self._body = kernel_body(spec.step, spec.real, [access.dtype for access in spec.accesses], EXPANDED)
         self._types = [instruction.type for instruction in self._body.graph.instructions]
-
-        hosted = [x for x in self._operands if x.access.dtype == "value"]
-        self.signature = {f"p{x.k}_{element}": "fp64" for x in hosted for element in range(x.size)}
-        self.signature |= {f"p{x.k}": _parameter_type(x.access.dtype) for x in self._operands if x not in hosted}
-        self.aligned = [list(self.signature).index(f"p{x.k}") for x in self._operands if x.access.aligned]
+        reads = [x for x in self._body.graph.instructions if x.opcode in READS]
+        self._operands = [
+            OperandCode(self._code, spec, k, {x.type for x in reads if x.element[0] == k})
+            for k in range(len(spec.accesses))
+        ]
+        self.signature = {
+            f"p{x.k}_{element}": "fp32" if x.is_narrowed else _parameter_type(x.access.dtype).lstrip("*")
+            for x in self._operands
+            for element in range(x.size * x.access.hosted)
+        }
+        self.signature |= {f"p{x.k}": _parameter_type(x.access.dtype) for x in self._operands if not x.access.hosted}
+        self.aligned = [f"p{x.k}" for x in self._operands if x.access.aligned]
         sizes = ["lanes", "blocks_per_program", "turns", *(f"size{level}" for level in range(len(spec.spaces)))]
         self.signature |= dict.fromkeys(sizes + [name for x in self._operands for name in x.integers()], "i64")
         self._loops()
-        self.text = f"def kernel({', '.join(self.signature)}):\n" + "\n".join(self._code.lines) + "\n"
+        self.lines = self._code.lines
 
     def _coordinates(self, space: str, index: str) -> None:
         levels = [level for level, own in enumerate(self._spec.spaces) if own == space]
@@ -58,7 +89,6 @@ class Source:
 
     def _loops(self) -> None:
         code, mode = self._code, self._spec.mode
-        code.line("block = tl.program_id(0).to(tl.int64)")
         code.line(f"lane = tl.arange(0, {BLOCK})")
         code.line("zero = tl.full((), 0, tl.int64)")
         if "group" in self._spec.spaces:
@@ -93,14 +123,15 @@ class Source:
         summed = {k: output for k, output in self._body.results.items() if self._spec.accesses[k].summed}
         # A lane's share of a block's total is short. A symmetric matrix has each total twice, and keeps it once.
         types = {i: self._types[i] for output in summed.values() for i in output}
-        types = types if across else {i: REDUCTIONS[name].running_type(type) for i, type in types.items()}
+        if not (across or self._spec.short_sum):
+            types = {i: REDUCTIONS[name].running_type(type) for i, type in types.items()}
         totals = {i: self._start(REDUCTIONS[name].start_for(type), type) for i, type in types.items()}
         with self._turns():
             values = self._record({})
             for i, total in totals.items():
-                code.line(
-                    f"{total} = {code.combined(name, types[i], total, code.only_live(name, types[i], values[i]))}"
-                )
+                own = code.let(f"{values[i]}.to({named(types[i])})")
+                own = code.only_live(name, types[i], own) if across else own
+                code.line(f"{total} = {code.combined(name, types[i], total, own)}")
         totals = {i: code.across_lanes(name, types[i], total) for i, total in totals.items()} if across else totals
         for k, output in summed.items():
             self._operands[k].store([totals[i] for i in output])
@@ -108,6 +139,14 @@ class Source:
     def _scan(self) -> None:
         code, spec, carries = self._code, self._spec, self._body.carries
         carried = {k: {e: self._start(0, self._types[i]) for e, i in enumerate(own)} for k, own in carries.items()}
+        # By what is held and of which instruction: a sum over all the turns so far, or the latest value.
+        held = {
+            (how, i): REDUCTIONS["sum"].running_type(self._types[i]) if how == "sum" else self._types[i]
+            for k, output in self._body.results.items()
+            if (how := spec.accesses[k].held)
+            for i in output
+        }
+        registers = {key: self._start(0, type) for key, type in held.items()}
         with self._turns():
             if spec.kept_in:
                 own = f"at{spec.spaces.index('turn')}"
@@ -123,15 +162,28 @@ class Source:
                 }
             values = self._record(carried)
             for k, output in self._body.results.items():
-                if spec.accesses[k].summed:
-                    live = [(self._types[i], code.only_live("sum", self._types[i], values[i])) for i in output]
-                    self._operands[k].store([code.across_lanes("sum", *pair) for pair in live])
+                if spec.accesses[k].summed and not spec.accesses[k].held:
+                    self._store_from_lanes(k, [(self._types[i], values[i]) for i in output])
+            for (how, i), name in registers.items():
+                own = code.spread(values[i])
+                code.line(f"{name} = {f'{name} + {own}.to({named(held[how, i])})' if how == 'sum' else own}")
             if spec.kept_in:
                 code.line("tl.debug_barrier()")  # the next step reads what other threads of the block stored
             elif carries:
                 names = [name for own in carried.values() for name in own.values()]
                 following = [code.spread(values[i]) for output in carries.values() for i in output]
                 code.line(f"{', '.join(names)} = {', '.join(following)}")
+        for k, output in self._body.results.items():
+            if how := spec.accesses[k].held:
+                self._store_from_lanes(k, [(held[how, i], registers[how, i]) for i in output])
+
+    def _store_from_lanes(self, k: int, values: list[tuple[Type, str]]) -> None:
+        """Each lane's own, or their sum if that is the result."""
+        code, operand = self._code, self._operands[k]
+        if operand.access.summed:
+            operand.store([code.across_lanes("sum", type, code.only_live("sum", type, x)) for type, x in values])
+        else:
+            operand.store([x for _, x in values])
 
     def _record(self, carried: dict[int, dict[int, str]]) -> list[str]:
         """Evaluate the body, and store the results that are not reduced."""
@@ -151,9 +203,6 @@ class Source:
         for k, output in self._body.results.items():
             operand, lookup = self._operands[k], spec.step.through[k]
             operand.found = [] if lookup is None else [values[i] for i in self._body.found[lookup]]
-            zeros = [e for e, i in enumerate(output) if graph.instructions[i][::2] == (Opcode.CONST, 0)]
-            if not operand.access.summed:
-                operand.store(
-                    [values[i] for i in output], zeros, adds_to_parent=spec.mode != "scan" and k in spec.kept_in
-                )
+            if not (operand.access.summed or operand.access.held):
+                operand.store([values[i] for i in output], adds_to_parent=spec.mode != "scan" and k in spec.kept_in)
         return values

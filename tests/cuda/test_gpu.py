@@ -6,7 +6,8 @@ from unittest import mock
 import numpy as np
 import oracles
 import pytest
-from helpers import assert_close, run_python
+from helpers import assert_close, run_python, several
+from whole_calls import scene, whole_calls
 
 import smallmat as sm
 from call_table import CALLS
@@ -70,22 +71,21 @@ def test_graph_capture_forward_and_backward():
     torch.testing.assert_close(captured, step((2 * depth).requires_grad_(), T[0].requires_grad_()), rtol=0, atol=0)
 
 
-def test_graph_capture_of_gathers_and_sums():
-    T, points = on_gpu("transform_points", 3000)
-    ids = torch.arange(3000, device="cuda") % 7
-    equations, by_group = sm.normal_equations(sm.transform_points, wrt="T"), sm.summed(sm.dot, groups=ids, num_groups=7)
-
-    def step():
-        return *equations(T[0], sm.take(points, ids)), by_group(points, points)
-
+@whole_calls
+def test_graph_capture_of_a_call_that_has_run_once(call):
+    inputs, others = ([torch.from_numpy(x) for x in scene(seed)] for seed in range(2))
+    inputs = [x.cuda() for x in inputs]
+    torch.cuda.synchronize()
     with torch.cuda.stream(side := torch.cuda.Stream()):
-        step()
+        call(*inputs)
     side.synchronize()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        captured = step()
-    points.mul_(2)
+        captured = several(call(*inputs))
+    for x, other in zip(inputs, others):
+        x.copy_(other)
     graph.replay()
-    torch.testing.assert_close(captured, step())
+    for found, expected in zip(captured, several(call(*others)), strict=True):
+        assert_close(found.cpu(), expected, np.float32, 2000)
 
 
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
@@ -222,20 +222,18 @@ def test_jax_arrays():
     assert_close(result, oracles.se3_exp(twists.astype(float)), np.float32)
 
 
-def test_nothing_compiles_after_warmup():
+def test_warmup_compiles_the_usual_calls_and_leaves_others_their_own_kernels():
     run_python("""
         import torch, smallmat as sm
+        from unittest import mock
         from smallmat.cuda import _launcher as launcher
-        T, points = sm.se3_exp(torch.randn(6, 5, 6)), torch.randn(6, 5, 4)
-        sm.warmup(sm.transform_points, sm.accumulate, dtypes=[torch.float32], device="cuda")
-        launcher.compile_kernel = None
-        for f in (
-            lambda T, p: sm.transform_points(T[:, 0], p[..., :3]),
-            lambda T, p: sm.transform_points(T[0, 0], p[0, 0, 1:]),
-            lambda T, p: sm.accumulate(T, axis=0),
-            lambda T, p: sm.accumulate(T[0, :1]),
-        ):
-            torch.testing.assert_close(f(T.cuda(), points.cuda()).cpu(), f(T, points))
+        T, points = sm.se3_exp(torch.randn(6)), torch.randn(5000, 4)
+        sm.warmup(sm.transform_points, dtypes=[torch.float32], device="cuda")
+        with mock.patch.object(launcher, "compile_kernel", wraps=launcher.compile_kernel) as compiling:
+            for pick, count in ((lambda p: p[:, :3].contiguous(), 0), (lambda p: p[:, :3], 1)):
+                found = sm.transform_points(T.cuda(), pick(points.cuda()))
+                torch.testing.assert_close(found.cpu(), sm.transform_points(T, pick(points)))
+                assert compiling.call_count == count
     """)
 
 

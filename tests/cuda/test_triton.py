@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from api.test_conformance import gradients
 from backends import on
-from helpers import python_environment, run_python, sampled_calls, several
+from helpers import ROOT, python_environment, run_python, sampled_calls, several
 
 import smallmat as sm
 from call_table import CALLS
@@ -28,7 +28,7 @@ def compiled(job, capability=90):
 
     from smallmat.cuda._launcher import compile_kernel
 
-    return compile_kernel(job.spec, GPUTarget("cuda", capability, 32))
+    return compile_kernel(job.specs, GPUTarget("cuda", capability, 32))
 
 
 def spilled_bytes(kernel, folder):
@@ -132,6 +132,37 @@ def test_the_interpreter_leaves_the_compiler_working(backend, monkeypatch):
     assert "shfl" in compiled(jobs[-1]).asm["ptx"]  # it holds a sum
 
 
+@pytest.mark.slow
+def test_the_tests_and_benchmarks_for_a_card_need_only_what_is_listed():
+    recipe = subprocess.run(["make", "-n", "test-gpu", "GPU_PROCESSES=1"], cwd=ROOT, capture_output=True, text=True)
+    files = re.findall(r"tests/\S+\.py", recipe.stdout)
+    collecting = """
+        import importlib.metadata as metadata, os, re, sys, pytest
+        def with_needs(name, found):
+            if name not in found and name in installed:
+                found.add(name)
+                for need in (x for x in metadata.requires(name) or () if "extra ==" not in x):
+                    with_needs(plain(re.match(r"[\\w.-]+", need)[0]), found)
+            return found
+        def plain(name):
+            return name.lower().replace("_", "-")
+        installed, allowed = {plain(x.name) for x in metadata.distributions()}, set()
+        for name in sys.argv[2].split():
+            with_needs(name, allowed)
+        for module, owners in metadata.packages_distributions().items():
+            if not allowed & set(map(plain, owners)):
+                sys.modules.setdefault(module, None)
+        os.chdir(sys.argv[1])
+        import asv_bench.compare, asv_bench.gpu_styles
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        sys.exit(pytest.main(["-q", "--collect-only", "-p", "no:cacheprovider", "-m", "gpu", *sys.argv[3:]]))
+    """
+    listed = "smallmat torch triton opencv-python-headless mpmath hypothesis pytest pytest-xdist"
+    found = run_python(collecting, ROOT, listed, *files)
+    everywhere = run_python("import sys, pytest; pytest.main(['-q', '--co', '-m', 'gpu', sys.argv[1]])", ROOT / "tests")
+    assert found.count("::") == everywhere.count("::") > 1000
+
+
 def test_without_triton_there_is_one_warning():
     printed = run_python("""
         import sys, warnings
@@ -145,11 +176,12 @@ def test_without_triton_there_is_one_warning():
 
 
 SIMULATED = {
-    "launches": ["cuda/simulated_launches.py"],
+    "launches": ["cuda/simulated_launches.py", "cuda/simulated_repeats.py", "-m", "simulator and not slow"],
     "sample": [
         *("api/test_conformance.py", "transforms/test_take.py", "-k"),
         "test_values and float32 and (accumulate or se3_log) or half_types or added_by_index",
     ],
+    "other repeats": ["cuda/simulated_repeats.py", "-m", "simulator and slow"],
     # The executor lacks the instructions of libdevice's sine of a huge angle.
     "as interpreted": ["-m", "simulator and not slow", "-k", "not over_their_whole_range"],
     "other values": ["-m", "simulator and slow", "api/test_conformance.py", "-k", "test_values and float32"],

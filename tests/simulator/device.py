@@ -66,7 +66,8 @@ class Device:
     def _receive(self, pointer, function, parameters):
         if self.errors:
             return self.errors.pop(0)
-        config, words = pointer[0], tuple(parameters[k][0] for k in range(len(self._kernels[function].parameters)))
+        config, widths = pointer[0], self._kernels[function].parameters.values()
+        words = tuple(int.from_bytes(ctypes.string_at(parameters[k], n // 8), "little") for k, n in enumerate(widths))
         sizes = tuple(config.grid), tuple(config.block), config.shared_bytes
         self.pending.append(Received(function, *sizes, config.stream, config.attribute_count, words))
         return 0

@@ -7,7 +7,7 @@ import numpy as np
 from . import arithmetic
 from .ptx import DTYPES, registers_in
 
-_COLLECTIVE = {"bar", "barrier", "shfl", "ldmatrix", "stmatrix"}
+_COLLECTIVE = {"bar", "barrier", "shfl", "redux", "ldmatrix", "stmatrix"}
 _LOCAL_BYTES = 256  # of each thread
 
 
@@ -119,7 +119,8 @@ class Block:
         assert "add" in modifiers
         values = self._get(source, modifiers[-1])
         array, indices = self._locate(modifiers, self._address(target), values.itemsize)
-        np.add.at(array.view(values.dtype), indices[:, 0] // values.itemsize, values[self._active])
+        for place, value in zip(indices[:, 0], values[self._active]):
+            array[place : place + values.itemsize].view(values.dtype)[0] += value
 
     def _atom(self, name, modifiers, unused, target, source):
         self._red(name, modifiers, target, source)
@@ -144,6 +145,11 @@ class Block:
         chosen = self._get(choice, "s32") & 31
         lanes = {"idx": chosen, "bfly": self._lane ^ chosen}[modifiers[1]]
         self._put(target.partition("|")[0], self._bits(source)[self._warp_start + lanes], "b32")
+
+    def _redux(self, name, modifiers, target, source, members):
+        assert (self._get(members, "s32") == -1).all()
+        combine, kind = arithmetic.RULES[modifiers[1]], modifiers[-1]
+        self._put(target, combine.reduce(self._get(source, kind).reshape(-1, 32), 1).repeat(32), kind)
 
     def _mov(self, name, modifiers, target, source):
         """A vector on either side is the parts of the register on the other."""

@@ -27,7 +27,7 @@ class Instruction(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    parameters: list[str]
+    parameters: dict[str, int]  # the bits of each
     instructions: list[Instruction]
     labels: dict[str, int]
     tables: dict[str, np.ndarray]  # the bytes of libdevice's constants
@@ -50,7 +50,8 @@ def parse(text):
         name: np.array([int(x, 0) % 2 ** int(kind[1:]) for x in values.split(",")], DTYPES[kind]).view("u1")
         for kind, name, values in _TABLE.findall(text)
     }
-    return Kernel(re.findall(r"\w+_param_\d+", header), instructions, labels, tables)
+    parameters = {name: int(bits) for bits, name in re.findall(r"\.param \.[a-z](\d+) .*?(\w+_param_\d+)", header)}
+    return Kernel(parameters, instructions, labels, tables)
 
 
 def registers_in(operand):

@@ -32,6 +32,7 @@ class Contest(NamedTuple):
     items: int = 1
     threads: int | None = 1  # None for all cores
     is_alone: bool = False  # it is timed in a new process, where no other contest has imported anything
+    is_count: bool = False  # each expression gives a number, which is compared in place of its time
 
     def namespace(self):
         return {"np": np, "peers": peers, **{name: getattr(sm, name) for name in sm.__all__}, **self.setup()}

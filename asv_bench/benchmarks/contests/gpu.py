@@ -9,14 +9,14 @@ from call_table import makers
 
 from .. import peers
 from ._contest import MATRICES, MILLIONS, Contest, Rival, arrays, as_tensors, camera_scene, pair_of
-from .jobs import _point_to_plane
+from .jobs import _point_to_plane, reprojection
 from .matrices import _definite
 from .models import _gaussians, _rivals, _torch_splat
 
 
-def _copy(record_bytes, share):
+def _copy(record_bytes, share, count=MILLIONS):
     """The goal is a share of its bandwidth."""
-    setup = peers.device_copy(record_bytes * MILLIONS)
+    setup = peers.device_copy(record_bytes * count)
     return Rival("copy of as many bytes", "target.copy_(source)", 1 / share, setup, None)
 
 
@@ -73,7 +73,76 @@ def _torch_point_to_plane(names):
     return {"plain": plain}
 
 
+def _observations(count):
+    """Sorted by camera, with 2,000 in each image and five of each point."""
+    names = camera_scene(count, np.float64) | arrays(count, np.float64, pixels=makers.normal(2))
+    count = len(names["pixels"])
+    names |= arrays(count // 2000, np.float64, poses=makers.small_poses)
+    ids = {"image_ids": np.arange(count) // 2000, "point_ids": np.random.default_rng(0).permutation(count) // 5}
+    equations = sm.normal_equations(reprojection, wrt=("T", "point"))
+    return names | ids | {"points": names["points"][: count // 5], "dist": names["dist"][:4], "equations": equations}
+
+
+def _torch_blocks(names):
+    """From our Jacobians, which it stores."""
+    linearised = sm.jacobian(reprojection, wrt=("T", "point"))
+
+    def blocks(poses, points, K, dist, pixels, image_ids, point_ids):
+        r, (A, B) = linearised(poses[image_ids], points[point_ids], K, dist, pixels)
+        (U, u), (V, v) = (
+            [
+                J.new_zeros(len(owners), *x.shape[1:]).index_add_(0, ids, x)
+                for x in (J.mT @ J, (J * r[..., None]).sum(1))
+            ]
+            for J, owners, ids in ((A, poses, image_ids), (B, points, point_ids))
+        )
+        W = A.mT @ B
+        return ((U, W), (W.mT, V)), (u, v), r.square().sum() / 2, len(r)
+
+    return {"blocks": blocks}
+
+
+def _sums_by_index():
+    def setup(is_sorted):
+        names = arrays(MILLIONS, np.float32, a=makers.normal(3), b=makers.normal(3))
+        ids = np.random.default_rng(0).integers(10_000, size=len(names["a"]))
+        return names | {"ids": np.sort(ids) if is_sorted else ids}
+
+    theirs = Rival("index_add_", "a.new_zeros(10_000, 3).index_add_(0, ids, torch.linalg.cross(a, b))")
+    for order in ("sorted", "shuffled"):
+        scene = as_tensors(functools.partial(setup, order == "sorted"), device="cuda")
+        ours = "summed(cross, groups=ids, num_groups=10_000)(a, b)"
+        yield Contest(f"gpu: sums by {order} index", scene, ours, [theirs], MILLIONS)
+
+
+def _odometry():
+    steps = arrays(10_000 * 200, np.float32, steps=makers.normal(3))["steps"].reshape(-1, 200, 3) / 100
+
+    def looped(pose, steps):
+        for step in steps.unbind(1):
+            pose = sm.se2_compose(pose, step)
+        return pose
+
+    drive = sm.scan(sm.se2_compose, state="a", last=True)
+    return {"start": np.zeros(3, np.float32), "steps": steps, "drive": drive, "looped": looped}
+
+
+def _scans():
+    step, scene = "grad({}(start, steps).square().sum(), steps)", as_tensors(_odometry, "steps", device="cuda")
+    rivals = [Rival("a loop of our steps", step.format("looped"))]
+    yield Contest("gpu: scan and backward, 10,000 of 200 steps", scene, step.format("drive"), rivals, 10_000 * 200)
+
+
 def _jobs():
+    count, theirs = 2_000_000, "blocks(poses, points, K, dist, pixels, image_ids, point_ids)"
+    yield Contest(
+        "gpu: bundle adjustment's blocks, float64, 2,000,000",
+        as_tensors(functools.partial(_observations, count), device="cuda"),
+        "equations(take(poses, image_ids), take(points, point_ids), K, dist, pixels)",
+        # An observation reads two indices, a pixel and a point, and writes a 6x3 block.
+        [_copy(8 * (2 + 2 + 3 + 18), 0.4, count), Rival("index_add_", theirs, None, _torch_blocks)],
+        count,
+    )
     yield Contest(
         "gpu: point-to-plane equations, float64",
         as_tensors(_matched_clouds, device="cuda"),
@@ -86,4 +155,4 @@ def _jobs():
     yield Contest("gpu: splatting and backward, 100,000", setup, step.format("splat"), rivals, 100_000)
 
 
-GROUPS = [_streams, _single_calls, _decompositions, _jobs]
+GROUPS = [_streams, _single_calls, _decompositions, _sums_by_index, _scans, _jobs]
