@@ -25,7 +25,6 @@ nav:
       - recipes/trajectory.md
   - Guide:
       - conventions.md
-      - traps.md
       - rotations.md
       - matrices.md
       - cameras.md

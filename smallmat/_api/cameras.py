@@ -9,51 +9,46 @@ from typing import Annotated, Literal, overload
 import numpy as np
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Mat3, Pose, PoseOrRotation, Record, Scalar, Values, Vec2, Vec3
+from .._core.records import Mat3, Pose, PoseOrRotation, Record, Scalar, Vec2, Vec3
 from .._dispatch.batch_rules import Image, LeadingAxes
 from .._dispatch.public import exposes
 from .._formulas import lenses, se3
 from .._formulas.lenses import Lens, Model
-from .._graph.arrays import Symbolic, traced, where
+from .._graph.arrays import OneOrMore, Symbolic, traced, where
 from .._graph.special import LARGEST
+from .._graph.zeros import TOLERANCE
 
 __all__ = ["decompose_projection", "depth_to_points", "pixel_rays", "project", "reproject_depth", "unproject"]
 
 
 def _check_intrinsics(what: str, K: np.ndarray) -> None:
-    """Only a warning, since the elements in doubt are never read."""
-    has_lower, has_upper = ((abs(part) > 1e-6).any((-1, -2)) for part in (np.tril(K, -1), np.triu(K, 1)))
-    faults = {
-        "looks transposed, with cx and cy in its last row": has_lower & ~has_upper,
-        "is not upper triangular": has_lower,
-        "has a last element that is not 1; if it was scaled with the image, scale only its first two rows": (
-            abs(K[..., 2, 2] - 1) > 1e-6
-        ),
-    }
-    for fault, found in faults.items():
-        if found.any():
-            warnings.warn(f"{what}{np.argwhere(found)[0].tolist() or ''} {fault}", stacklevel=2)
-            return
+    """A last element other than 1 gets only a warning, since it is never read."""
+    if (lower := abs(np.tril(K, -1)).max((-1, -2)) > TOLERANCE).any():
+        raise ValueError(f"{what}{np.argwhere(lower)[0].tolist() or ''} is not upper triangular; is it transposed?")
+    if (scaled := abs(K[..., 2, 2] - 1) > 1e-6).any():
+        advice = "if it was scaled with the image, scale only its first two rows"
+        warnings.warn(f"{what}{np.argwhere(scaled)[0].tolist() or ''} does not end in 1; {advice}", stacklevel=2)
 
 
 _COUNTS = sorted({count for counts in lenses.COUNTS.values() for count in counts})
 _ROWS_AND_COLUMNS = tuple(shape for n in (0, *_COUNTS) for shape in ((1, n), (n, 1)))
-_Distortion = Annotated[Values, Record(*((n,) for n in _COUNTS), whole=((0,), *_ROWS_AND_COLUMNS))]
+_Distortion = Annotated[Symbolic, Record(*((n,) for n in _COUNTS), whole=((0,), *_ROWS_AND_COLUMNS))]
 _Intrinsics = Annotated[
-    Values,
+    Symbolic,
     Record(
         (3, 3), hint="for a (3, 4) or (4, 4) matrix use decompose_projection", check=_check_intrinsics, zeros="camera"
     ),
 ]
-_Projection = Annotated[Values, Record((3, 4), (4, 4))]
+_Projection = Annotated[Symbolic, Record((3, 4), (4, 4))]
 
 
-def _is_common_lens(variant: Mapping[str, Values]) -> bool:
-    counts = {None: (5, 8), "radtan": (4, 5, 8), "fisheye": (4,)}.get(variant["model"], ())
-    return bool(counts) and (variant["dist"] is None or math.prod(variant["dist"]) in counts)
+def _is_common_lens(variant: Mapping[str, object]) -> bool:
+    common: dict[object, tuple[int, ...]] = {None: (5, 8), "radtan": (4, 5, 8), "fisheye": (4,)}
+    counts, dist = common.get(variant["model"], ()), variant["dist"]
+    return bool(counts) and (not isinstance(dist, tuple) or math.prod(dist) in counts)
 
 
-def _filled(valid: Symbolic, fill: Scalar, *values: Symbolic, return_valid: bool) -> Values:
+def _filled(valid: Symbolic, fill: Scalar, *values: Symbolic, return_valid: bool) -> OneOrMore:
     """The results of a record, which is invalid too if any of them is not finite in the dtype that is returned."""
     valid = valid & (abs(np.hstack(values)) <= LARGEST).all()
     results = (*(where(valid, value, fill) for value in values), *[valid] * return_valid)
@@ -69,7 +64,7 @@ def _project(
     fill: Scalar,
     return_depth: bool,
     return_valid: bool,
-) -> Values:
+) -> Symbolic:
     point = points if cam_from_world is None else se3.apply(cam_from_world, points)
     pixel, valid = Lens(dist, model).project(point, K)
     return _filled(valid, fill, pixel, *[point[2]] * return_depth, return_valid=return_valid)
@@ -186,7 +181,7 @@ def _unproject(
     model: Model | None,
     fill: Scalar,
     return_valid: bool,
-) -> Values:
+) -> Symbolic:
     point, valid = Lens(dist, model).unproject(pixels, depth, K)
     point = point if world_from_cam is None else se3.apply(world_from_cam, point)
     return _filled(valid, fill, point, return_valid=return_valid)
@@ -256,7 +251,7 @@ def _pixel_rays(
     model: Model | None,
     fill: Scalar,
     return_valid: bool,
-) -> Values:
+) -> Symbolic:
     ray, valid = Lens(dist, model).ray(pixels, K)
     ray = ray if world_from_cam is None else world_from_cam[:3, :3] @ ray
     return _filled(valid, fill, ray, return_valid=return_valid)
@@ -323,7 +318,7 @@ def _depth_to_points(
     model: Model | None,
     fill: Scalar,
     supplied: tuple[Scalar, ...],
-) -> Values:
+) -> Symbolic:
     return _unproject(supplied[:2], depth, K, world_from_cam, dist, model, fill, return_valid=False)
 
 
@@ -361,7 +356,7 @@ def _reproject_depth(
     normalized: bool,
     align_corners: bool,
     supplied: tuple[Scalar, ...],
-) -> Values:
+) -> tuple[Symbolic, ...]:
     pinhole = Lens(None, None)
     point, lifted = pinhole.unproject(traced(supplied[:2]), depth, K)
     point = se3.apply(dst_from_src, point)

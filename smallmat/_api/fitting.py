@@ -7,27 +7,27 @@ from typing import Annotated, Literal, TypeVar, overload
 import numpy as np
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Pose, PoseOrRotation, Record, Scalar, Values, Vec3
+from .._core.records import Pose, PoseOrRotation, Record, Scalar, Vec3
 from .._dispatch.batch_rules import OverPoints
 from .._dispatch.public import kernel, made_of
 from .._formulas import moments, procrustes
 from .._formulas.linear import all_finite, mirrored
-from .._graph.arrays import Symbolic, cast, where
+from .._graph.arrays import OneOrMore, Symbolic, cast, where
 from .._graph.opcodes import Type
 from .._graph.routines import computed_in
 
 __all__ = ["align_points", "covariance", "fit_rotation", "mean_rotation", "triangulate"]
 
-_Point = Annotated[Values, Record((1,), (2,), (3,), (4,))]
-_Totals = Annotated[Values, Record((2,), (3,), (4,), (5,))]
-_Moments = Annotated[Values, Record((2, 2), (3, 3), (4, 4), (5, 5), dtype=np.float64)]
-_PairMoments = Annotated[Values, Record((4, 4), dtype=np.float64)]
-_Correlation = Annotated[Values, Record((3, 3), dtype=np.float64)]
-_Spread = Annotated[Values, Record((), dtype=np.float64)]
-_Weight = Annotated[Values, Record((1,))]
+_Point = Annotated[Symbolic, Record((1,), (2,), (3,), (4,))]
+_Totals = Annotated[Symbolic, Record((2,), (3,), (4,), (5,))]
+_Moments = Annotated[Symbolic, Record((2, 2), (3, 3), (4, 4), (5, 5), dtype=np.float64)]
+_PairMoments = Annotated[Symbolic, Record((4, 4), dtype=np.float64)]
+_Correlation = Annotated[Symbolic, Record((3, 3), dtype=np.float64)]
+_Spread = Annotated[Symbolic, Record((), dtype=np.float64)]
+_Weight = Annotated[Symbolic, Record((1,))]
 _Array = TypeVar("_Array")
-_PairTotals = Annotated[Values, Record((7,))]
-_Terms = Annotated[Values, Record((3, 4))]
+_PairTotals = Annotated[Symbolic, Record((7,))]
+_Terms = Annotated[Symbolic, Record((3, 4))]
 _OVER_POINTS = OverPoints("points", "src", "dst", "R", "weights")
 _OVER_VIEWS = OverPoints("world_from_cam", "rays", "weights", axis="V")
 
@@ -54,18 +54,18 @@ def _in_space(variant: Mapping[str, object]) -> bool:
 
 
 @kernel(_OVER_POINTS, warm=_in_space)
-def _point_totals(points: _Point, weights: Scalar | None) -> Values:
+def _point_totals(points: _Point, weights: Scalar | None) -> Symbolic:
     return moments.totals(points, weights)
 
 
 @kernel(_OVER_POINTS, warm=_in_space)
-def _point_moments(points: _Point, weights: Scalar | None, totals: _Totals) -> Values:
+def _point_moments(points: _Point, weights: Scalar | None, totals: _Totals) -> Symbolic:
     weight, offset = moments.weighed(weights, _wide(points) - moments.centre(totals))
     return mirrored(moments.products(offset, offset, weight))
 
 
 @kernel(warm=_in_space)
-def _mean_and_covariance(totals: _Totals, sums: _Moments) -> tuple[Values, ...]:
+def _mean_and_covariance(totals: _Totals, sums: _Moments) -> tuple[Symbolic, ...]:
     def fit(centre: Symbolic, sums: Symbolic) -> tuple[Symbolic, Symbolic]:
         offset, _, covariance = moments.central(sums, 1 / sums[-1, -1])
         return centre + offset, mirrored(covariance)
@@ -92,18 +92,18 @@ def covariance(points: ArrayLike[Array], *, weights: ArrayLike[Array] | None = N
 
 
 @kernel(_OVER_POINTS)
-def _pair_totals(src: Vec3, dst: Vec3, weights: Scalar | None) -> Values:
+def _pair_totals(src: Vec3, dst: Vec3, weights: Scalar | None) -> Symbolic:
     return moments.totals(np.concatenate([src, dst]), weights)
 
 
 @kernel(_OVER_POINTS)
-def _pair_moments(src: Vec3, dst: Vec3, weights: Scalar | None, totals: _PairTotals) -> tuple[Values, Values]:
+def _pair_moments(src: Vec3, dst: Vec3, weights: Scalar | None, totals: _PairTotals) -> tuple[Symbolic, Symbolic]:
     weight, offsets = moments.weighed(weights, _wide(src, dst) - moments.centre(totals))
     return moments.products(offsets[3:], offsets[:3], weight), (offsets[:3] * weight) @ offsets[:3]
 
 
 @kernel()
-def _alignment(totals: _PairTotals, sums: _PairMoments, spread: _Spread, scale: bool) -> Values:
+def _alignment(totals: _PairTotals, sums: _PairMoments, spread: _Spread, scale: bool) -> Symbolic:
     return _solved(moments.similarity, moments.centre(totals), sums, *[spread] * scale)[0]
 
 
@@ -130,13 +130,13 @@ def align_points(
 
 
 @kernel(_OVER_POINTS)
-def _correlation(src: Vec3, dst: Vec3, weights: Scalar | None) -> Values:
+def _correlation(src: Vec3, dst: Vec3, weights: Scalar | None) -> tuple[Symbolic, Symbolic]:
     weight, src, dst = moments.weighed(weights, _wide(src), _wide(dst))
     return np.outer(dst * weight, src), np.reshape(weight, 1)
 
 
 @kernel()
-def _nearest_rotation(sums: _Correlation, weight: _Weight) -> Values:
+def _nearest_rotation(sums: _Correlation, weight: _Weight) -> Symbolic:
     return where(weight[0] > 0, _solved(procrustes.nearest, sums)[0], nan)
 
 
@@ -158,7 +158,7 @@ def fit_rotation(
 
 
 @kernel(_OVER_POINTS)
-def _rotation_totals(R: PoseOrRotation, weights: Scalar | None) -> Values:
+def _rotation_totals(R: PoseOrRotation, weights: Scalar | None) -> tuple[Symbolic, Symbolic]:
     weight, R = moments.weighed(weights, R[:3, :3])
     return _wide(R) * weight, np.reshape(weight, 1)
 
@@ -178,29 +178,29 @@ def mean_rotation(
 
 
 @kernel(_OVER_VIEWS)
-def _ray_totals(world_from_cam: Pose, rays: Vec3, weights: Scalar | None) -> Values:
+def _ray_totals(world_from_cam: Pose, rays: Vec3, weights: Scalar | None) -> Symbolic:
     return moments.totals(moments.ray_in_world(world_from_cam, rays), weights)
 
 
 @kernel(_OVER_VIEWS)
-def _ray_terms(world_from_cam: Pose, rays: Vec3, weights: Scalar | None, totals: _PairTotals) -> Values:
+def _ray_terms(world_from_cam: Pose, rays: Vec3, weights: Scalar | None, totals: _PairTotals) -> Symbolic:
     return moments.ray_terms(moments.ray_in_world(world_from_cam, rays), weights, moments.centre(totals))
 
 
 @kernel()
-def _crossing(terms: _Terms, totals: _PairTotals) -> Values:
+def _crossing(terms: _Terms, totals: _PairTotals) -> Symbolic:
     return moments.nearest_to_rays(terms, moments.centre(totals))
 
 
 @kernel(_OVER_VIEWS)
-def _count_behind(world_from_cam: Pose, rays: Vec3, weights: Scalar | None, point: Vec3) -> Values:
+def _count_behind(world_from_cam: Pose, rays: Vec3, weights: Scalar | None, point: Vec3) -> Symbolic:
     ray = moments.ray_in_world(world_from_cam, rays)
     is_behind = (point - ray[:3]) @ ray[3:] <= 0
     return where(is_behind if weights is None else is_behind & (weights != 0), 1.0, 0.0)
 
 
 @kernel()
-def _if_ahead(point: Vec3, behind: Scalar, fill: Scalar, return_valid: bool) -> Values:
+def _if_ahead(point: Vec3, behind: Scalar, fill: Scalar, return_valid: bool) -> OneOrMore:
     valid = (behind == 0) & all_finite(point)
     return (where(valid, point, fill), valid) if return_valid else where(valid, point, fill)
 

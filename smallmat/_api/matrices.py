@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Literal
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Dims, Mat3, Record, Scalar, Values, Vec3
+from .._core.records import Dims, Mat3, Record, Scalar, Vec3
 from .._dispatch.batch_rules import VectorsOnly
 from .._dispatch.public import exposes
 from .._formulas import elimination, linear, spectral
+from .._graph.arrays import Symbolic
 
 __all__ = [
     "cholesky",
@@ -56,9 +57,9 @@ def _common(*columns: str) -> Callable[[Mapping[str, Dims | str]], bool]:
 
 
 def _matmul(
-    a: Annotated[Values, _sized("m", "k", beyond="np.matmul")],
-    b: Annotated[Values, _sized("k", "n", beyond="np.matmul")],
-) -> Values:
+    a: Annotated[Symbolic, _sized("m", "k", beyond="np.matmul")],
+    b: Annotated[Symbolic, _sized("k", "n", beyond="np.matmul")],
+) -> Symbolic:
     return a @ b
 
 
@@ -76,8 +77,9 @@ def matmul(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | 
 
 
 def _matvec(
-    m: Annotated[Values, _sized("m", "n", beyond="np.matmul")], v: Annotated[Values, _sized("n", beyond="np.matmul")]
-) -> Values:
+    m: Annotated[Symbolic, _sized("m", "n", beyond="np.matmul")],
+    v: Annotated[Symbolic, _sized("n", beyond="np.matmul")],
+) -> Symbolic:
     return m @ v
 
 
@@ -92,9 +94,9 @@ def matvec(m: ArrayLike[Array], v: ArrayLike[Array], *, out: ArrayLike[Array] | 
 
 
 def _transform_covariance(
-    J: Annotated[Values, _sized("m", "n", beyond="np.matmul")],
-    C: Annotated[Values, _sized("n", "n", beyond="np.matmul")],
-) -> Values:
+    J: Annotated[Symbolic, _sized("m", "n", beyond="np.matmul")],
+    C: Annotated[Symbolic, _sized("n", "n", beyond="np.matmul")],
+) -> Symbolic:
     return linear.congruence(J, C)
 
 
@@ -111,7 +113,7 @@ def transform_covariance(J: ArrayLike[Array], C: ArrayLike[Array], *, out: Array
     """
 
 
-def _inv(m: Annotated[Values, _sized("n", "n", beyond="np.linalg.inv")]) -> Values:
+def _inv(m: Annotated[Symbolic, _sized("n", "n", beyond="np.linalg.inv")]) -> Symbolic:
     return elimination.inverse(m)
 
 
@@ -128,7 +130,7 @@ def inv(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """
 
 
-def _det(m: Annotated[Values, _sized("n", "n", beyond="np.linalg.det")]) -> Scalar:
+def _det(m: Annotated[Symbolic, _sized("n", "n", beyond="np.linalg.det")]) -> Scalar:
     return elimination.determinant(m)
 
 
@@ -144,13 +146,13 @@ def det(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """
 
 
-_System = Annotated[Values, _sized("n", "n", beyond="np.linalg.solve")]
+_System = Annotated[Symbolic, _sized("n", "n", beyond="np.linalg.solve")]
 _RightSide = Annotated[
-    Values, _sized("n", beyond="np.linalg.solve", mismatch_hint="for a column or a matrix use solve_matrix")
+    Symbolic, _sized("n", beyond="np.linalg.solve", mismatch_hint="for a column or a matrix use solve_matrix")
 ]
 
 
-def _solve(m: _System, v: _RightSide, assume: _Assume) -> Values:
+def _solve(m: _System, v: _RightSide, assume: _Assume) -> Symbolic:
     return _SOLVERS[assume](m, v)
 
 
@@ -173,8 +175,8 @@ def solve(
 
 
 def _solve_matrix(
-    m: _System, b: Annotated[Values, _sized("n", "k", beyond="np.linalg.solve")], assume: _Assume
-) -> Values:
+    m: _System, b: Annotated[Symbolic, _sized("n", "k", beyond="np.linalg.solve")], assume: _Assume
+) -> Symbolic:
     return _SOLVERS[assume](m, b)
 
 
@@ -193,7 +195,7 @@ def solve_matrix(
     """
 
 
-def _cholesky(m: Annotated[Values, _sized("n", "n", beyond="np.linalg.cholesky")]) -> Values:
+def _cholesky(m: Annotated[Symbolic, _sized("n", "n", beyond="np.linalg.cholesky")]) -> Symbolic:
     return elimination.cholesky(m)
 
 
@@ -210,7 +212,9 @@ def cholesky(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Arr
     """
 
 
-def _eigh(m: Annotated[Values, _sized("n", "n", beyond="np.linalg.eigh", sizes=range(1, 5))]) -> tuple[Values, Values]:
+def _eigh(
+    m: Annotated[Symbolic, _sized("n", "n", beyond="np.linalg.eigh", sizes=range(1, 5))],
+) -> tuple[Symbolic, Symbolic]:
     return spectral.eigh(m)
 
 
@@ -230,8 +234,8 @@ def eigh(m: ArrayLike[Array]) -> tuple[Array, Array]:
 
 
 def _svd(
-    m: Annotated[Values, _sized("n", "n", beyond="np.linalg.svd", sizes=range(2, 4))],
-) -> tuple[Values, Values, Values]:
+    m: Annotated[Symbolic, _sized("n", "n", beyond="np.linalg.svd", sizes=range(2, 4))],
+) -> tuple[Symbolic, Symbolic, Symbolic]:
     return spectral.svd(m)
 
 
@@ -250,7 +254,7 @@ def svd(m: ArrayLike[Array]) -> tuple[Array, Array, Array]:
     """
 
 
-_Factor = Annotated[Values, _vector("n", beyond="np.einsum")]
+_Factor = Annotated[Symbolic, _vector("n", beyond="np.einsum")]
 
 
 def _dot(a: _Factor, b: _Factor) -> Scalar:
@@ -267,7 +271,7 @@ def dot(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | Non
     """
 
 
-def _outer(a: Annotated[Values, _vector("m", beyond="np.einsum")], b: _Factor) -> Values:
+def _outer(a: Annotated[Symbolic, _vector("m", beyond="np.einsum")], b: _Factor) -> Symbolic:
     return a[:, None] * b
 
 
@@ -326,7 +330,7 @@ def vee(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """
 
 
-_Measured = Annotated[Values, _vector("n", beyond="np.linalg.norm")]
+_Measured = Annotated[Symbolic, _vector("n", beyond="np.linalg.norm")]
 
 
 def _norm(v: _Measured) -> Scalar:
@@ -345,7 +349,7 @@ def norm(v: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """
 
 
-def _normalize(v: _Measured) -> Values:
+def _normalize(v: _Measured) -> Symbolic:
     return linear.normalize(v)
 
 

@@ -5,10 +5,11 @@ from typing import Annotated
 import numpy as np
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Mat3, Pose, Pose2, Record, Scalar, Values, Vec2, Vec3
+from .._core.records import Mat3, Pose, Pose2, Record, Scalar, Vec2, Vec3
 from .._dispatch.batch_rules import LeadingAxes
 from .._dispatch.public import exposes
 from .._formulas import se2, se3
+from .._graph.arrays import Symbolic
 
 __all__ = [
     "matrix_to_se2",
@@ -24,8 +25,10 @@ __all__ = [
     "wrap_angle",
 ]
 
-_PlanarMatrix = Annotated[Values, Record((3, 3), (2, 3), hint="for a (4, 4) pose use pose_to_se2")]
-_SpatialPose = Annotated[Values, Record((4, 4), (3, 4), rigid=True, hint="for a (3, 3) planar pose use matrix_to_se2")]
+_PlanarMatrix = Annotated[Symbolic, Record((3, 3), (2, 3), hint="for a (4, 4) pose use pose_to_se2")]
+_SpatialPose = Annotated[
+    Symbolic, Record((4, 4), (3, 4), rigid=True, hint="for a (3, 3) planar pose use matrix_to_se2")
+]
 
 
 def _wrap_angle(x: Scalar) -> Scalar:

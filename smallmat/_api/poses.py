@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Pose, PoseOrRotation, Record, Rot3, Scalar, Twist, Values, Vec3
+from .._core.records import Pose, PoseOrRotation, Record, Rot3, Scalar, Twist, Vec3
 from .._dispatch.batch_rules import AlongAxis, LeadingAxes
 from .._dispatch.public import exposes
 from .._dispatch.signature import require
@@ -33,10 +33,10 @@ __all__ = [
     "transform_vectors",
 ]
 
-_AlmostRigid = Annotated[Values, Record((4, 4), (3, 4), (3, 3))]
-_Drifted = Annotated[Values, Record((4, 4), (3, 4), (3, 3), zeros="pose")]
-_AlmostPose = Annotated[Values, Record((4, 4), (3, 4))]
-_AnyPoints = Annotated[Values, Record((3,), (2,))]
+_AlmostRigid = Annotated[Symbolic, Record((4, 4), (3, 4), (3, 3))]
+_Drifted = Annotated[Symbolic, Record((4, 4), (3, 4), (3, 3), zeros="pose")]
+_AlmostPose = Annotated[Symbolic, Record((4, 4), (3, 4))]
+_AnyPoints = Annotated[Symbolic, Record((3,), (2,))]
 
 
 def _unambiguous_pose(for_rotations: str, for_planar_poses: str) -> Record:
@@ -45,14 +45,14 @@ def _unambiguous_pose(for_rotations: str, for_planar_poses: str) -> Record:
     return Record((4, 4), (3, 4), rigid=True, hint=hint)
 
 
-_PoseToInvert = Annotated[Values, _unambiguous_pose("its transpose", "matrix_to_se2 and se2_invert")]
-_PoseToRelate = Annotated[Values, _unambiguous_pose("compose with a's transpose", "matrix_to_se2 and se2_between")]
-_PoseToApply = Annotated[Values, _unambiguous_pose("transform_vectors", "transform_homogeneous or se2_transform")]
-_PoseToBlend = Annotated[Values, _unambiguous_pose("matrix_to_quat and slerp", "matrix_to_se2 and se2_to_pose")]
-_PoseToCompare = Annotated[Values, _unambiguous_pose("rotation_angle", "matrix_to_se2 and se2_between")]
+_PoseToInvert = Annotated[Symbolic, _unambiguous_pose("its transpose", "matrix_to_se2 and se2_invert")]
+_PoseToRelate = Annotated[Symbolic, _unambiguous_pose("compose with a's transpose", "matrix_to_se2 and se2_between")]
+_PoseToApply = Annotated[Symbolic, _unambiguous_pose("transform_vectors", "transform_homogeneous or se2_transform")]
+_PoseToBlend = Annotated[Symbolic, _unambiguous_pose("matrix_to_quat and slerp", "matrix_to_se2 and se2_to_pose")]
+_PoseToCompare = Annotated[Symbolic, _unambiguous_pose("rotation_angle", "matrix_to_se2 and se2_between")]
 
 
-def _require_alike(name: str, value: Values, a: Values) -> None:
+def _require_alike(name: str, value: Symbolic, a: Symbolic) -> None:
     takes = "a (3, 3) rotation" if se3.is_rotation(a) else "a (4, 4) or (3, 4) pose"
     require(
         se3.is_rotation(value) == se3.is_rotation(a),
@@ -175,7 +175,7 @@ def transform_vectors(T: ArrayLike[Array], vectors: ArrayLike[Array], *, out: Ar
     """
 
 
-def _transform_homogeneous(M: _AlmostRigid, points: _AnyPoints) -> Values:
+def _transform_homogeneous(M: _AlmostRigid, points: _AnyPoints) -> Symbolic:
     size = M.shape[1] - 1
     require(len(points) == size, f"points has {len(points)} coordinates, but beside M's {M.shape} it takes {size}")
     image = M @ np.append(points, 1)
@@ -278,7 +278,7 @@ def pose_error(a: ArrayLike[Array], b: ArrayLike[Array]) -> tuple[Array, Array]:
     """
 
 
-def _is_pose(T: _AlmostPose, tol: Scalar) -> Values:
+def _is_pose(T: _AlmostPose, tol: Scalar) -> Symbolic:
     R, t = se3.split(T)
     errors = np.concatenate([(R.T @ R - np.eye(3)).ravel(), (T[3:] - (0, 0, 0, 1)).ravel()])
     return (abs(errors) <= tol).all() & (linear.determinant(R) > 0) & linear.all_finite(t)
@@ -329,7 +329,7 @@ def se3_log(T: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Arra
     """
 
 
-def _adjoint(T: Pose) -> Values:
+def _adjoint(T: Pose) -> Symbolic:
     R, t = se3.split(T)
     return np.block([[R, linear.hat(t) @ R], [traced(np.zeros((3, 3))), R]])
 

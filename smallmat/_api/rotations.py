@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 import numpy as np
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Pose, PoseOrRotation, Quat, Record, Rot3, Scalar, Values, Vec3
+from .._core.records import Pose, PoseOrRotation, Quat, Record, Rot3, Scalar, Vec3
 from .._dispatch.batch_rules import LeadingAxes
 from .._dispatch.public import exposes
 from .._formulas import directions, euler, linear, se3, so3
+from .._graph.arrays import Symbolic
 from .._graph.special import epsilon
 
 __all__ = [
@@ -43,9 +44,9 @@ _Sequence = Literal[
     "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "xyx", "xzx", "yxy", "yzy", "zxz", "zyz",
     "XYZ", "XZY", "YXZ", "YZX", "ZXY", "ZYX", "XYX", "XZX", "YXY", "YZY", "ZXZ", "ZYZ",
 ]  # fmt: skip
-_SixNumbers = Annotated[Values, Record((6,))]
-_RotationOrPose = Annotated[Values, Record((3, 3), (4, 4), (3, 4), rigid=True)]
-VectorOrColumn = Annotated[Values, Record((3,), (3, 1))]
+_SixNumbers = Annotated[Symbolic, Record((6,))]
+_RotationOrPose = Annotated[Symbolic, Record((3, 3), (4, 4), (3, 4), rigid=True)]
+VectorOrColumn = Annotated[Symbolic, Record((3,), (3, 1))]
 """OpenCV's rvec and tvec are columns. The last axis tells the two apart, so `(3, 3)` is three vectors."""
 
 

@@ -3,14 +3,15 @@
 from typing import Annotated
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Record, Sim3, Values, Vec3
+from .._core.records import Record, Sim3, Vec3
 from .._dispatch.batch_rules import LeadingAxes
 from .._dispatch.public import exposes
 from .._formulas import se3, sim3
+from .._graph.arrays import Symbolic
 
 __all__ = ["sim3_compose", "sim3_exp", "sim3_invert", "sim3_log", "sim3_transform"]
 
-_ScaledTwist = Annotated[Values, Record((7,))]
+_ScaledTwist = Annotated[Symbolic, Record((7,))]
 
 
 def _sim3_exp(x: _ScaledTwist) -> Sim3:

@@ -4,11 +4,11 @@ from math import inf, nan
 from typing import Literal, overload
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Pose, Scalar, Values
+from .._core.records import Pose, Scalar
 from .._dispatch.public import kernel, made_of
 from .._formulas import se3
 from .._frontends.timeline import Timeline
-from .._graph.arrays import where
+from .._graph.arrays import OneOrMore, where
 
 __all__ = ["interpolate_trajectory"]
 
@@ -29,7 +29,7 @@ def _between_samples(
     method: _Method,
     extrapolate: bool,
     return_valid: bool,
-) -> Values:
+) -> OneOrMore:
     gap, since = end - start, query - start
     valid = ~((gap > max_gap) & (since > 0) & (query - end < 0)) & (query > -(2.0**63)) & (query < inf)  # NaT is -2**63
     valid = (is_in_order != 0) & (valid if extrapolate else valid & (query - first >= 0) & (query - last <= 0))

@@ -132,8 +132,7 @@ class Evaluation:
         moving = [i for i in sorted(used & known.keys()) if known[i].ndim]
         parents = self._aligned(self._operands[scan.step.first_length - 1], (scan.label,))
         rows = [
-            library.xp.moveaxis(library.expand(x, self._batch), scan.label, 0)
-            for x in [*map(known.get, moving), parents]
+            library.move_axis(library.expand(x, self._batch), scan.label, 0) for x in [*map(known.get, moving), parents]
         ]
 
         def step(carried: Arrays, row: Arrays) -> tuple[Arrays, Arrays]:
@@ -150,7 +149,7 @@ class Evaluation:
             found = library.scan(step, start, rows, scan.reverse)
         else:
             found = self._over_tree(step, start, rows, scan)
-        return known | {i: library.xp.moveaxis(x, 0, scan.label) for i, x in zip(wanted, found)}
+        return known | {i: library.move_axis(x, 0, scan.label) for i, x in zip(wanted, found)}
 
     def _over_tree(self, step: _Step, start: Arrays, rows: Arrays, scan: Scan) -> Arrays:
         given, parents = list(zip(*(self._library.unbind(x, 0) for x in rows))), list(enumerate(scan.parents or ()))

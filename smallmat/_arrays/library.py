@@ -36,7 +36,7 @@ def common_rules(xp: ModuleType) -> dict[Opcode, Callable[..., Array]]:
 
 
 class Library:
-    """`xp` has `where`, `stack`, `squeeze`, `moveaxis`, `broadcast_shapes` and the reductions."""
+    """`xp` has `where`, `stack`, `squeeze`, `broadcast_shapes` and the reductions."""
 
     xp: ModuleType
     rules: dict[Opcode, Callable[..., Array]]
@@ -55,6 +55,9 @@ class Library:
         raise NotImplementedError
 
     def unsqueeze(self, array: Array, axis: int) -> Array:
+        raise NotImplementedError
+
+    def move_axis(self, array: Array, source: int, destination: int) -> Array:
         raise NotImplementedError
 
     def unbind(self, array: Array, axis: int) -> Sequence[Array]:

@@ -62,4 +62,4 @@ def with_lookups(
             results = [where(is_sound, y, stop_gradient(y)) for y in results]
         return tuple(where(present[list(needed)].all(), y, 0) for y in results) if needed else tuple(results)
 
-    return trace(routine.name, guarded, *routine.with_inputs_at(count, len(may_miss)))
+    return trace(routine.name, guarded, *routine.with_inputs_at(count, len(may_miss)), routine.zeros)

@@ -99,18 +99,19 @@ class Shape(Record):
         super().__init__(shape, dtype=int if dtype is int else None)
 
 
-Pose = Annotated[Values, Record((4, 4), (3, 4), rigid=True)]
-Rot3 = Annotated[Values, Record((3, 3), rigid=True)]
-Mat3 = Annotated[Values, Record((3, 3))]
-Mat4 = Annotated[Values, Record((4, 4))]
-Vec2 = Annotated[Values, Record((2,))]
-Vec3 = Annotated[Values, Record((3,))]
-Vec4 = Annotated[Values, Record((4,))]
-Quat = Annotated[Values, Record((4,))]
-Pose2 = Annotated[Values, Record((3,), group="se2")]
-Sim3 = Annotated[Values, Record((4, 4), (3, 4), group="sim3")]
-Twist = Annotated[Values, Record((6,))]
-Scalar = Annotated[Values, Record(())]
-Int = Annotated[Values, Record((), dtype=int)]
+# A type checker must accept both traced values inside a fused function and any kind of array in a call of it.
+Pose = Annotated[Any, Record((4, 4), (3, 4), rigid=True)]
+Rot3 = Annotated[Any, Record((3, 3), rigid=True)]
+Mat3 = Annotated[Any, Record((3, 3))]
+Mat4 = Annotated[Any, Record((4, 4))]
+Vec2 = Annotated[Any, Record((2,))]
+Vec3 = Annotated[Any, Record((3,))]
+Vec4 = Annotated[Any, Record((4,))]
+Quat = Annotated[Any, Record((4,))]
+Pose2 = Annotated[Any, Record((3,), group="se2")]
+Sim3 = Annotated[Any, Record((4, 4), (3, 4), group="sim3")]
+Twist = Annotated[Any, Record((6,))]
+Scalar = Annotated[Any, Record(())]
+Int = Annotated[Any, Record((), dtype=int)]
 
-PoseOrRotation = Annotated[Values, Record((4, 4), (3, 4), (3, 3), rigid=True)]
+PoseOrRotation = Annotated[Any, Record((4, 4), (3, 4), (3, 3), rigid=True)]

@@ -110,6 +110,8 @@ def read(name: str, value: Any) -> Argument:
         return frontend(kind).read(name, value)
     if isinstance(value, float | numbers.Real | np.bool_) or is_instance(value, "torch", "SymFloat"):
         return _read_number(name, value)
+    if isinstance(value, Argument):  # A front end has read it already.
+        return value._replace(name=name)
     if isinstance(value, list | tuple):
         return _read_sequence(name, value)
     if isinstance(value, range | collections.deque):

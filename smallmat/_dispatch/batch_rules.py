@@ -283,7 +283,9 @@ def _parents(options: Mapping[str, object], joints: int) -> tuple[int, ...] | No
     parents = _one_for_each(options, "parents", joints)
     checked = []
     for j, parent in enumerate(parents or ()):
-        if not (isinstance(parent, int) and _is_integer(parent) and -1 <= parent < j):
+        if not (isinstance(parent, int) and _is_integer(parent)):
+            raise ArgumentError(f"parents[{j}] is {parent!r}, but it takes an integer")
+        if not -1 <= parent < j:
             earlier = f" or an earlier joint, from 0 to {j - 1}" if j else ""
             raise ArgumentError(f"parents[{j}] is {parent!r}, but it takes -1 (the base){earlier}; list parents first")
         checked.append(parent)

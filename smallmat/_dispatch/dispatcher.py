@@ -65,6 +65,8 @@ def needs_float64(routine: Routine, arguments: Sequence[Argument]) -> bool:
 class Dispatcher:
     """Its calls have one argument for each parameter, and then `out`."""
 
+    is_private = False
+
     def __init__(self, name: str, parameters: Sequence[Parameter]) -> None:
         self.name, self.parameters = name, parameters
         self.names = [parameter.name for parameter in parameters]
@@ -157,7 +159,7 @@ class Dispatcher:
             example = Example(
                 table, call.objects, takes, None if out is None else len(self.names), sources, lengths, pack, never
             )
-        return kind, Request(self.name, computation, arguments, dtype, out, pack, example)
+        return kind, Request(self.name, computation, arguments, dtype, out, pack, example, self.is_private)
 
     def run(self, call: Call, table: Table | None = None) -> object:
         kind, request = self.request(call, table)

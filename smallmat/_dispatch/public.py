@@ -162,7 +162,9 @@ class BuiltIn(Public):
         parameters = [p if p.name in named else p._replace(title=next(more)) for p in parameters_of(formula)]
         if "more" in named:
             parameters = [p._replace(absent=_NO_FACTOR) if p.optional else p for p in parameters]
-        return Function(self.__name__, formula, rule, parameters, warm=warm)
+        function = Function(self.__name__, formula, rule, parameters, warm=warm)
+        function.is_private = isinstance(self, _Private)
+        return function
 
     def _python_path(self, /, *args: object, **kwargs: object) -> object:
         """More factors than the formula has go into it a few at a time."""

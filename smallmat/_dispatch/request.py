@@ -37,6 +37,7 @@ class Request(NamedTuple):
     out: Any
     pack: Pack | None
     example: Example | None  # if the native entry should learn this call
+    is_private: bool = False  # its results go to another of our kernels, and not to the user
 
     @property
     def sizes(self) -> list[int]:

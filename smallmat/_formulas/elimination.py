@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._graph.arrays import Symbolic, traced, where, with_derivative
+from .._graph.arrays import Symbolic, stop_gradient, traced, where, with_derivative
 from .._graph.special import by_precision
 from .linear import determinant as expanded_determinant
 from .linear import mirrored
@@ -135,7 +135,10 @@ def _cofactors(m: Symbolic) -> Symbolic:
         adjugate[:k, k] = -(adjugate[:k, :k] @ lu.factors[:k, k])
         adjugate[:k, :k] *= lu.factors[k, k]
         adjugate[k, k], leading = leading, leading * lu.factors[k, k]
-    return lu.signed(adjugate @ lu.eliminate(np.eye(size))).T
+    cofactors = lu.signed(adjugate @ lu.eliminate(np.eye(size))).T
+    # The steps above skip a column of zeros, and so have the wrong derivative there. The root of zero makes that NaN.
+    has_skipped = (np.diagonal(lu.factors)[:-1] == 0).any() & np.isfinite(m.sum())
+    return where(has_skipped, cofactors + np.sqrt((m - stop_gradient(m)).sum()) ** 2, cofactors)
 
 
 def determinant(m: Symbolic) -> Symbolic:

@@ -16,6 +16,8 @@ from .opcodes import Opcode, Type
 
 Symbolic: TypeAlias = np.ndarray
 """What formulas compute with: an array of nodes. As in NumPy, one with no axes is really a scalar, here a `Node`."""
+OneOrMore: TypeAlias = Symbolic | tuple[Symbolic, ...]
+"""What a formula returns if an option decides how many results it has."""
 
 
 class Traced(np.ndarray):

@@ -143,7 +143,7 @@ class Routine:
         nodes = _placeholders(shapes, types)
         found = sweep(self.graph.values(nodes[:at] + nodes[at + len(more) :], replay), nodes[at : at + len(more)])
         graph = freeze([[cast(x, output.type) for x in values] for values, output in zip(found, outputs)], nodes)
-        return Routine(f"{self.name}_{name}", graph, shapes, outputs, types)
+        return Routine(f"{self.name}_{name}", graph, shapes, outputs, types, self.zeros)
 
     @derived
     def only(self, kept: tuple[int, ...], /) -> Routine:
@@ -167,15 +167,25 @@ class Routine:
         return Routine(self.name, graph, shapes, self.outputs, types, self.zeros)
 
 
-def trace(name: str, formula: Callable[..., object], shapes: Sequence[Dims], types: Sequence[Type] = ()) -> Routine:
-    """Trace `formula`, which takes one array per shape and returns an array or a tuple of them."""
+def trace(
+    name: str,
+    formula: Callable[..., object],
+    shapes: Sequence[Dims],
+    types: Sequence[Type] = (),
+    inherited: Sequence[expected.Zeros] = (),
+) -> Routine:
+    """Trace `formula`, which takes one array per shape and returns an array or a tuple of them.
+
+    A formula that masks the inputs of a routine hides them from it, and so passes on its zeros as `inherited`.
+    """
     types = (*types, *[Type.REAL] * (len(shapes) - len(types)))
     nodes = _placeholders(shapes, types)
     with expected.collecting(nodes) as zeros:
         returned = formula(*(traced(plain(operand).reshape(shape)) for operand, shape in zip(nodes, shapes)))
     results = [plain(traced(result)) for result in (returned if isinstance(returned, tuple) else (returned,))]
     outputs = [Output(r.shape, r.flat[0].type if r.size else Type.REAL) for r in results]
-    return Routine(name, freeze([r.flat for r in results], nodes), shapes, outputs, types, list(zeros.values()))
+    zeros_of_all = list(dict.fromkeys([*inherited, *zeros.values()]))
+    return Routine(name, freeze([r.flat for r in results], nodes), shapes, outputs, types, zeros_of_all)
 
 
 def computed_in(real: Type, formula: Callable[..., object], *records: object) -> list[Symbolic]:

@@ -293,8 +293,7 @@ def learn_kernel(
     schedule, views, sizes = job
     computation = schedule.key.computation
     first, is_empty = len(views) - len(computation.results), 0 in sizes[: computation.rank]
-    is_checked = any(0 not in views[zeros.operand].shape for zeros in computation.routine.zeros)
-    if 0 in sizes[computation.rank :] or (is_empty and (is_checked or any(0 not in x.shape for x in views[first:]))):
+    if 0 in sizes[computation.rank :] or (is_empty and any(0 not in x.shape for x in views[first:])):
         return
     variety = None if is_empty else (schedule.key.forms, schedule.is_few)
     if not (begun := _begin(example, computation, sizes, tensor_code, is_wired=True, variety=variety)):

@@ -39,7 +39,7 @@ def _carrying(step: Routine, states: tuple[int, ...]) -> Routine:
         return (*results, *results[: len(states)])
 
     shapes, types = zip(*step.outputs[: len(states)])
-    return trace(step.name, carrying, [*step.inputs, (), *shapes], [*step.types, Type.INT64, *types])
+    return trace(step.name, carrying, [*step.inputs, (), *shapes], [*step.types, Type.INT64, *types], step.zeros)
 
 
 @derived

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 import torch
 
-from .._core.records import Record, Values, Vec3
+from .._core.records import Record, Vec3
 from .._dispatch.public import kernel
 from .._formulas import so3
+from .._graph.arrays import Symbolic
 from ._formulas import wxyz
 
 Device: TypeAlias = str | torch.device | None
-Vector = Annotated[Values, Record(("n",))]
-Square = Annotated[Values, Record(("n", "n"))]
+Vector = Annotated[Symbolic, Record(("n",))]
+Square = Annotated[Symbolic, Record(("n", "n"))]
 
 _SEQUENCES = [a + b + c for a, b, c in itertools.product("XYZ", repeat=3) if a != b != c]
 if TYPE_CHECKING:
@@ -24,10 +25,10 @@ else:
 
 
 @kernel()
-def exp_matrix(rotvec: Vec3) -> Values:
+def exp_matrix(rotvec: Vec3) -> Symbolic:
     return so3.exp(rotvec)
 
 
 @kernel()
-def exp_wxyz(axis_angle: Vec3) -> Values:
+def exp_wxyz(axis_angle: Vec3) -> Symbolic:
     return wxyz(so3.exp_quaternion(axis_angle))

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.records import Mat3, Mat4, Quat, Record, Scalar, Twist, Values, Vec3
+from .._core.records import Mat3, Mat4, Quat, Record, Scalar, Twist, Vec3
 from .._dispatch.public import kernel
 from .._dispatch.signature import require
 from .._formulas import euler, se3, so3
@@ -51,7 +51,7 @@ __all__ = [
     "standardize_quaternion",
 ]
 
-_TwoRows = Annotated[Values, Record((6,))]
+_TwoRows = Annotated[Symbolic, Record((6,))]
 
 
 def _standard(q: Symbolic) -> Symbolic:
@@ -74,7 +74,7 @@ def _extended_arccos(x: Symbolic, lower: Symbolic, upper: Symbolic) -> Symbolic:
 
 
 @kernel()
-def _quaternion_to_matrix(quaternions: Quat) -> Values:
+def _quaternion_to_matrix(quaternions: Quat) -> Symbolic:
     return so3.from_quaternion(xyzw(quaternions))
 
 
@@ -85,7 +85,7 @@ def quaternion_to_matrix(quaternions: Tensor) -> Tensor:
 
 
 @kernel()
-def _matrix_to_quaternion(matrix: Mat3) -> Values:
+def _matrix_to_quaternion(matrix: Mat3) -> Symbolic:
     return _quaternion(matrix)
 
 
@@ -102,7 +102,7 @@ def axis_angle_to_matrix(axis_angle: Tensor, fast: bool = False) -> Tensor:
 
 
 @kernel()
-def _matrix_to_axis_angle(matrix: Mat3) -> Values:
+def _matrix_to_axis_angle(matrix: Mat3) -> Symbolic:
     q = _quaternion(matrix)
     return so3.log_quaternion(xyzw(q))[0] * norm(q)
 
@@ -120,7 +120,7 @@ def axis_angle_to_quaternion(axis_angle: Tensor) -> Tensor:
 
 
 @kernel()
-def _quaternion_to_axis_angle(quaternions: Quat) -> Values:
+def _quaternion_to_axis_angle(quaternions: Quat) -> Symbolic:
     return _rotation_vector(quaternions)
 
 
@@ -131,7 +131,7 @@ def quaternion_to_axis_angle(quaternions: Tensor) -> Tensor:
 
 
 @kernel()
-def _euler_angles_to_matrix(euler_angles: Vec3, convention: Intrinsic) -> Values:
+def _euler_angles_to_matrix(euler_angles: Vec3, convention: Intrinsic) -> Symbolic:
     return euler.to_matrix(euler_angles, convention)
 
 
@@ -142,7 +142,7 @@ def euler_angles_to_matrix(euler_angles: Tensor, convention: str) -> Tensor:
 
 
 @kernel()
-def _matrix_to_euler_angles(matrix: Mat3, convention: Intrinsic) -> Values:
+def _matrix_to_euler_angles(matrix: Mat3, convention: Intrinsic) -> Symbolic:
     return euler.from_matrix(matrix, convention, 4 * epsilon())
 
 
@@ -153,7 +153,7 @@ def matrix_to_euler_angles(matrix: Tensor, convention: str) -> Tensor:
 
 
 @kernel()
-def _rotation_6d_to_matrix(d6: _TwoRows) -> Values:
+def _rotation_6d_to_matrix(d6: _TwoRows) -> Symbolic:
     return gram_schmidt(d6[:3], d6[3:], 1e-12)
 
 
@@ -164,7 +164,7 @@ def rotation_6d_to_matrix(d6: Tensor) -> Tensor:
 
 
 @kernel()
-def _matrix_to_rotation_6d(matrix: Mat3) -> Values:
+def _matrix_to_rotation_6d(matrix: Mat3) -> Symbolic:
     return np.ravel(matrix[:2])
 
 
@@ -175,7 +175,7 @@ def matrix_to_rotation_6d(matrix: Tensor) -> Tensor:
 
 
 @kernel()
-def _standardize(quaternions: Quat) -> Values:
+def _standardize(quaternions: Quat) -> Symbolic:
     return _standard(quaternions)
 
 
@@ -186,7 +186,7 @@ def standardize_quaternion(quaternions: Tensor) -> Tensor:
 
 
 @kernel()
-def _multiply(a: Quat, b: Quat, standardize: bool) -> Values:
+def _multiply(a: Quat, b: Quat, standardize: bool) -> Symbolic:
     product = wxyz(so3.multiply(xyzw(a), xyzw(b)))
     return _standard(product) if standardize else product
 
@@ -204,7 +204,7 @@ def quaternion_multiply(a: Tensor, b: Tensor) -> Tensor:
 
 
 @kernel()
-def _invert(quaternion: Quat) -> Values:
+def _invert(quaternion: Quat) -> Symbolic:
     return quaternion * (1, -1, -1, -1)
 
 
@@ -215,7 +215,7 @@ def quaternion_invert(quaternion: Tensor) -> Tensor:
 
 
 @kernel()
-def _apply(quaternion: Quat, point: Vec3) -> Values:
+def _apply(quaternion: Quat, point: Vec3) -> Symbolic:
     return sandwich(xyzw(quaternion)) @ point
 
 
@@ -226,7 +226,7 @@ def quaternion_apply(quaternion: Tensor, point: Tensor) -> Tensor:
 
 
 @kernel()
-def _direction(draws: Quat) -> Values:
+def _direction(draws: Quat) -> Symbolic:
     return _standard(draws / norm(draws))
 
 
@@ -246,7 +246,7 @@ def random_rotation(dtype: torch.dtype | None = None, device: Device = None) -> 
 
 
 @kernel()
-def _acos(x: Scalar, lower: Scalar, upper: Scalar) -> Values:
+def _acos(x: Scalar, lower: Scalar, upper: Scalar) -> Symbolic:
     return _extended_arccos(x, lower, upper)
 
 
@@ -279,7 +279,7 @@ def so3_log_map(R: Tensor, eps: float = 0.0001, cos_bound: float = 1e-4) -> Tens
 
 
 @kernel()
-def _angle(R: Mat3, R2: Mat3 | None, eps: Scalar, bound: Scalar, cos_angle: bool) -> tuple[Values, Values]:
+def _angle(R: Mat3, R2: Mat3 | None, eps: Scalar, bound: Scalar, cos_angle: bool) -> tuple[Symbolic, Symbolic]:
     trace = np.trace(R) if R2 is None else (R * R2).sum()
     cosine = (trace - 1) / 2
     angle = where(bound < 1, _extended_arccos(cosine, -bound, bound), inverse_cosine(cosine))
@@ -313,7 +313,7 @@ def so3_relative_angle(
 
 
 @kernel()
-def _se3_exp(log_transform: Twist) -> Values:
+def _se3_exp(log_transform: Twist) -> Symbolic:
     return se3.exp(log_transform).T
 
 
@@ -325,7 +325,7 @@ def se3_exp_map(log_transform: Tensor, eps: float = 1e-4) -> Tensor:
 
 
 @kernel()
-def _se3_log(transform: Mat4) -> tuple[Values, Values]:
+def _se3_log(transform: Mat4) -> tuple[Symbolic, Symbolic]:
     return se3.log(transform.T), ~(abs(transform[:3, 3]) <= 1e-8).all()
 
 

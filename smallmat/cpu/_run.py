@@ -83,11 +83,11 @@ def run(job: Job, *, check_first: bool, owners: object) -> None:
     """Fill the results. A bad value or index raises, and with `check_first` it does so before anything is written."""
     schedule, views, sizes = job
     computation = schedule.key.computation
-    check_zeros(computation, lambda k, index: views[k].record_at(index))
     if 0 in sizes[: computation.rank]:
         for view in views[-len(computation.results) :]:
             view.as_array()[...] = 0  # a sum over nothing
         return
+    check_zeros(computation, lambda k, index: views[k].record_at(index))
     if (
         computation.lookups
         and (check_first or 0 in sizes)

@@ -179,16 +179,19 @@ def test_a_bad_camera_is_named(camera, options, message):
         sm.project([0.0, 0, 1], camera, **options)
 
 
-def test_the_checking_mode_warns_of_a_doubtful_camera():
+def test_the_checking_mode_looks_at_every_camera():
     code = """
         import warnings, numpy as np, smallmat as sm
         K = np.array([[500.0, 0, 320], [0, 500, 240], [0, 0, 1]])
         warnings.showwarning = lambda message, *_: print(message)
-        for camera in (K, K.T, np.stack([K, K + np.eye(3, k=-1)]), K / 2):
-            sm.project([0, 0, 1], camera)
+        for camera in (K, np.stack([K, K.T, K]), K / 2):
+            try:
+                sm.project([0, 0, 1], camera)
+            except ValueError as error:
+                print("error", error)
         """
-    transposed, full, scaled = run_python(code, SMALLMAT_CHECK="1").splitlines()
-    assert "K looks transposed" in transposed and "K[1] is not upper triangular" in full and "not 1" in scaled
+    transposed, scaled = run_python(code, SMALLMAT_CHECK="1").splitlines()
+    assert transposed.startswith("error project: K[1] is not upper triangular") and "does not end in 1" in scaled
 
 
 def test_the_error_for_a_depth_with_a_channel_says_to_drop_it():

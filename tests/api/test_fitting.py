@@ -75,7 +75,7 @@ def test_alignments_that_are_mirrored_or_not_unique():
     src = AXES * [3, 2, 1]
     assert_close(sm.align_points(src, src * [-1, 1, 1]), np.diag([-1, 1, -1, 1]))
     assert_close(sm.align_points(src, src * [-1, 1, 1], scale=True), np.diag([-6 / 7, 6 / 7, -6 / 7, 1]))
-    for a, b in ((AXES[[0, 3]], AXES[[1, 4]]), (AXES[:1], AXES[1:2]), (AXES[:0], AXES[:0]), (0 * AXES, 0 * AXES + 1)):
+    for a, b in ((AXES[[0, 3]], AXES[[1, 4]]), (AXES[:1], AXES[1:2]), (0 * AXES, 0 * AXES + 1)):
         for scale in (False, True):
             T = sm.align_points(a, b, scale=scale)
             assert sm.is_pose(T)

@@ -259,10 +259,12 @@ def test_first_and_second_derivatives(f, size):
 def test_gradients_at_repeated_and_zero_values(dtype):
     torch = pytest.importorskip("torch")
     m = np.stack([np.zeros((3, 3)), np.eye(3), 0.01 + 0.99 * np.eye(3), np.ones((3, 3))]).astype(dtype)
-    for f in (sm.eigh, sm.svd):
+    for f, k in ((sm.eigh, 0), (sm.svd, 1)):
         x = torch.tensor(m, requires_grad=True)
-        (first,) = torch.autograd.grad(sum((y + 1).square().sum() for y in f(x)), x, create_graph=True)
-        assert first.abs().max() < 1e3 and torch.autograd.grad(first.sum(), x)[0].isfinite().all()
+        (of_values,) = torch.autograd.grad(f(x)[k].square().sum(), x)
+        assert_close(of_values, 2 * m if k else 2 * (np.tril(m) + np.tril(m, -1)), dtype)
+        (of_vectors,) = torch.autograd.grad((f(x)[1 - k] * torch.arange(9).reshape(3, 3)).sum(), x)
+        assert of_vectors.isnan().flatten(1).any(1).all()
 
     # What is well defined there still has its own gradient: an isolated vector, and the polar factor.
     x, weights = torch.tensor(m[2], requires_grad=True), torch.tensor(np.arange(9.0).reshape(3, 3).astype(dtype))

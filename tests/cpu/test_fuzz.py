@@ -66,7 +66,8 @@ def test_the_native_entry_the_python_path_and_the_oracle_agree(call, seed):
         array, _ = random_layout(rng, values.shape, rng.choice(["f4", "f8", ">f8"]) if odd else dtype, odd)
         array[...] = values
         arrays.append(array)
-    arrays[0][spoiled] = rng.choice([np.nan, np.inf, -np.inf])
+    is_pose = records(call.name)[0].shape[1:][-2:] == (4, 4) and not records(call.name)[0][..., 3, :3].any()
+    (arrays[0][..., :3, :] if is_pose else arrays[0])[spoiled] = rng.choice([np.nan, np.inf, -np.inf])
 
     with python_path_only():
         expected = several(call(*arrays))

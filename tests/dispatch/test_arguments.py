@@ -199,7 +199,7 @@ ROBOT = np.tile(EYE, (2, 1, 1)), np.ones((2, 3)), np.zeros(2)
         (TypeError, "compose: a has dtype complex128", sm.compose, (EYE + 0j, EYE), {}),
         (TypeError, "compose: b has dtype object", sm.compose, (EYE, EYE.astype(object)), {}),
         (TypeError, "compose: b is a masked array", sm.compose, (EYE, np.ma.array(EYE)), {}),
-        (TypeError, "compose: b is a NoneType", sm.compose, (EYE, None), {}),
+        (TypeError, "compose: a factor is None", sm.compose, (EYE, None), {}),
         (TypeError, "compose: a factor is None", sm.compose, (EYE, EYE, EYE, None, EYE), {}),
         (TypeError, "compose: b is a str", sm.compose, (EYE, "eye"), {}),
         (TypeError, "more than real numbers", sm.compose, (EYE, [["1"] * 4] * 4), {}),

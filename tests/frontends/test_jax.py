@@ -117,7 +117,7 @@ def test_an_index_out_of_range_counts_as_missing():
     np.testing.assert_array_equal(lengths(points, ids), [2, np.nan, np.nan])
     assert jax.grad(lambda p: jnp.nansum(lengths(p, ids)))(points).tolist() == [[0, 0, 0], [0, 0, 1]]
     by_group = jax.jit(lambda g: sm.summed(sm.norm, groups=g, num_groups=2)(points))
-    assert by_group(jnp.array([1, 7])).tolist() == [0, 5]
+    assert by_group(jnp.array([1, -1])).tolist() == [0, 5] and jnp.isnan(by_group(jnp.array([1, 7]))).all()
 
 
 def test_time_stamps_are_not_rounded_in_silence():
@@ -128,7 +128,7 @@ def test_time_stamps_are_not_rounded_in_silence():
     ):
         jitted = jax.jit(halfway, static_argnums=1)
         assert halfway(T, 1.7e9) == 4 and jitted(T, 0.1) == pytest.approx(4)
-        with pytest.raises(ValueError, match="subtract the start"):
+        with pytest.raises(ValueError, match="subtract an origin"):
             jitted(T, 1.7e9)
 
 

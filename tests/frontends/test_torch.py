@@ -11,6 +11,7 @@ from helpers import (
     DIFFERENTIABLE,
     native_entry_only,
     native_torch,
+    posix_only,
     python_path_only,
     run_python,
     sampled_calls,
@@ -113,7 +114,7 @@ def test_a_shared_gradient_is_accurate_and_the_same_on_any_thread_count(threads)
 @pytest.mark.parametrize("clouds", [(), (5,)])
 def test_the_native_entry_sums_a_shared_gradient_as_the_python_path_does(clouds, dtype):
     native_torch()
-    T, generator = torch.randn(*clouds, 4, 4, dtype=dtype, requires_grad=True), torch.Generator().manual_seed(0)
+    T, generator = torch.randn(*clouds, 3, 4, dtype=dtype, requires_grad=True), torch.Generator().manual_seed(0)
     for size in (1000, 33, 3, 6, 100_000, 517):
         points = torch.randn(*clouds, size, 3, dtype=dtype, generator=generator, requires_grad=True)
         moved = sm.transform_points(T, points)
@@ -130,7 +131,7 @@ def test_the_native_entry_sums_a_shared_gradient_as_the_python_path_does(clouds,
     ("pose_batch", "point_batch"), [((), (10**6,)), ((50_000,), (50_000, 4)), ((3, 1), (200_000,)), ((6000, 1), (40,))]
 )
 def test_a_backward_pass_takes_its_gradients_and_little_more(pose_batch, point_batch):
-    T, points = torch.randn(*pose_batch, 4, 4, requires_grad=True), torch.randn(*point_batch, 3, requires_grad=True)
+    T, points = torch.randn(*pose_batch, 3, 4, requires_grad=True), torch.randn(*point_batch, 3, requires_grad=True)
     moved = sm.transform_points(T, points)
     cotangent = torch.randn_like(moved)
     assert peak_bytes(lambda: torch.autograd.grad(moved, (T, points), cotangent, retain_graph=True)) < 2**20
@@ -141,7 +142,7 @@ def test_a_backward_pass_takes_its_gradients_and_little_more(pose_batch, point_b
 
 def test_a_plan_from_a_small_backward_pass_never_holds_many_sums():
     for count in (500, 30_000):
-        T, points = torch.randn(count, 4, 4, requires_grad=True), torch.randn(count, 2, 3)
+        T, points = torch.randn(count, 3, 4, requires_grad=True), torch.randn(count, 2, 3)
         moved = sm.transform_points(T, points)
         assert peak_bytes(functools.partial(torch.autograd.grad, moved, T, points, retain_graph=True)) < 2**20
 
@@ -371,7 +372,7 @@ def test_out_jacobians_and_transforms_under_compile(pair):
 def test_compile_after_eager_use_in_either_import_order(imports):
     run_python(f"""
         import {imports}
-        a = torch.randn(4, 4)
+        a = torch.randn(3, 4)
         eager = [smallmat.compose(a, a) for _ in range(3)][-1]
         for f in (smallmat.compose, lambda a, b: smallmat.compose(a, b)):
             assert torch.equal(torch.compile(f, fullgraph=True, backend="aot_eager")(a, a), eager)
@@ -453,7 +454,6 @@ def test_opcheck(name):
     ("hide", "grad_fn"),
     [
         ("del torch._C._len_torch_dispatch_stack", "not"),
-        ("del torch._C._functorch.is_legacy_batchedtensor", "not"),
         ("del torch._C._dispatch_keys", ""),
         ("torch.Tensor.__dlpack_c_exchange_api__ = None", ""),
     ],
@@ -471,4 +471,35 @@ def test_missing_private_names_select_a_slower_correct_path(hide, grad_fn):
             torch.testing.assert_close(torch.autograd.grad(result.sum(), a), torch.autograd.grad((a @ b).sum(), a))
             torch.testing.assert_close(sm.matmul(torch._neg_view(b), b), -b @ b)
         assert not native.runtime.export_tensor and {grad_fn} "matmulBackward" == result.grad_fn.name()
+    """)
+
+
+@posix_only
+@pytest.mark.slow
+def test_each_private_name_may_be_missing():
+    """torch needs these names itself, so each is hidden from smallmat alone, in a child of its own."""
+    from smallmat._frontends.torch import private
+
+    run_python(f"""
+        import operator, os, torch
+        import smallmat as sm
+        a, b, real = torch.randn(5, 3, 3, requires_grad=True), torch.randn(3, 3), operator.attrgetter
+        sm.warmup(sm.matmul, dtypes=["float32"])
+        expected = torch.autograd.grad((a @ b).sum(), a)[0]
+        torch.func.grad(torch.sum)(a)
+
+        def check(hidden):
+            operator.attrgetter = lambda name: real("no_such_name" if name == hidden else name)
+            for _ in range(2):
+                torch.testing.assert_close(torch.autograd.grad(sm.matmul(a, b).sum(), a)[0], expected)
+                torch.testing.assert_close(torch.func.grad(lambda a: sm.matmul(a, b).sum())(a), expected)
+                torch.testing.assert_close(sm.matmul(torch._neg_view(b), b), -b @ b)
+            from smallmat._frontends.torch import private
+            assert not private.has(private.NAMES[hidden])
+
+        for name in {list(private.NAMES)}:
+            if not os.fork():
+                check(name)
+                os._exit(0)
+            assert os.wait()[1] == 0, name
     """)

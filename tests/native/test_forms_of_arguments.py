@@ -284,7 +284,7 @@ def one_of_many_calls(seed):
     points = rng.choice(
         [lambda x: x, lambda x: x[:, 2:], lambda x: x[:, 2:].contiguous(), lambda x: x[:1].expand_as(x)]
     )(points)
-    poses = torch.randn(*rng.choice([(), (clouds,)]), 4, 4, generator=generator, dtype=dtype)
+    poses = torch.randn(*rng.choice([(), (clouds,)]), 3, 4, generator=generator, dtype=dtype)
     trained = [x.requires_grad_() for x in rng.choice([[], [poses], [poses, points]])]
     with torch.set_grad_enabled(rng.random() < 0.8):
         result = (

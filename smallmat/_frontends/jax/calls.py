@@ -5,11 +5,14 @@ from __future__ import annotations
 import jax
 import numpy as np
 
-from ..._core.dtypes import FLOATS, has_large_values, name_of, working
+from ..._batch.body import rounded_inputs
+from ..._core.dtypes import FLOATS, LARGEST_COORDINATE, has_large_values, name_of, working
 from ..._dispatch.arguments import checked_dtype
 from ..._dispatch.computing import call_for
 from ..._dispatch.request import Argument, Request
-from .primitive import apply
+from .primitive import allowing_float64, apply
+
+_LARGEST_ROUNDING_OF_TIMES = 1e-4
 
 
 def read(name: str, value: jax.Array) -> Argument:
@@ -32,19 +35,23 @@ def _is_in_host_memory(value: jax.Array) -> bool:
     ]
 
 
-def _constant(argument: Argument, dtype: str) -> np.ndarray:
-    """Scalars may be indices or time stamps, and keep as many digits as JAX allows."""
+def _constant(argument: Argument, is_time: bool, dtype: str) -> np.ndarray:
+    """In 32 bits unless JAX has 64 turned on, or the constant holds coordinates that need them."""
     array = np.asarray(argument.value)
     narrow = array.astype(
         jax.dtypes.canonicalize_dtype(array.dtype if argument.dtype != "bfloat16" else working(dtype))
     )
     if argument.dtype not in FLOATS and not np.array_equal(narrow, array):
         raise ValueError(f"{argument.name} holds integers that do not fit 32 bits; turn on jax_enable_x64")
-    if argument.dtype == "float64" and narrow.dtype != array.dtype and has_large_values(array):
+    if argument.dtype != "float64" or narrow.dtype == array.dtype:
+        return narrow
+    # JAX has already rounded the traced times that a time stamp would be compared with.
+    finite = abs(array) < LARGEST_COORDINATE
+    if is_time and not np.allclose(narrow[finite], array[finite], rtol=0, atol=_LARGEST_ROUNDING_OF_TIMES):
         raise ValueError(
             f"{argument.name} holds numbers that float32 would round; subtract an origin, or turn on jax_enable_x64"
         )
-    return narrow
+    return array if has_large_values(array) else narrow
 
 
 def run(request: Request) -> object:
@@ -55,11 +62,20 @@ def run(request: Request) -> object:
         raise TypeError(f"{request.name}: the result is float64, which jax would narrow; pass float32 arrays")
     own = [x.value for x in request.arguments if x.kind == "jax"]
     if not all(map(_is_in_host_memory, own)):
-        operands = [x.value if x.kind == "jax" else _constant(x, dtype) for x in request.arguments]
-        return request.returned(apply(dtype, computation, operands))
-    # Through JAX, every new shape would have to be compiled.
-    found = call_for(computation, dtype)(*[np.asarray(x.value) for x in request.arguments])
-    device = next((x.device for x in own if x.committed), None)
-    return request.returned(
-        [jax.device_put(x, device, may_alias=True) for x in (found if type(found) is tuple else (found,))]
-    )
+        rounded = rounded_inputs(computation.routine)
+        operands = [
+            x.value if x.kind == "jax" else _constant(x, not record and k not in rounded, dtype)
+            for k, (x, record) in enumerate(zip(request.arguments, computation.records))
+        ]
+        results = apply(dtype, computation, operands)
+    else:  # Through JAX, every new shape would have to be compiled.
+        found = call_for(computation, dtype)(*[np.asarray(x.value) for x in request.arguments])
+        arrays, device = found if type(found) is tuple else (found,), next((x.device for x in own if x.committed), None)
+        with allowing_float64(x.dtype for x in arrays):
+            results = [jax.device_put(x, device, may_alias=True) for x in arrays]
+    return request.returned(results if request.is_private else list(map(_as_jax_would, results)))
+
+
+def _as_jax_would(result: jax.Array) -> jax.Array:
+    """Without 64 bits turned on, float64 only passes from one of our kernels to the next."""
+    return result.astype(np.float32) if result.dtype == "float64" != default_dtype() else result

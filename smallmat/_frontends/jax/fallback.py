@@ -41,6 +41,9 @@ class Jax(Library):
     def unsqueeze(self, array: jax.Array, axis: int) -> jax.Array:
         return jnp.expand_dims(array, axis)
 
+    def move_axis(self, array: jax.Array, source: int, destination: int) -> jax.Array:
+        return jnp.moveaxis(array, source, destination)
+
     def unbind(self, array: jax.Array, axis: int) -> Sequence[jax.Array]:
         return jnp.unstack(array, axis=axis)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +33,11 @@ class _Named:
         return self.computation.name  # which keeps a printed jaxpr short
 
 
+def allowing_float64(dtypes: Iterable[object]) -> contextlib.AbstractContextManager[object]:
+    """By default JAX rounds float64 to float32 wherever it meets it, but a fit needs its moments whole."""
+    return jax.enable_x64(True) if "float64" in map(str, dtypes) else contextlib.nullcontext()
+
+
 def _varying(x: jax.Array) -> frozenset[str]:
     """The axes of a `shard_map` along which it differs from one device to the next."""
     aval = jax.typeof(x)
@@ -46,7 +52,8 @@ def _placed_alike(arrays: Sequence[jax.Array]) -> list[jax.Array]:
 
 
 def _bind(call: _Named, operands: Sequence[jax.Array]) -> list[jax.Array]:
-    return list(primitive.bind(*_placed_alike([jnp.asarray(x) for x in operands]), call=call))
+    with allowing_float64(x.dtype for x in operands):
+        return list(primitive.bind(*_placed_alike([jnp.asarray(x) for x in operands]), call=call))
 
 
 def apply(dtype: str, computation: Computation, operands: Sequence[jax.Array]) -> list[jax.Array]:
@@ -62,10 +69,8 @@ def _results(*operands: jax.Array | jax.core.ShapedArray, call: _Named) -> list[
         key=lambda x: x.sharding.mesh.size,
     )
     whole = like.sharding.update(spec=jax.P())
-    return [
-        like.update(shape=shape, dtype=jax.dtypes.canonicalize_dtype(jnp.dtype(x)), weak_type=False, sharding=whole)
-        for shape, x in zip(shapes, dtypes)
-    ]
+    own = [jnp.dtype(x) if x == "float64" else jax.dtypes.canonicalize_dtype(jnp.dtype(x)) for x in dtypes]
+    return [like.update(shape=shape, dtype=x, weak_type=False, sharding=whole) for shape, x in zip(shapes, own)]
 
 
 @functools.lru_cache(1024)
@@ -94,7 +99,8 @@ def _transpose(cotangents: Sequence[jax.Array], *operands: jax.Array, call: _Nam
     if not given:
         return [None] * len(operands)
     # The transpose of a linear map does not read that map's input, so zeros will do.
-    saved = [jnp.zeros(x.aval.shape, x.aval.dtype) if k in linear else x for k, x in enumerate(operands[:count])]
+    with allowing_float64(operands[k].aval.dtype for k in linear):
+        saved = [jnp.zeros(x.aval.shape, x.aval.dtype) if k in linear else x for k, x in enumerate(operands[:count])]
     run, wrt = functools.partial(apply, call.dtype), tuple(moved[k - count] if call.origin else k for k in linear)
     saved += run(computation, saved) if computation.needs_results else ()
     found = dict(zip(linear, computation.pull_back(run, saved, wrt, given)))
@@ -104,7 +110,8 @@ def _transpose(cotangents: Sequence[jax.Array], *operands: jax.Array, call: _Nam
 def _batch(
     operands: Sequence[jax.Array], axes: Sequence[int | None], *, call: _Named
 ) -> tuple[list[jax.Array], list[int]]:
-    inputs = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes)]
+    with allowing_float64(x.dtype for x in operands):
+        inputs = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes)]
     results = apply(call.dtype, call.computation.batched(tuple(axis is not None for axis in axes)), inputs)
     return results, [0] * len(results)
 
@@ -116,7 +123,8 @@ def _lowered(has_kernels: bool, *operands: jax.Array, call: _Named) -> Sequence[
             return ffi.call(computation, call.dtype, inputs, results)
         return evaluation.run(Jax(), computation, call.dtype, inputs)
 
-    return call.computation.run_leniently(run, operands)
+    with allowing_float64(x.dtype for x in (*operands, *_results(*operands, call=call))):
+        return call.computation.run_leniently(run, operands)
 
 
 primitive.def_abstract_eval(_results)

@@ -82,12 +82,13 @@ class _Typing:
         return all(_fits(self.name, p, self.kinds[p.name], variant[p.name]) for p in self.function.parameters)
 
     def _request(self, variant: Variant) -> Request:
-        """For arrays of these types, whose batch axes have length 1."""
+        """For arrays of these types, whose batch axes have length 1, or 2 where they are an image's or a chain's."""
         args: list[object] = []
         for parameter, choice in zip(self.function.parameters, variant):
             kind = self.kinds[parameter.name]
             if parameter.record is not None and isinstance(kind, types.Array):
-                args.append(np.zeros((1,) * (kind.ndim - len(choice)) + choice, kind.dtype.name))
+                shape = (1,) * kind.ndim + (2,) * len(self.function.rule.lead(parameter.name)) + choice
+                args.append(np.zeros(shape[len(shape) - kind.ndim :], kind.dtype.name))
             elif parameter.record is not None:
                 args.append(parameter.absent if choice is None else 0)
             else:  # an axis changes no type, and the first is always one
@@ -106,7 +107,8 @@ class _Typing:
             return f"({items})" if type(value) is tuple else f"{type(value).__name__}({items})"
 
         names, shapes = iter(results), request.computation.result_shapes(request.sizes)
-        return "None" if self.has_out else code(packed(request.pack, list(map(np.zeros, shapes))))
+        dtypes = request.computation.result_dtypes(request.dtype or "float64", ())
+        return "None" if self.has_out else code(packed(request.pack, list(map(np.zeros, shapes, dtypes))))
 
     def _check(self, zeros: Zeros, name: str, shape: Dims) -> list[str]:
         places = [", ".join(map(str, np.unravel_index(element, shape))) for element in zeros.elements]

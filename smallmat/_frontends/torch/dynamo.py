@@ -7,8 +7,10 @@ import torch
 
 from ..._core.take import Take
 from ..._dispatch.public import by_key
+from ..._dispatch.request import Argument
 from ...cpu._cache import source_digest
 from . import calls, library  # noqa: F401 (the operator must exist before tracing starts)
+from .state import dtype_name
 
 _SOURCE = (source_digest(leaving_out=()) or b"").hex()[:16]  # so that torch's caches notice another smallmat
 
@@ -18,20 +20,18 @@ def _in_graph(
     source: str, key: str, keywords: tuple[str, ...], takes: tuple[Any, ...], from_numpy: tuple[int, ...], *args: Any
 ) -> Any:
     """`args` are the call's, with the keywords' last, and then the indices of each take (position, *options)."""
-    values, out = list(args), len(args) - len(takes) - len(keywords) + (*keywords, "out").index("out")
+    values = list(args)
     others = [x for k, x in enumerate(args) if isinstance(x, torch.Tensor) and k not in from_numpy]
-    floats = [x.dtype for k, x in enumerate(args) if k != out and k not in from_numpy and _is_float(x)]
-    for k in from_numpy:  # Dynamo makes NumPy scalars into arrays, but they must not promote
-        is_weak = values[k].ndim == 0 and floats and _is_float(values[k])
-        values[k] = values[k].to(others[0].device, max(floats, key=lambda d: d.itemsize) if is_weak else None)
+    for k in from_numpy:
+        x = values[k]
+        values[k] = x.to(others[0].device)
+        if x.ndim == 0 and x.is_floating_point():
+            # Dynamo makes NumPy's scalars into arrays. They must not promote, and their hidden value may be large.
+            values[k] = Argument("", values[k], "torch", (), dtype_name(x.dtype), True, False, x.dtype.itemsize == 8)
     for k, *options in reversed(takes):
         values[k] = Take(values[k], values.pop(), tuple(options))
     count = len(values) - len(keywords)
     return next(iter(by_key[key]))._python_path(*values[:count], **dict(zip(keywords, values[count:])))
-
-
-def _is_float(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
 def _as_numpy(result: Any) -> Any:

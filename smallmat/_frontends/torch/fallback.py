@@ -80,6 +80,9 @@ class Torch(Library):
     def unsqueeze(self, array: torch.Tensor, axis: int) -> torch.Tensor:
         return array.unsqueeze(axis)
 
+    def move_axis(self, array: torch.Tensor, source: int, destination: int) -> torch.Tensor:
+        return array.movedim([source], [destination])  # `is_grads_batched` knows no other spelling.
+
     def unbind(self, array: torch.Tensor, axis: int) -> Sequence[torch.Tensor]:
         return array.unbind(axis)
 

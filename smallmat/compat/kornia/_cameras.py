@@ -5,15 +5,15 @@ from typing import Annotated
 
 from torch import Tensor
 
-from ..._core.records import Mat3, Record, Scalar, Values, Vec2, Vec3
+from ..._core.records import Mat3, Record, Scalar, Vec2, Vec3
 from ..._dispatch.batch_rules import BatchRule, Placement
 from ..._dispatch.public import kernel
 from ..._dispatch.shapes import Split, broadcast
-from ..._graph.arrays import where
+from ..._graph.arrays import Symbolic, where
 from .._errors import drop_in, require_shape
 from ._formulas import project, ray, to_pixel
 
-_One = Annotated[Values, Record((1,))]
+_One = Annotated[Symbolic, Record((1,))]
 
 
 class _PerCloud(BatchRule):
@@ -33,7 +33,7 @@ _CAMERA = _PerCloud("camera_matrix")
 
 
 @kernel(_CAMERA)
-def _normalize(point_2d: Vec2, camera_matrix: Mat3) -> Values:
+def _normalize(point_2d: Vec2, camera_matrix: Mat3) -> Symbolic:
     return ray(point_2d, camera_matrix)[:2]
 
 
@@ -44,7 +44,7 @@ def normalize_points_with_intrinsics(point_2d: Tensor, camera_matrix: Tensor) ->
 
 
 @kernel(_CAMERA)
-def _denormalize(point_2d_norm: Vec2, camera_matrix: Mat3) -> Values:
+def _denormalize(point_2d_norm: Vec2, camera_matrix: Mat3) -> Symbolic:
     return to_pixel(point_2d_norm, camera_matrix)
 
 
@@ -55,7 +55,7 @@ def denormalize_points_with_intrinsics(point_2d_norm: Tensor, camera_matrix: Ten
 
 
 @kernel(_CAMERA)
-def _project(point_3d: Vec3, camera_matrix: Mat3) -> Values:
+def _project(point_3d: Vec3, camera_matrix: Mat3) -> Symbolic:
     return project(point_3d, camera_matrix)
 
 
@@ -67,7 +67,7 @@ def project_points(point_3d: Tensor, camera_matrix: Tensor) -> Tensor:
 
 
 @kernel(_CAMERA)
-def _unproject(point_2d: Vec2, depth: _One, camera_matrix: Mat3, normalize: bool) -> Values:
+def _unproject(point_2d: Vec2, depth: _One, camera_matrix: Mat3, normalize: bool) -> Symbolic:
     return ray(point_2d, camera_matrix, normalize) * depth
 
 
@@ -79,7 +79,9 @@ def unproject_points(point_2d: Tensor, depth: Tensor, camera_matrix: Tensor, nor
 
 
 @kernel(_PerCloud("plane_normals", "plane_offsets", "camera_matrix"))
-def _plane_depth(points_uv: Vec2, plane_normals: Vec3, plane_offsets: _One, camera_matrix: Mat3, eps: Scalar) -> Values:
+def _plane_depth(
+    points_uv: Vec2, plane_normals: Vec3, plane_offsets: _One, camera_matrix: Mat3, eps: Scalar
+) -> Symbolic:
     slope = ray(points_uv, camera_matrix) @ plane_normals
     return plane_offsets[0] / where(abs(slope) < eps, where(slope < 0, -eps, eps), slope)
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.records import Record, Scalar, Values
+from ..._core.records import Record, Scalar
 from ..._dispatch.errors import ArgumentError
 from ..._dispatch.public import kernel
 from ..._dispatch.signature import require
-from ..._graph.arrays import stop_gradient, traced, where
+from ..._graph.arrays import Symbolic, stop_gradient, traced, where
 from .._errors import drop_in, require_shape
 from ._formulas import from_homogeneous, to_grid
 
@@ -27,12 +27,12 @@ __all__ = [
     "pol2cart",
 ]
 
-_Pixel = Annotated[Values, Record((2,), (3,))]
-_Homogeneous = Annotated[Values, Record(("n",), sizes=range(2, 17))]
+_Pixel = Annotated[Symbolic, Record((2,), (3,))]
+_Homogeneous = Annotated[Symbolic, Record(("n",), sizes=range(2, 17))]
 
 
 @kernel()
-def _cartesian(rho: Scalar, phi: Scalar) -> tuple[Values, Values]:
+def _cartesian(rho: Scalar, phi: Scalar) -> tuple[Symbolic, Symbolic]:
     return rho * np.cos(phi), rho * np.sin(phi)
 
 
@@ -43,7 +43,7 @@ def pol2cart(rho: Tensor, phi: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @kernel()
-def _polar(x: Scalar, y: Scalar, eps: Scalar) -> tuple[Values, Values]:
+def _polar(x: Scalar, y: Scalar, eps: Scalar) -> tuple[Symbolic, Symbolic]:
     squared = x * x + y * y
     rho, phi = np.sqrt(squared), np.arctan2(y, x)
     return where(squared > eps, rho, stop_gradient(rho)), where(squared > 0, phi, stop_gradient(phi))
@@ -56,7 +56,7 @@ def cart2pol(x: Tensor, y: Tensor, eps: float = 1e-8) -> tuple[Tensor, Tensor]:
 
 
 @kernel()
-def _from_homogeneous(points: _Homogeneous, eps: Scalar) -> Values:
+def _from_homogeneous(points: _Homogeneous, eps: Scalar) -> Symbolic:
     return from_homogeneous(points, eps)
 
 
@@ -82,7 +82,7 @@ def _require_sizes(sizes: list[int]) -> None:
 @kernel()
 def _regrid(
     pixel_coordinates: _Pixel, first: Scalar, second: Scalar, third: Scalar | None, align_corners: bool, back: bool
-) -> Values:
+) -> Symbolic:
     """Each size is an argument of its own, because autograd would first convert a list."""
     sizes = traced([first, second] if third is None else [first, second, third])
     require(len(pixel_coordinates) == len(sizes), f"pixel_coordinates must have shape (..., {len(sizes)})")

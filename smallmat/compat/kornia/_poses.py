@@ -5,12 +5,12 @@ from typing import Annotated
 import numpy as np
 from torch import Tensor
 
-from ..._core.records import Mat3, Mat4, Quat, Record, Values
+from ..._core.records import Mat3, Mat4, Quat, Record
 from ..._dispatch.errors import ArgumentTypeError
 from ..._dispatch.public import kernel
 from ..._dispatch.signature import require
 from ..._formulas import se3
-from ..._graph.arrays import traced
+from ..._graph.arrays import Symbolic, traced
 from .._errors import drop_in, require_shape
 from ._formulas import quaternion, rotation
 from ._rotations import require_rotation
@@ -30,8 +30,8 @@ __all__ = [
     "worldtocam_to_camtoworld_Rt",
 ]
 
-_Affine = Annotated[Values, Record((2, 3), (3, 4))]
-_Column = Annotated[Values, Record((3, 1))]
+_Affine = Annotated[Symbolic, Record((2, 3), (3, 4))]
+_Column = Annotated[Symbolic, Record((3, 1))]
 _OTHER_AXES = (1, -1, -1)  # graphics has y up and z behind
 
 
@@ -41,7 +41,7 @@ def _require_pair(R: Tensor, t: Tensor) -> None:
 
 
 @kernel()
-def _completed(A: _Affine) -> Values:
+def _completed(A: _Affine) -> Symbolic:
     return traced([*A, [0] * len(A) + [1]])
 
 
@@ -64,7 +64,7 @@ def convert_affinematrix_to_homography3d(A: Tensor) -> Tensor:
 
 
 @kernel()
-def _joined(R: Mat3, t: _Column) -> Values:
+def _joined(R: Mat3, t: _Column) -> Symbolic:
     return se3.join(R, t[:, 0])
 
 
@@ -85,7 +85,7 @@ def matrix4x4_to_Rt(extrinsics: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @kernel()
-def _flipped(extrinsics: Mat4) -> Values:
+def _flipped(extrinsics: Mat4) -> Symbolic:
     return extrinsics * (*_OTHER_AXES, 1)
 
 
@@ -104,7 +104,7 @@ def camtoworld_vision_to_graphics_4x4(extrinsics_vision: Tensor) -> Tensor:
 
 
 @kernel()
-def _flipped_pair(R: Mat3, t: _Column) -> tuple[Values, Values]:
+def _flipped_pair(R: Mat3, t: _Column) -> tuple[Symbolic, Symbolic]:
     return R * _OTHER_AXES, t
 
 
@@ -123,7 +123,7 @@ def camtoworld_vision_to_graphics_Rt(R: Tensor, t: Tensor) -> tuple[Tensor, Tens
 
 
 @kernel()
-def _inverse_pair(R: Mat3, t: _Column) -> tuple[Values, Values]:
+def _inverse_pair(R: Mat3, t: _Column) -> tuple[Symbolic, Symbolic]:
     return R.T, -(R.T @ t)
 
 
@@ -147,7 +147,7 @@ def worldtocam_to_camtoworld_Rt(R: Tensor, t: Tensor, check_rotation: bool = Fal
 
 
 @kernel()
-def _exchange(qvec: Quat, tvec: _Column, to_colmap: bool) -> tuple[Values, Values]:
+def _exchange(qvec: Quat, tvec: _Column, to_colmap: bool) -> tuple[Symbolic, Symbolic]:
     R = (rotation(qvec) * (_OTHER_AXES if to_colmap else np.ones(3))).T
     return quaternion(R if to_colmap else R * _OTHER_AXES), -(R @ tvec)
 

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from ..._api.matrices import hat
-from ..._core.records import Mat3, Quat, Scalar, Values, Vec3
+from ..._core.records import Mat3, Quat, Scalar, Vec3
 from ..._dispatch.public import kernel
 from ..._dispatch.signature import require
 from ..._formulas import euler, so3
 from ..._formulas.linear import determinant, is_zero
-from ..._graph.arrays import traced, where
+from ..._graph.arrays import Symbolic, traced, where
 from ..._graph.special import epsilon
 from .._errors import drop_in, require_shape
 from .._formulas import euler_quaternion, over_norm, signed_log, wxyz, xyzw
@@ -53,7 +53,7 @@ def deg2rad(tensor: Tensor) -> Tensor:
 
 
 @kernel()
-def _planar(angle: Scalar) -> Values:
+def _planar(angle: Scalar) -> Symbolic:
     cosine, sine = np.cos(angle * (np.pi / 180)), np.sin(angle * (np.pi / 180))
     return traced([[cosine, sine], [-sine, cosine]])
 
@@ -72,7 +72,7 @@ def vector_to_skew_symmetric_matrix(vec: Tensor) -> Tensor:
 
 
 @kernel()
-def _is_rotation(R: Mat3, tolerance: Scalar) -> Values:
+def _is_rotation(R: Mat3, tolerance: Scalar) -> Symbolic:
     return (abs(R @ R.T - np.eye(3)) <= tolerance).all() & (determinant(R) > 0)
 
 
@@ -91,7 +91,7 @@ def axis_angle_to_rotation_matrix(axis_angle: Tensor) -> Tensor:
 
 
 @kernel()
-def _matrix_to_axis_angle(rotation_matrix: Mat3) -> Values:
+def _matrix_to_axis_angle(rotation_matrix: Mat3) -> Symbolic:
     return so3.log_quaternion(xyzw(quaternion(rotation_matrix)))[0]
 
 
@@ -104,7 +104,7 @@ def rotation_matrix_to_axis_angle(rotation_matrix: Tensor, check_rotation: bool 
 
 
 @kernel()
-def _matrix_to_quaternion(rotation_matrix: Mat3) -> Values:
+def _matrix_to_quaternion(rotation_matrix: Mat3) -> Symbolic:
     return quaternion(rotation_matrix)
 
 
@@ -117,7 +117,7 @@ def rotation_matrix_to_quaternion(rotation_matrix: Tensor, eps: float = 1e-8, ch
 
 
 @kernel()
-def _normalize(quaternion: Quat, eps: Scalar) -> Values:
+def _normalize(quaternion: Quat, eps: Scalar) -> Symbolic:
     return over_norm(quaternion, eps)
 
 
@@ -128,7 +128,7 @@ def normalize_quaternion(quaternion: Tensor, eps: float = 1e-12) -> Tensor:
 
 
 @kernel()
-def _quaternion_to_matrix(quaternion: Quat) -> Values:
+def _quaternion_to_matrix(quaternion: Quat) -> Symbolic:
     return rotation(quaternion)
 
 
@@ -139,7 +139,7 @@ def quaternion_to_rotation_matrix(quaternion: Tensor) -> Tensor:
 
 
 @kernel()
-def _quaternion_to_axis_angle(quaternion: Quat) -> Values:
+def _quaternion_to_axis_angle(quaternion: Quat) -> Symbolic:
     return where(is_zero(quaternion), 0, so3.log_quaternion(xyzw(quaternion))[0])
 
 
@@ -156,7 +156,7 @@ def axis_angle_to_quaternion(axis_angle: Tensor) -> Tensor:
 
 
 @kernel()
-def _exp(quaternion: Vec3) -> Values:
+def _exp(quaternion: Vec3) -> Symbolic:
     return wxyz(so3.exp_quaternion(2 * quaternion))
 
 
@@ -167,7 +167,7 @@ def quaternion_log_to_exp(quaternion: Tensor, eps: float = 1e-8) -> Tensor:
 
 
 @kernel()
-def _log(quaternion: Quat) -> Values:
+def _log(quaternion: Quat) -> Symbolic:
     return signed_log(xyzw(quaternion)) / 2
 
 
@@ -178,7 +178,7 @@ def quaternion_exp_to_log(quaternion: Tensor, eps: float = 1e-8) -> Tensor:
 
 
 @kernel()
-def _to_euler(w: Scalar, x: Scalar, y: Scalar, z: Scalar) -> tuple[Values, Values, Values]:
+def _to_euler(w: Scalar, x: Scalar, y: Scalar, z: Scalar) -> tuple[Symbolic, Symbolic, Symbolic]:
     yaw, pitch, roll = euler.from_matrix(rotation(traced([w, x, y, z])), "ZYX", 16 * epsilon())
     return roll, pitch, yaw
 
@@ -191,7 +191,7 @@ def euler_from_quaternion(w: Tensor, x: Tensor, y: Tensor, z: Tensor) -> tuple[T
 
 
 @kernel()
-def _from_euler(roll: Scalar, pitch: Scalar, yaw: Scalar) -> Values:
+def _from_euler(roll: Scalar, pitch: Scalar, yaw: Scalar) -> tuple[Symbolic, ...]:
     return tuple(wxyz(euler_quaternion(traced([roll, pitch, yaw]), "xyz")))
 
 

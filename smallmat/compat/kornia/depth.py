@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..._core.records import Mat3, Mat4, Record, Scalar, Values
+from ..._core.records import Mat3, Mat4, Record, Scalar
 from ..._dispatch.batch_rules import Image, LeadingAxes
 from ..._dispatch.errors import ArgumentTypeError
 from ..._dispatch.public import kernel
@@ -31,7 +31,7 @@ __all__ = [
     "warp_frame_depth",
 ]
 
-_Projection = Annotated[Values, Record((3, 4))]
+_Projection = Annotated[Symbolic, Record((3, 4))]
 _IMAGE = Image("depth")
 _SOBEL = np.outer((1, 2, 1), (-1, 0, 1)) / 8
 
@@ -56,7 +56,7 @@ def _only_channel(name: str, depth: Tensor) -> Tensor:
 
 
 @kernel(_IMAGE)
-def _points(depth: Scalar, camera_matrix: Mat3, normalize_points: bool, supplied: Symbolic) -> Values:
+def _points(depth: Scalar, camera_matrix: Mat3, normalize_points: bool, supplied: Symbolic) -> Symbolic:
     return ray(position(supplied)[0], camera_matrix, normalize_points) * depth
 
 
@@ -97,7 +97,7 @@ def depth_to_3d(depth: Tensor, camera_matrix: Tensor, normalize_points: bool = F
 
 
 @kernel(_IMAGE)
-def _normals(depth: Mat3, camera_matrix: Mat3, normalize_points: bool, supplied: Symbolic) -> Values:
+def _normals(depth: Mat3, camera_matrix: Mat3, normalize_points: bool, supplied: Symbolic) -> Symbolic:
     """A record is the depths round a pixel, with the image's edge repeated."""
     pixel, sizes = position(supplied)
     pixels = [np.minimum(np.maximum(pixel + np.array([x, y]), 0), sizes - 1) for y in (-1, 0, 1) for x in (-1, 0, 1)]
@@ -129,7 +129,7 @@ def _sampled(image: Tensor, grid: Tensor, align_corners: bool) -> Tensor:
 @kernel(_IMAGE)
 def _warp(
     depth: Scalar, src_trans_dst: Mat4, camera_matrix: Mat3, normalize_points: bool, supplied: Symbolic
-) -> Values:
+) -> Symbolic:
     pixel, sizes = position(supplied)
     point = transformed(src_trans_dst, ray(pixel, camera_matrix, normalize_points) * depth)
     return to_grid(project(point, camera_matrix), sizes, True)
@@ -149,7 +149,7 @@ def warp_frame_depth(
 
 
 @kernel()
-def _between_pinholes(K_dst: Mat3, dst_from_world: Mat4, K_src: Mat3, src_from_world: Mat4) -> Values:
+def _between_pinholes(K_dst: Mat3, dst_from_world: Mat4, K_src: Mat3, src_from_world: Mat4) -> Symbolic:
     """The 3x4 that takes a source pixel, as (x, y, 1) times its depth, to a homogeneous one."""
     R, t = se3.split(se3.compose(dst_from_world, se3.invert(src_from_world)))
     cofactors = np.stack([cross(K_src[k - 2], K_src[k - 1]) for k in range(3)])
@@ -159,7 +159,7 @@ def _between_pinholes(K_dst: Mat3, dst_from_world: Mat4, K_src: Mat3, src_from_w
 @kernel(_IMAGE)
 def _warp_between(
     depth: Scalar, projection: _Projection, width: Scalar, height: Scalar, align_corners: bool, supplied: Symbolic
-) -> Values:
+) -> Symbolic:
     point = se3.apply(projection, np.append(position(supplied)[0], 1) * depth)
     return to_grid(from_homogeneous(point, 1e-12), traced([width, height]), align_corners)
 
@@ -186,7 +186,7 @@ def depth_warp(
 
 
 @kernel(LeadingAxes("disparity"))
-def _stereo_depth(disparity: Scalar, baseline: Scalar, focal: Scalar) -> Values:
+def _stereo_depth(disparity: Scalar, baseline: Scalar, focal: Scalar) -> Symbolic:
     return baseline * focal / (disparity + 1e-8)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from torch import Tensor
 
-from ..._core.records import Mat4, Record, Values, Vec3
+from ..._core.records import Mat4, Record, Vec3
 from ..._dispatch.batch_rules import LeadingAxes
 from ..._dispatch.public import kernel
 from ..._dispatch.signature import require
@@ -28,8 +28,8 @@ __all__ = [
     "transform_points",
 ]
 
-_Projective = Annotated[Values, Record(("rows", "columns"), sizes=range(2, 17))]
-_PlanarPoint = Annotated[Values, Record((2,), (3,))]
+_Projective = Annotated[Symbolic, Record(("rows", "columns"), sizes=range(2, 17))]
+_PlanarPoint = Annotated[Symbolic, Record((2,), (3,))]
 
 
 def _require_poses(first: Tensor, second: Tensor) -> None:
@@ -37,7 +37,7 @@ def _require_poses(first: Tensor, second: Tensor) -> None:
 
 
 @kernel()
-def _compose(trans_01: Mat4, trans_12: Mat4) -> Values:
+def _compose(trans_01: Mat4, trans_12: Mat4) -> Symbolic:
     return se3.compose(trans_01, trans_12)
 
 
@@ -49,7 +49,7 @@ def compose_transformations(trans_01: Tensor, trans_12: Tensor) -> Tensor:
 
 
 @kernel()
-def _invert(trans_12: Mat4) -> Values:
+def _invert(trans_12: Mat4) -> Symbolic:
     return se3.invert(trans_12)
 
 
@@ -61,7 +61,7 @@ def inverse_transformation(trans_12: Tensor) -> Tensor:
 
 
 @kernel()
-def _between(trans_01: Mat4, trans_02: Mat4) -> Values:
+def _between(trans_01: Mat4, trans_02: Mat4) -> Symbolic:
     return se3.between(trans_01, trans_02)
 
 
@@ -73,7 +73,7 @@ def relative_transformation(trans_01: Tensor, trans_02: Tensor) -> Tensor:
 
 
 @kernel(LeadingAxes("points_1"))
-def _transform(trans_01: _Projective, points_1: Vector) -> Values:
+def _transform(trans_01: _Projective, points_1: Vector) -> Symbolic:
     require(trans_01.shape[1] == len(points_1) + 1, "trans_01 must have one column more than points_1")
     return transformed(trans_01, points_1)
 
@@ -98,7 +98,7 @@ def transform_points(trans_01: Tensor, points_1: Tensor) -> Tensor:
 
 
 @kernel()
-def _to_line(point: _PlanarPoint, line: Vec3) -> Values:
+def _to_line(point: _PlanarPoint, line: Vec3) -> Symbolic:
     point = np.append(point, 1)[:3]
     scale = norm(line[:2]) * abs(point[2])
     return where(scale == 0, math.inf, abs(point @ line) / scale)
@@ -115,7 +115,7 @@ def _kept(value: Symbolic, keepdim: bool) -> Symbolic:
 
 
 @kernel()
-def _dot(x: Vector, y: Vector | None, keepdim: bool) -> Values:
+def _dot(x: Vector, y: Vector | None, keepdim: bool) -> Symbolic:
     return _kept(x @ (x if y is None else y), keepdim)
 
 
@@ -135,7 +135,7 @@ squared_norm = batched_squared_norm
 
 
 @kernel()
-def _distance(x: Vector, y: Vector, keepdim: bool) -> Values:
+def _distance(x: Vector, y: Vector, keepdim: bool) -> Symbolic:
     return _kept(norm(x - y), keepdim)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from ..._api.matrices import det, matmul
-from ..._core.records import Mat3, Quat, Scalar, Values, Vec3
+from ..._core.records import Mat3, Quat, Scalar, Vec3
 from ..._dispatch.public import kernel
 from ..._dispatch.signature import require
 from ..._formulas import so3
@@ -49,7 +49,7 @@ _TWO_FACTORS = "sequence must hold at least two rotations"
 
 
 @kernel()
-def _is_orthonormal(R: Square, epsilon: Scalar) -> Values:
+def _is_orthonormal(R: Square, epsilon: Scalar) -> Symbolic:
     return norm(R @ R.T - np.eye(len(R))) < epsilon
 
 
@@ -67,7 +67,7 @@ def is_rotation_matrix(R: Tensor, epsilon: float = 1e-7) -> Tensor | bool:
 
 
 @kernel()
-def _conjugate(quat: Quat, invert: bool) -> Values:
+def _conjugate(quat: Quat, invert: bool) -> Symbolic:
     return so3.conjugate(quat) * (1 / (quat @ quat) if invert else 1)
 
 
@@ -84,7 +84,7 @@ def quat_inverse(quat: Tensor) -> Tensor:
 
 
 @kernel()
-def _normalize(quat: Quat) -> Values:
+def _normalize(quat: Quat) -> Symbolic:
     return unit(quat)
 
 
@@ -95,7 +95,7 @@ def quat_normalize(quat: Tensor) -> Tensor:
 
 
 @kernel()
-def _product(p: Quat, q: Quat) -> Values:
+def _product(p: Quat, q: Quat) -> Symbolic:
     return so3.multiply(p, q)
 
 
@@ -114,7 +114,7 @@ def quat_composition(sequence: Sequence[Tensor], normalize: bool = False) -> Ten
 
 
 @kernel()
-def _action(q: Quat, v: Vec3, is_normalized: bool) -> Values:
+def _action(q: Quat, v: Vec3, is_normalized: bool) -> Symbolic:
     return (sandwich(q) @ v) * (1 if is_normalized else 1 / (q @ q))
 
 
@@ -149,7 +149,7 @@ def rotmat_composition(sequence: Sequence[Tensor], normalize: bool = False) -> T
 
 
 @kernel()
-def _cosine(R: Mat3) -> Values:
+def _cosine(R: Mat3) -> Symbolic:
     return (np.trace(R) - 1) / 2
 
 
@@ -160,7 +160,7 @@ def rotmat_cosine_angle(R: Tensor) -> Tensor:
 
 
 @kernel()
-def _angle_from_chord(R1: Square, R2: Square, clamping: Scalar) -> Values:
+def _angle_from_chord(R1: Square, R2: Square, clamping: Scalar) -> Symbolic:
     return 2 * inverse_sine(norm(R2 - R1) * 8**-0.5, clamping)
 
 
@@ -171,7 +171,7 @@ def rotmat_geodesic_distance(R1: Tensor, R2: Tensor, clamping: float = 1.0) -> T
 
 
 @kernel()
-def _angle_from_trace(R1: Mat3, R2: Mat3) -> Values:
+def _angle_from_trace(R1: Mat3, R2: Mat3) -> Symbolic:
     return inverse_cosine(((R1 * R2).sum() - 1) / 2)
 
 
@@ -186,7 +186,7 @@ def _angle_between(p: Symbolic, q: Symbolic) -> Symbolic:
 
 
 @kernel()
-def _unitquat_distance(q1: Quat, q2: Quat) -> Values:
+def _unitquat_distance(q1: Quat, q2: Quat) -> Symbolic:
     return _angle_between(q1, q2)
 
 
@@ -197,7 +197,7 @@ def unitquat_geodesic_distance(q1: Tensor, q2: Tensor) -> Tensor:
 
 
 @kernel()
-def _rotvec_distance(vec1: Vec3, vec2: Vec3) -> Values:
+def _rotvec_distance(vec1: Vec3, vec2: Vec3) -> Symbolic:
     return _angle_between(so3.exp_quaternion(vec1), so3.exp_quaternion(vec2))
 
 
@@ -213,7 +213,7 @@ def _ahead_of_batch(steps: Tensor, start: Tensor, end: Tensor, record_axes: int)
 
 
 @kernel()
-def _unitquat_slerp(q0: Quat, q1: Quat, steps: Scalar, shortest_arc: bool) -> Values:
+def _unitquat_slerp(q0: Quat, q1: Quat, steps: Scalar, shortest_arc: bool) -> Symbolic:
     if shortest_arc:
         return so3.slerp(q0, q1, steps)
     turn = so3.log_signed_quaternion(so3.multiply(so3.conjugate(unit(q0)), unit(q1)))
@@ -233,7 +233,7 @@ def unitquat_slerp_fast(q0: Tensor, q1: Tensor, steps: Tensor, shortest_arc: boo
 
 
 @kernel()
-def _rotvec_slerp(rotvec0: Vec3, rotvec1: Vec3, steps: Scalar) -> Values:
+def _rotvec_slerp(rotvec0: Vec3, rotvec1: Vec3, steps: Scalar) -> Symbolic:
     return rotation_vector(so3.slerp(so3.exp_quaternion(rotvec0), so3.exp_quaternion(rotvec1), steps))
 
 
@@ -244,7 +244,7 @@ def rotvec_slerp(rotvec0: Tensor, rotvec1: Tensor, steps: Tensor) -> Tensor:
 
 
 @kernel()
-def _rotmat_slerp(R0: Mat3, R1: Mat3, steps: Scalar) -> Values:
+def _rotmat_slerp(R0: Mat3, R1: Mat3, steps: Scalar) -> Symbolic:
     return sandwich(so3.slerp(so3.scaled_quaternion(R0), so3.scaled_quaternion(R1), steps))
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.records import Mat3, Quat, Scalar, Values, Vec3
+from ..._core.records import Mat3, Quat, Scalar, Vec3
 from ..._dispatch.public import kernel
 from ..._formulas import so3
-from ..._graph.arrays import traced
+from ..._graph.arrays import Symbolic, traced
 from .._errors import drop_in, require_shape
 from .._formulas import sandwich
 from .._kernels import Device, exp_matrix
@@ -36,7 +36,7 @@ _Size = int | Sequence[int]
 
 
 @kernel()
-def _rotvec_to_unitquat(rotvec: Vec3) -> Values:
+def _rotvec_to_unitquat(rotvec: Vec3) -> Symbolic:
     return so3.exp_quaternion(rotvec)
 
 
@@ -47,7 +47,7 @@ def rotvec_to_unitquat(rotvec: Tensor) -> Tensor:
 
 
 @kernel()
-def _unitquat_to_rotvec(quat: Quat, shortest_arc: bool) -> Values:
+def _unitquat_to_rotvec(quat: Quat, shortest_arc: bool) -> Symbolic:
     return rotation_vector(quat, shortest_arc)
 
 
@@ -58,7 +58,7 @@ def unitquat_to_rotvec(quat: Tensor, shortest_arc: bool = True) -> Tensor:
 
 
 @kernel()
-def _unitquat_to_rotmat(quat: Quat) -> Values:
+def _unitquat_to_rotmat(quat: Quat) -> Symbolic:
     return sandwich(quat)
 
 
@@ -69,7 +69,7 @@ def unitquat_to_rotmat(quat: Tensor) -> Tensor:
 
 
 @kernel()
-def _rotmat_to_unitquat(R: Mat3) -> Values:
+def _rotmat_to_unitquat(R: Mat3) -> Symbolic:
     return quaternion(R)
 
 
@@ -86,7 +86,7 @@ def rotvec_to_rotmat(rotvec: Tensor, epsilon: float = 1e-6) -> Tensor:
 
 
 @kernel()
-def _rotmat_to_rotvec(R: Mat3) -> Values:
+def _rotmat_to_rotvec(R: Mat3) -> Symbolic:
     return rotation_vector(quaternion(R))
 
 
@@ -111,7 +111,7 @@ def quat_wxyz_to_xyzw(wxyz: Tensor) -> Tensor:
 
 
 @kernel()
-def _sinc(x: Scalar, inverse: bool) -> Values:
+def _sinc(x: Scalar, inverse: bool) -> Symbolic:
     ratio = 2 * so3.half_angle(4 * x * x)[1]
     return 1 / ratio if inverse else ratio
 
@@ -129,7 +129,7 @@ def inv_sinc(x: Tensor, threshold: float | None = None) -> Tensor:
 
 
 @kernel()
-def _uniform(share: Scalar, first: Scalar, second: Scalar, form: Form) -> Values:
+def _uniform(share: Scalar, first: Scalar, second: Scalar, form: Form) -> Symbolic:
     """Shoemake's: two circles share the squared norm."""
     circles = [(np.sqrt(1 - share), first * (2 * np.pi)), (np.sqrt(share), second * (2 * np.pi))]
     q = traced([radius * part(angle) for radius, angle in circles for part in (np.sin, np.cos)])

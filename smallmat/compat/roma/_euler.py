@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.records import Mat3, Quat, Scalar, Values, Vec3
+from ..._core.records import Mat3, Quat, Scalar, Vec3
 from ..._dispatch.errors import ArgumentError
 from ..._dispatch.public import kernel
 from ..._formulas import euler, so3
-from ..._graph.arrays import Symbolic
+from ..._graph.arrays import OneOrMore, Symbolic
 from .._errors import drop_in
 from .._formulas import euler_quaternion
 from .._kernels import Device, EulerSequence, Vector
@@ -39,7 +39,7 @@ else:
 
 
 @kernel()
-def _turns(angles: Vector, convention: _UpToThreeAxes, degrees: bool, form: Form) -> Values:
+def _turns(angles: Vector, convention: _UpToThreeAxes, degrees: bool, form: Form) -> Symbolic:
     q = euler_quaternion(angles * (np.pi / 180) if degrees else angles, convention)
     return quaternion_as(form, q)
 
@@ -90,23 +90,23 @@ def euler_to_rotmat(
     return _from_angles("rotmat", convention, _stacked(angles, dtype, device), degrees)
 
 
-def _angles(R: Symbolic, convention: str, as_tuple: bool, degrees: bool, lock: Symbolic) -> Values:
+def _angles(R: Symbolic, convention: str, as_tuple: bool, degrees: bool, lock: Symbolic) -> OneOrMore:
     angles = euler.from_matrix(R, convention, lock) * (180 / np.pi if degrees else 1)
     return tuple(angles) if as_tuple else angles
 
 
 @kernel()
-def _of_unitquat(quat: Quat, epsilon: Scalar, convention: EulerSequence, as_tuple: bool, degrees: bool) -> Values:
+def _of_unitquat(quat: Quat, epsilon: Scalar, convention: EulerSequence, as_tuple: bool, degrees: bool) -> Symbolic:
     return _angles(so3.from_quaternion(quat), convention, as_tuple, degrees, epsilon)
 
 
 @kernel()
-def _of_rotvec(rotvec: Vec3, epsilon: Scalar, convention: EulerSequence, as_tuple: bool, degrees: bool) -> Values:
+def _of_rotvec(rotvec: Vec3, epsilon: Scalar, convention: EulerSequence, as_tuple: bool, degrees: bool) -> Symbolic:
     return _angles(so3.exp(rotvec), convention, as_tuple, degrees, epsilon)
 
 
 @kernel()
-def _of_rotmat(rotmat: Mat3, epsilon: Scalar, convention: EulerSequence, as_tuple: bool, degrees: bool) -> Values:
+def _of_rotmat(rotmat: Mat3, epsilon: Scalar, convention: EulerSequence, as_tuple: bool, degrees: bool) -> Symbolic:
     R = so3.from_moderate_quaternion(so3.scaled_quaternion(rotmat))  # as RoMa mends a matrix that has drifted
     return _angles(R, convention, as_tuple, degrees, epsilon)
 

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
-from ..._core.records import Mat3, Mat4, Record, Scalar, Values
+from ..._core.records import Mat3, Mat4, Record, Scalar
 from ..._dispatch.public import kernel
 from ..._dispatch.signature import require
 from ..._formulas import spectral
 from ..._formulas.linear import determinant
 from ..._formulas.scaling import balance
-from ..._graph.arrays import traced, where
+from ..._graph.arrays import OneOrMore, Symbolic, traced, where
 from .._errors import drop_in
 from .._formulas import gram_schmidt
 from ._formulas import nearest_rotation, quaternion
@@ -33,9 +33,9 @@ __all__ = [
     "symmatrixvec_to_unitquat",
 ]
 
-_Matrix = Annotated[Values, Record((3, 3), (2, 2))]
-_Columns = Annotated[Values, Record((3, "n"), sizes=range(2, 17))]
-_Triangle = Annotated[Values, Record((10,))]
+_Matrix = Annotated[Symbolic, Record((3, 3), (2, 2))]
+_Columns = Annotated[Symbolic, Record((3, "n"), sizes=range(2, 17))]
+_Triangle = Annotated[Symbolic, Record((10,))]
 _Fit: TypeAlias = Tensor | tuple[Tensor, Tensor]
 _FLOATS = "M must have a floating-point dtype"
 _EIGEN_METHODS = "method must be 'auto', 'eigh' or 'horn'"
@@ -80,7 +80,7 @@ def _for_autocast(x: Tensor) -> Tensor:
 
 
 @kernel()
-def _nearest(M: _Matrix, force_rotation: bool, return_singular_values: bool) -> Values:
+def _nearest(M: _Matrix, force_rotation: bool, return_singular_values: bool) -> OneOrMore:
     mirror = traced([1] * (len(M) - 1) + [where(determinant(M * balance(M)[0]) < 0, -1, 1)])
     R = nearest_rotation(M) if force_rotation else nearest_rotation(M * mirror) * mirror
     return (R, spectral.svd(M)[1] * (mirror if force_rotation else 1)) if return_singular_values else R
@@ -139,7 +139,7 @@ def special_procrustes_naive(M: Tensor, return_singular_values: bool = False) ->
 
 
 @kernel()
-def _nearest_quaternion(M: Mat3) -> Values:
+def _nearest_quaternion(M: Mat3) -> Symbolic:
     return quaternion(nearest_rotation(M))
 
 
@@ -151,7 +151,7 @@ def special_procrustes_unitquat(M: Tensor, gradient_eps: float = 1e-5) -> Tensor
 
 
 @kernel()
-def _gram_schmidt(M: _Columns, epsilon: Scalar) -> Values:
+def _gram_schmidt(M: _Columns, epsilon: Scalar) -> Symbolic:
     return gram_schmidt(M[:, 0], M[:, 1], epsilon).T
 
 
@@ -162,7 +162,7 @@ def special_gramschmidt(M: Tensor, epsilon: float = 0) -> Tensor:
 
 
 @kernel()
-def _least_eigenvector(A: Mat4) -> Values:
+def _least_eigenvector(A: Mat4) -> Symbolic:
     return spectral.eigh(A * 0.5 + A.T * 0.5)[1][:, 0]
 
 
@@ -174,7 +174,7 @@ def symmatrix_to_projective_point(A: Tensor, gradient_eps: float = 1e-5, method:
 
 
 @kernel()
-def _least_eigenvector_of_triangle(x: _Triangle) -> Values:
+def _least_eigenvector_of_triangle(x: _Triangle) -> Symbolic:
     upper = traced(np.zeros((4, 4)))
     upper[np.triu_indices(4)] = x
     return spectral.eigh(upper.T)[1][:, 0]

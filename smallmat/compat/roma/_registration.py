@@ -5,12 +5,12 @@ from typing import Annotated
 import numpy as np
 from torch import Tensor
 
-from ..._core.records import Record, Scalar, Values
+from ..._core.records import Record, Scalar
 from ..._dispatch.batch_rules import OverPoints
 from ..._dispatch.public import kernel
 from ..._dispatch.signature import require
 from ..._formulas import moments
-from ..._graph.arrays import Symbolic, where
+from ..._graph.arrays import OneOrMore, Symbolic, where
 from .._errors import drop_in
 from ._formulas import nearest_rotation, quaternion
 
@@ -21,10 +21,10 @@ __all__ = [
     "rigid_vectors_registration_unitquat",
 ]
 
-_Point = Annotated[Values, Record(("d",), sizes=range(2, 4))]
-_Correlation = Annotated[Values, Record((3, 3), (2, 2))]
-_Totals = Annotated[Values, Record((7,), (5,))]
-_Moments = Annotated[Values, Record((4, 4), (3, 3))]
+_Point = Annotated[Symbolic, Record(("d",), sizes=range(2, 4))]
+_Correlation = Annotated[Symbolic, Record((3, 3), (2, 2))]
+_Totals = Annotated[Symbolic, Record((7,), (5,))]
+_Moments = Annotated[Symbolic, Record((4, 4), (3, 3))]
 _OVER_POINTS = OverPoints("x", "y", "weights")
 
 
@@ -39,13 +39,13 @@ def _in_form(R: Symbolic, unitquat: bool) -> Symbolic:
 
 
 @kernel(_OVER_POINTS)
-def _correlation(x: _Point, y: _Point, weights: Scalar | None) -> tuple[Values, Values]:
+def _correlation(x: _Point, y: _Point, weights: Scalar | None) -> tuple[Symbolic, Symbolic]:
     weight, x, y = moments.weighed(weights, x, y)
     return np.outer(y * weight, x), (x * weight) @ x
 
 
 @kernel()
-def _vectors_fit(correlation: _Correlation, spread: Scalar, scaled: bool, unitquat: bool) -> Values:
+def _vectors_fit(correlation: _Correlation, spread: Scalar, scaled: bool, unitquat: bool) -> OneOrMore:
     R, scale = _rotation_and_scale(correlation, spread)
     return (_in_form(R, unitquat), scale) if scaled else _in_form(R, unitquat)
 
@@ -67,19 +67,19 @@ def rigid_vectors_registration_unitquat(
 
 
 @kernel(_OVER_POINTS)
-def _totals(x: _Point, y: _Point, weights: Scalar | None) -> Values:
+def _totals(x: _Point, y: _Point, weights: Scalar | None) -> Symbolic:
     return moments.totals(np.concatenate([x, y]), weights)
 
 
 @kernel(_OVER_POINTS)
-def _moments(x: _Point, y: _Point, weights: Scalar | None, totals: _Totals) -> tuple[Values, Values]:
+def _moments(x: _Point, y: _Point, weights: Scalar | None, totals: _Totals) -> tuple[Symbolic, Symbolic]:
     weight, offsets = moments.weighed(weights, np.concatenate([x, y]) - moments.centre(totals))
     x, y = offsets.reshape(2, -1)
     return moments.products(y, x, weight), (x * weight) @ x
 
 
 @kernel()
-def _points_fit(totals: _Totals, sums: _Moments, spread: Scalar, scaled: bool, unitquat: bool) -> Values:
+def _points_fit(totals: _Totals, sums: _Moments, spread: Scalar, scaled: bool, unitquat: bool) -> tuple[Symbolic, ...]:
     per_weight = moments.per_weight(sums[-1, -1])
     y, x, covariance = moments.central(sums, per_weight)
     R, scale = _rotation_and_scale(covariance, moments.variance(spread * per_weight, x))
