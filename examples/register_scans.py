@@ -45,9 +45,9 @@ def read_points(path):
 def thinned(points, voxel):
     """The mean point of each voxel. Packed keys sort far more quickly than rows, where they fit in a float's digits."""
     cells = np.floor(np.divide(points.T, voxel, order="C"))
-    low, high = cells.min(1, keepdims=True, initial=np.inf), cells.max(1, keepdims=True, initial=-np.inf)
-    sizes = (high - low + 1).ravel()
-    keys = [sizes[1] * sizes[2], sizes[2], 1] @ (cells - low) if sizes.prod() < 2**53 else cells.T
+    low = cells.min(1, keepdims=True, initial=np.inf)
+    x, y, z = cells.max(1, initial=-np.inf) - low.ravel() + 1
+    keys = [y * z, z, 1] @ (cells - low) if x * y * z < 2**53 else cells.T
     ids = np.unique(keys, axis=0 if keys.ndim > 1 else None, return_inverse=True)[1].ravel()
     return np.column_stack([np.bincount(ids, x) for x in points.T]) / np.bincount(ids)[:, None]
 
@@ -58,8 +58,8 @@ class Scan:
         if len(self.points) < NEIGHBOURS:
             raise BadFile(f"a scan's points fill only {len(self.points)} voxels of {voxel} m")
         self.tree = KDTree(self.points)
-        _, neighbours = self.tree.query(self.points, NEIGHBOURS, sqr_dists=True)
-        self.normals = sm.eigh(sm.covariance(sm.take(self.points, neighbours))[1])[1][..., 0]
+        patches = sm.take(self.points, self.tree.query(self.points, NEIGHBOURS, sqr_dists=True)[1])
+        self.normals = sm.eigh(sm.covariance(patches)[1])[1][..., 0]
 
 
 def register(source, target, equations, reach, show=print, most_steps=50):
@@ -70,8 +70,7 @@ def register(source, target, equations, reach, show=print, most_steps=50):
         _, nearest = target.tree.query(sm.transform_points(T, src), distance_upper_bound=reach)
         dst, dst_normals = (sm.take(x, nearest, missing=len(x)) for x in (target.points, target.normals))
         H, g, cost, used = equations(T, src, dst, src_normals, dst_normals)
-        step = sm.solve(H, -g, assume="spd")
-        if not np.isfinite(step).all():
+        if not np.isfinite(step := sm.solve(H, -g, assume="spd")).all():
             raise BadFile(f"the {used} matches within {reach} m do not determine a pose")
         show(f"step {k}: mean cost {cost / used:.4g} over {used} of {len(src)} points")
         T = sm.compose(T, sm.se3_exp(step))
@@ -83,15 +82,14 @@ def register(source, target, equations, reach, show=print, most_steps=50):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source")
-    parser.add_argument("target")
+    parser.add_argument("scans", nargs=2, metavar="SCAN", help="the source, and then the target")
     parser.add_argument("--voxel", type=float, default=0.05, help="the size to thin the scans to (default 0.05 m)")
     parser.add_argument("--reach", type=float, default=1.0, help="the furthest that a match may be (default 1 m)")
     parser.add_argument("--plot", help="where to save a view from above")
     args = parser.parse_args()
     if not (args.voxel > 0 and args.reach > 0):
         parser.error("--voxel and --reach must be positive")
-    source, target = (Scan(read_points(path), args.voxel) for path in (args.source, args.target))
+    source, target = (Scan(read_points(path), args.voxel) for path in args.scans)
     for method, equations in METHODS.items():
         T = register(source, target, equations, args.reach)
         print(f"by {method}, target_from_source is", *(" ".join(f"{x:10.6f}" for x in row) for row in T), sep="\n")

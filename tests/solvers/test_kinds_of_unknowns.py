@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from backends import on
 
 import smallmat as sm
 from smallmat import Scalar, Term, Unknown, Vec2, least_squares, take
@@ -52,6 +53,14 @@ def test_tensors(is_sparse, device):
     assert type(found) is np.ndarray
 
 
+@pytest.mark.slow
+@both
+@on("interpreter")
+def test_the_kernels_of_a_gpu(is_sparse, backend):
+    found, _ = fit(is_sparse, backend.put, backend.put)
+    np.testing.assert_allclose(backend.get(found), fit(is_sparse)[0], rtol=1e-9)
+
+
 def test_a_tensor_that_needs_a_gradient_is_refused_outside_no_grad():
     torch = pytest.importorskip("torch")
     one, learnt = torch.ones(2), torch.ones(2, requires_grad=True)
@@ -61,6 +70,8 @@ def test_a_tensor_that_needs_a_gradient_is_refused_outside_no_grad():
             least_squares(term)
         with torch.no_grad():
             assert least_squares(term)[p].tolist() == pytest.approx([1, 0])
+    with pytest.raises(ValueError, match="upper of p of decay needs a gradient"):
+        least_squares(Term(decay, Unknown(one, upper=learnt), [0, 1], one))
     with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="y of decay needs a gradient"):
         least_squares(Term(decay, Unknown(one), [0, 1], torch.autograd.forward_ad.make_dual(one, one)))
 

@@ -278,6 +278,15 @@ def test_a_term_with_no_valid_record():
     assert np.isnan(solution.cost) and (solution[x], solution.used, solution.converged) == (1, 0, False)
 
 
+def test_a_cost_that_overflows_is_no_minimum():
+    with pytest.warns(RuntimeWarning, match="the cost is inf at the start"):
+        assert not least_squares(Term(offset, Unknown(1e200), 3)).converged
+
+
+def test_a_numpy_scalar_keeps_its_dtype():
+    assert type(solved(offset, np.float32(1), 3)) is np.float32
+
+
 def pose_term(**limits):
     return Term(reprojection, Unknown(np.tile(np.eye(4), (2, 1, 1)), **limits), [0, 0, 1], K, [0, 0])
 

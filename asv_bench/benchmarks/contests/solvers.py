@@ -94,7 +94,10 @@ def _bundle(make):
 
 
 def _ceres(names):
-    """COLMAP picks the linear solver. Ceres writes its answer into the model, so each run starts with a copy."""
+    """With its dense Schur solver, which is the quicker here, and the gauge fixed, without which it does not converge.
+
+    Ceres writes its answer into the model, so each run starts with a copy.
+    """
     import pycolmap
 
     pycolmap.logging.minloglevel = int(pycolmap.logging.ERROR)
@@ -120,14 +123,16 @@ def _ceres(names):
     options = pycolmap.BundleAdjustmentOptions(
         refine_focal_length=False, refine_extra_params=False, print_summary=False
     )
+    config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
+    options.ceres.max_num_images_direct_dense_cpu_solver = len(model["poses"])
     options.ceres.loss_function_type = pycolmap.LossFunctionType.HUBER
     options.ceres.solver_options.function_tolerance, options.ceres.solver_options.num_threads = _TOLERANCE, 1
 
-    def summary():
+    def theirs():
         copy = pycolmap.Reconstruction(start)  # the adjuster does not keep it alive
-        return pycolmap.create_default_ceres_bundle_adjuster(options, config, copy).solve()
+        return pycolmap.create_default_ceres_bundle_adjuster(options, config, copy).solve().ceres_summary.final_cost
 
-    return {"summary": summary, "theirs": lambda: summary().ceres_summary.final_cost}
+    return {"theirs": theirs}
 
 
 def _growth():

@@ -27,7 +27,7 @@ class State(NamedTuple):
     """What one step passes on to the next, with the values at the start. Kernels see it as a vector."""
 
     damping: Symbolic | float = _FIRST_DAMPING
-    least_damping: Symbolic | float = 1e-15  # it rises if rounding makes the matrix indefinite
+    least_damping: Symbolic | float = 1e-14  # it rises if rounding makes the matrix indefinite
     growth: Symbolic | float = 2.0  # how much the next refusal will shorten the step
     is_blocked: Symbolic | float = 0.0  # whether the damping is high because steps made records invalid
     is_hurrying: Symbolic | float = 0.0
@@ -81,7 +81,7 @@ def judge(
     gain, predicted = cost - (tried_cost - gained_cost), (descent + damping * length) * 0.5
     is_solved = np.isfinite(predicted) & (descent >= 0)
     # A step that is too small for the cost to show is still the best guess, and gives the answer its last digits.
-    is_unseen = (predicted <= NOISE * cost) & np.isfinite(cost)
+    is_unseen = predicted <= NOISE * cost
     is_better = is_solved & ~has_lost & ((gain > 0) | (is_unseen & (gain >= -1000 * NOISE * cost)))
     quality = where(is_better & (is_cut != 0), 1, gain / predicted)
     is_good = is_better & (quality > 0.25)

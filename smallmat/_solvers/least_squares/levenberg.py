@@ -72,7 +72,8 @@ def _progress(problem: Problem, solver: LinearSolver, tolerance: float) -> Itera
     space, point = problem.space, problem.start
     now, dot = problem.linearise(point), functools.partial(space.xp.einsum, "...i,...i->...")
     state = space.array(np.tile(np.array(control.State()), (*problem.shape, 1)))
-    steps, converged, is_active = space.full(problem.shape, 0), space.full(problem.shape, False), now.used > 0
+    steps, converged = space.full(problem.shape, 0), space.full(problem.shape, False)
+    is_active = (now.used > 0) & space.xp.isfinite(now.cost)
     scale = plain = step = space.full((*problem.shape, problem.size), 0.0)
     while True:
         yield Outcome(point, now.cost, now.used, steps, converged), bool(is_active.any())

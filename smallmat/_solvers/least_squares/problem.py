@@ -76,6 +76,8 @@ def _arrays_of(term: Term) -> Iterator[tuple[str, object]]:
         if parameter.record is not None and arg is not None:
             unknown, array = unknown_in(arg), arg._array if isinstance(arg, Take) else arg
             yield name, array if unknown is None else unknown._start.value
+            if unknown is not None:
+                yield from ((f"{side} of {name}", limit) for side, limit in unknown._limits.items())
             if isinstance(arg, Take):
                 yield f"the take for {name}", arg._indices
     yield f"loss_scale of {term._function.name}", term._loss_scale

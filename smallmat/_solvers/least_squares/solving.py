@@ -62,6 +62,14 @@ def _solver_for(problem: Problem) -> LinearSolver:
     return SparseSolver(problem)
 
 
+def _trouble(cost: float, used: int, steps: int, max_steps: int) -> str:
+    if not math.isfinite(cost):
+        return f"has not converged, as {f'the cost is {cost}' if used else 'it found no valid record'} at the start"
+    if steps < max_steps:
+        return f"has not converged after {steps} steps, as every further step would make a record invalid"
+    return f"has not converged after {steps} steps; raise max_steps, or start nearer"
+
+
 def least_squares(
     *terms: Term,
     max_steps: int = 100,
@@ -116,10 +124,7 @@ def least_squares(
     point, *figures = minimise(problem, _solver_for(problem), int(max_steps), float(tolerance), report)
     cost, used, steps, converged = map(figure, figures)
     if not problem.shape and not converged:
-        cause = f"raise max_steps from {max_steps}, or start nearer" if steps == max_steps else "start nearer"
-        cause = f"every further step would make a record invalid; {cause}" if steps < max_steps else cause
-        message = f"has not converged after {steps} steps; {cause}" if used else "found no valid record at the start"
-        warnings.warn(f"least_squares {message}", RuntimeWarning, stacklevel=2)
+        warnings.warn(f"least_squares {_trouble(float(cost), int(used), int(steps), max_steps)}", RuntimeWarning, 2)
     answers: dict[Placeholder, object] = {
         unknown: like(unknown._start, x, is_answer=True) for unknown, x in point.items()
     }

@@ -73,7 +73,8 @@ class Unknown(Placeholder, Generic[Array]):
         lower: ArrayLike[object] | None = None,
         upper: ArrayLike[object] | None = None,
     ) -> None:
-        self._start = argument("Unknown", "start", start)
+        self._start = argument("Unknown", "start", np.asarray(start) if isinstance(start, np.floating) else start)
+        self._limits = {name: x for name, x in (("lower", lower), ("upper", upper)) if x is not None}
         self._values = values = np.array(on_host(self._start.value), float, order="C")
         self.shape = values.shape
         if not np.isfinite(values).all():
@@ -84,7 +85,7 @@ class Unknown(Placeholder, Generic[Array]):
         if self._locked is not None and self._locked.dtype != bool:
             raise TypeError(f"Unknown: locked has dtype {self._locked.dtype}, but it takes a mask of booleans")
         self._bounds = None
-        if lower is not None or upper is not None:
+        if self._limits:
             self._bounds = _bound("lower", lower, -np.inf, self.shape), _bound("upper", upper, np.inf, self.shape)
             if (is_wrong := np.greater(*self._bounds)).any():
                 raise ValueError(f"Unknown: lower is above upper{_first(is_wrong)}")
