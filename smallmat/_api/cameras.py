@@ -64,7 +64,7 @@ def _project(
     fill: Scalar,
     return_depth: bool,
     return_valid: bool,
-) -> Symbolic:
+) -> OneOrMore:
     point = points if cam_from_world is None else se3.apply(cam_from_world, points)
     pixel, valid = Lens(dist, model).project(point, K)
     return _filled(valid, fill, pixel, *[point[2]] * return_depth, return_valid=return_valid)
@@ -181,7 +181,7 @@ def _unproject(
     model: Model | None,
     fill: Scalar,
     return_valid: bool,
-) -> Symbolic:
+) -> OneOrMore:
     point, valid = Lens(dist, model).unproject(pixels, depth, K)
     point = point if world_from_cam is None else se3.apply(world_from_cam, point)
     return _filled(valid, fill, point, return_valid=return_valid)
@@ -251,7 +251,7 @@ def _pixel_rays(
     model: Model | None,
     fill: Scalar,
     return_valid: bool,
-) -> Symbolic:
+) -> OneOrMore:
     ray, valid = Lens(dist, model).ray(pixels, K)
     ray = ray if world_from_cam is None else world_from_cam[:3, :3] @ ray
     return _filled(valid, fill, ray, return_valid=return_valid)
@@ -356,7 +356,7 @@ def _reproject_depth(
     normalized: bool,
     align_corners: bool,
     supplied: tuple[Scalar, ...],
-) -> tuple[Symbolic, ...]:
+) -> OneOrMore:
     pinhole = Lens(None, None)
     point, lifted = pinhole.unproject(traced(supplied[:2]), depth, K)
     point = se3.apply(dst_from_src, point)

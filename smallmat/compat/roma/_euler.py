@@ -96,17 +96,17 @@ def _angles(R: Symbolic, convention: str, as_tuple: bool, degrees: bool, lock: S
 
 
 @kernel()
-def _of_unitquat(quat: Quat, epsilon: Scalar, convention: EulerSequence, as_tuple: bool, degrees: bool) -> Symbolic:
+def _of_unitquat(quat: Quat, epsilon: Scalar, convention: EulerSequence, as_tuple: bool, degrees: bool) -> OneOrMore:
     return _angles(so3.from_quaternion(quat), convention, as_tuple, degrees, epsilon)
 
 
 @kernel()
-def _of_rotvec(rotvec: Vec3, epsilon: Scalar, convention: EulerSequence, as_tuple: bool, degrees: bool) -> Symbolic:
+def _of_rotvec(rotvec: Vec3, epsilon: Scalar, convention: EulerSequence, as_tuple: bool, degrees: bool) -> OneOrMore:
     return _angles(so3.exp(rotvec), convention, as_tuple, degrees, epsilon)
 
 
 @kernel()
-def _of_rotmat(rotmat: Mat3, epsilon: Scalar, convention: EulerSequence, as_tuple: bool, degrees: bool) -> Symbolic:
+def _of_rotmat(rotmat: Mat3, epsilon: Scalar, convention: EulerSequence, as_tuple: bool, degrees: bool) -> OneOrMore:
     R = so3.from_moderate_quaternion(so3.scaled_quaternion(rotmat))  # as RoMa mends a matrix that has drifted
     return _angles(R, convention, as_tuple, degrees, epsilon)
 
