@@ -24,6 +24,7 @@ from ._api.estimators import *  # noqa: F403
 from ._api.fitting import *  # noqa: F403
 from ._api.kinematics import *  # noqa: F403
 from ._api.loops import *  # noqa: F403
+from ._api.map_eigenvalues import map_eigenvalues
 from ._api.matches import *  # noqa: F403
 from ._api.matrices import *  # noqa: F403
 from ._api.planar import *  # noqa: F403
@@ -38,7 +39,6 @@ from ._fuse.fused import fuse
 from ._solvers.least_squares.solving import Solution, least_squares
 from ._solvers.least_squares.terms import Term, Unknown
 from ._transforms.jacobian import jacobian
-from ._transforms.map_eigenvalues import map_eigenvalues
 from ._transforms.normal_equations import NormalEquations, normal_equations
 from ._transforms.reduced import reduced
 from ._transforms.scan import scan

@@ -12,7 +12,7 @@ from .._formulas import matrix_functions
 from .._fuse.fused import fuse
 from .._graph.arrays import Symbolic, is_traced, traced
 from .._graph.nodes import Node
-from .derived import WhileCompiling
+from .._transforms.derived import WhileCompiling
 
 _Scalar = TypeVar("_Scalar")
 _LARGEST = 4
