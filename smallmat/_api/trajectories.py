@@ -3,8 +3,11 @@
 from math import inf, nan
 from typing import Literal, overload
 
+import numpy as np
+
 from .._core.arrays import Array, ArrayLike
 from .._core.records import Pose, Scalar
+from .._dispatch.batch_rules import OverPoints
 from .._dispatch.public import kernel, made_of
 from .._formulas import se3
 from .._frontends.timeline import Timeline
@@ -13,9 +16,17 @@ from .._graph.arrays import OneOrMore, where
 __all__ = ["interpolate_trajectory"]
 
 _Method = Literal["linear", "screw"]
+_STAMP_DTYPES = (np.dtype(np.float64), np.dtype(np.int64))
+_NUMBERS = frozenset({float, int, np.float64, np.int64})
 
 
-@kernel(warm=lambda variant: False)  # it is always called through `take`
+@kernel(OverPoints("start", "end"), warm=lambda variant: False)
+def _segments_passed(start: Scalar, end: Scalar, query: Scalar) -> Scalar:
+    """One pass finds a query's segment and checks the order. The sum is infinite unless the times rise strictly."""
+    return where(end - start > 0, where(query - end >= 0, 1, 0), inf)
+
+
+@kernel(warm=lambda variant: False)
 def _between_samples(
     a: Pose,
     b: Pose,
@@ -64,7 +75,7 @@ def interpolate_trajectory(
 ) -> tuple[Array, Array]: ...
 
 
-@made_of(_between_samples)
+@made_of(_segments_passed, _between_samples)
 def interpolate_trajectory(
     times: ArrayLike[Array],
     T: ArrayLike[Array],
@@ -95,6 +106,23 @@ def interpolate_trajectory(
         >>> smallmat.interpolate_trajectory([start, start + 100], poses, [start + 25, start + 101])[:, 0, 3]
         array([ 2., nan])
     """
+    # A callback asks for one time, and reading its arguments in general would take far longer than the kernels do.
+    if (
+        type(query) in _NUMBERS
+        and type(times) is type(T) is np.ndarray
+        and times.dtype in _STAMP_DTYPES
+        and times.ndim == 1
+        and (count := len(times)) > 1
+        and (T.shape == (count, 4, 4) or T.shape == (count, 3, 4))
+        and (max_gap is None or (isinstance(max_gap, (int, float)) and max_gap >= 0))
+        and (passed := float(_segments_passed(times[:-1], times[1:], query))) < count
+    ):
+        k = int(passed) if passed < count - 1 else count - 2
+        # Only a query outside the times is outside its own segment, whose ends can therefore stand for theirs.
+        start, end, max_gap = times[k, ...], times[k + 1, ...], inf if max_gap is None else max_gap
+        return _between_samples(
+            T[k], T[k + 1], start, end, query, start, end, max_gap, True, method, extrapolate, return_valid, out=out
+        )
     line = Timeline(times, query, max_gap)
     return _between_samples(
         *line.around(T),

@@ -5,7 +5,7 @@ import datetime
 import numpy as np
 import pytest
 from backends import on
-from helpers import assert_close, assert_same, both_dtypes
+from helpers import assert_close, assert_same, both_dtypes, native_entry_only, several
 from scipy.spatial.transform import Rotation, Slerp
 
 import smallmat as sm
@@ -220,6 +220,32 @@ def test_repeats_gaps_and_ends(times, query, options, expected, backend):
     )
     assert_close(found[..., 0, 3], np.array(expected))
     assert_same(valid, ~np.isnan(found).all((-1, -2)))
+
+
+@both_dtypes
+@pytest.mark.parametrize("start", [0.0, 1.7e9, 0, 1_700_000_000_000_000_000])
+def test_one_query_needs_no_python_path_and_agrees_with_a_batch(start, dtype):
+    times, T = start + np.array([0, 4, 8, 40, 44]), makers.poses(np.random.default_rng(0), 5).astype(dtype)
+    queries = [start + x for x in (-1, 0, 1, 4, 5.5, 8, 20, 40, 43, 44, 45, np.nan, np.inf)] + [np.int64(start + 3)]
+    for options in ({}, {"max_gap": 10, "extrapolate": True, "return_valid": True}):
+        for query in queries:
+            expected = several(sm.interpolate_trajectory(times, T, np.array([query]), **options))
+            sm.interpolate_trajectory(times, T, query, **options)
+            with native_entry_only():
+                found = several(sm.interpolate_trajectory(times, T, query, **options))
+            assert_close(found, tuple(x[0] for x in expected), dtype)
+            assert found[0].dtype == sm.interpolate_trajectory(times, sm.take(T, range(5)), query).dtype
+
+
+def test_one_query_notices_any_change_to_the_times():
+    times, T = np.arange(100.0), line(*range(100))
+    assert sm.interpolate_trajectory(times, T, 1.5)[0, 3] == 1.5
+    times[2] = 1
+    assert sm.interpolate_trajectory(times, T, 1)[0, 3] == 2
+    times[2] = 2
+    for times[90] in (0, np.nan):
+        with pytest.raises(ValueError, match="not ascending"):
+            sm.interpolate_trajectory(times, T, 1.5)
 
 
 def test_dates_lists_and_takes():

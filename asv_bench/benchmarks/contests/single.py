@@ -121,6 +121,18 @@ def _ros_callback():
     )
 
 
+def _trajectory_query():
+    def setup():
+        rng = np.random.default_rng(0)
+        times, T = 1.7e9 + np.cumsum(rng.uniform(0.005, 0.015, 1000)), makers.poses(rng, 1000)
+        query = float(times[617] + 0.002)
+        fraction = float((query - times[617]) / (times[618] - times[617]))
+        return {"times": times, "T": T, "query": query, "a": T[617], "b": T[618], "fraction": fraction}
+
+    rival = Rival("interpolate, given the two poses", "interpolate(a, b, fraction)", 10)
+    yield Contest("one query among 1,000 poses", setup, "interpolate_trajectory(times, T, query)", [rival])
+
+
 def _start_up():
     for state, goal in (("warm", 1.6), ("empty", 6)):
         rival = Rival("import numpy", "python('import numpy')", goal, as_ours=None)
@@ -129,4 +141,4 @@ def _start_up():
         )
 
 
-GROUPS = [_one_call, _ros_callback, _start_up]
+GROUPS = [_one_call, _ros_callback, _trajectory_query, _start_up]
