@@ -69,6 +69,11 @@ class Evaluation:
             for label in labels
         )
 
+    def _gathered(self, array: Array, places: Sequence[Array]) -> Array:
+        """torch reads the value of an index that has no axes, which waits for a device and cannot be exported."""
+        found = array[tuple(x if x.ndim else self._library.unsqueeze(x, 0) for x in places)]
+        return found if any(x.ndim for x in places) else self._library.xp.squeeze(found, 0)
+
     def _elements(self, array: Array, ndim: int) -> Arrays:
         rows = self._library.unbind(array, array.ndim - ndim) if ndim else ()
         return [x for row in rows for x in self._elements(row, ndim - 1)] if ndim else [array]
@@ -81,7 +86,7 @@ class Evaluation:
                 axis = labels.index(self._rank + (computation.step.through[k] or 0))
                 if array.shape[axis] == 0:  # absent records are read from position 0
                     array = self._library.unsqueeze(array.sum(axis), axis)
-            array = array[self._places(labels, args[0])] if args else self._aligned(array, labels)
+            array = self._gathered(array, self._places(labels, args[0])) if args else self._aligned(array, labels)
             self._records[k, type] = self._elements(self._library.cast(array, type.value), len(computation.records[k]))
         return self._records[k, type][element]
 
@@ -96,15 +101,15 @@ class Evaluation:
         return args[0][instruction.item] if opcode is Opcode.ITEM else library.rules[opcode](*args)
 
     def _loop(self, loop: Loop, args: Arrays) -> Arrays:
-        library, size = self._library, len(loop.body.outputs[0])
+        library, size, select = self._library, len(loop.body.outputs[0]), self._library.rules[Opcode.SELECT]
         shape = library.xp.broadcast_shapes(*(x.shape for x in args))
 
         def step(done: Array, state: Arrays) -> tuple[Array, Arrays]:
             given = state + args[size:]
             if library.is_differentiated:  # the steps after a record is done may give NaN
-                given = [library.xp.where(done, library.rules[Opcode.STOP](x), x) for x in given]
+                given = [select(done, library.rules[Opcode.STOP](x), x) for x in given]
             following, (finished,) = loop.body.evaluate([given[:size], given[size:]], self._rule)
-            return done | finished, [library.xp.where(done, old, new) for old, new in zip(state, following)]
+            return done | finished, [select(done, old, new) for old, new in zip(state, following)]
 
         done, *start = (library.expand(x, shape) for x in [library.constant(False, "bool"), *args[:size]])
         return library.repeat(step, done, start, loop.limit)

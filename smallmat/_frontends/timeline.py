@@ -83,16 +83,28 @@ def _comparable(xp: Any, times: Stamps, query: Stamps) -> tuple[Stamps, Stamps]:
     return cast(times, wider), cast(query, wider)
 
 
+def _bisect(keys: Stamps, values: Stamps, side: str) -> Stamps:
+    """`torch.searchsorted`, which ONNX lacks."""
+    torch, flat, length = sys.modules["torch"], values.reshape(-1), len(keys)
+    count = torch.zeros_like(flat, dtype=torch.int64)
+    for bit in reversed(range(length.bit_length())):
+        tried = (count + 2**bit).clamp(max=length)
+        count = torch.where(keys[tried - 1] <= flat if side == "right" else keys[tried - 1] < flat, tried, count)
+    return count.reshape(values.shape)
+
+
 def _segments(xp: Any, times: Stamps, query: Stamps, may_repeat: bool) -> tuple[Stamps, Stamps]:
     """For each query, the last samples of two successive distinct times."""
+    is_for_onnx = _is_tensor(times) and "torch.onnx" in sys.modules and xp.onnx.is_in_onnx_export()
+    search = _bisect if is_for_onnx else xp.searchsorted
     keys, query = _comparable(xp, times, query)
     if not may_repeat and len(times) > 1:
-        before = xp.searchsorted(keys[1:-1], query, side="right")
+        before = search(keys[1:-1], query, side="right")
         return before, before + 1
-    first, last = xp.searchsorted(times, times[:1], side="right")[0] - 1, xp.searchsorted(times, times[-1:])[0] - 1
-    before = xp.maximum(xp.minimum(xp.searchsorted(keys, query, side="right") - 1, last), first)
+    first, last = search(times, times[:1], side="right")[0] - 1, search(times, times[-1:], side="left")[0] - 1
+    before = xp.maximum(xp.minimum(search(keys, query, side="right") - 1, last), first)
     following = times[xp.clip(before + 1, 0, len(times) - 1).reshape(-1)]
-    return before, xp.searchsorted(times, following, side="right").reshape(before.shape) - 1
+    return before, search(times, following, side="right").reshape(before.shape) - 1
 
 
 class Timeline:

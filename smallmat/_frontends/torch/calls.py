@@ -59,6 +59,9 @@ def run(request: Request) -> object:
         return state.without_default_device(run, request)
     computation, out, dtype = request.computation, request.out, request.dtype or default_dtype()
     tensors = _tensors_on_one_device(request)
+    if dtype == "float64" and tensors[0].is_mps:
+        wide = next((x.name for x in request.arguments if x.dtype == "float64" and not x.is_weak), "the default dtype")
+        raise TypeError(f"{request.name}: {wide} is float64, but beside tensors on MPS it takes float32; convert it")
     if out is not None:
         _check_out(request, tensors)
         dtype = working(dtype)  # so that the only rounding is the cast to out's

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -17,18 +17,43 @@ from . import private, state
 from .state import Operand
 
 
-def _atan2(y: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    """With derivative 0 at the origin, as in the kernels."""
-    away = (x != 0) | (y != 0)
-    return torch.where(away, torch.atan2(y, torch.where(away, x, 1)), torch.atan2(y.detach(), x.detach()))
-
-
 def _detached(x: torch.Tensor) -> torch.Tensor:
     """`is_grads_batched` has no rule for `detach`."""
     if not (private.has("kernels") and private.is_legacy_batched(x)):
         return x.detach()
     with torch.no_grad():
         return x.clone()
+
+
+def _select(test: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """ONNX Runtime cannot choose between booleans."""
+    return (test & a) | (~test & b) if a.dtype == torch.bool else torch.where(test, a, b)
+
+
+def _sign(x: torch.Tensor) -> torch.Tensor:
+    """-1 or 1, even for a zero. ONNX has no way to read the sign bit."""
+    x = _detached(x)
+    return 1 - 2 * ((x < 0) | (1 / x < 0)).to(x.dtype)
+
+
+def _atan2(y: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """With derivative 0 at the origin, as in the kernels. torch exports its own with -pi for pi, and 0 for NaN."""
+    up, right = _sign(y), _sign(x)
+    y, x = up * y, right * x
+    is_steep = y > x
+    less, more = torch.where(is_steep, x, y), torch.where(is_steep, y, x)
+    is_limit = (more == 0) | ((less == more) & (less == math.inf))
+    slope = torch.where(is_limit, _detached(less).clamp(max=1), less) / torch.where(is_limit, 1, more)
+    angle, quarter = torch.atan(slope), torch.full_like(slope, math.pi / 2)
+    angle = torch.where(is_steep, quarter - angle, angle)
+    return up * torch.where(right < 0, 2 * quarter - angle, angle)
+
+
+def _exponent(x: torch.Tensor) -> torch.Tensor:
+    """MPS and ONNX have no `frexp`. The logarithm is checked, since it may round across a power of two."""
+    guess = torch.floor(torch.log2(x))
+    power = 2**guess
+    return torch.where(power > x, guess - 1, torch.where(2 * power <= x, guess + 1, guess))
 
 
 def _are_all_done(done: torch.Tensor) -> bool:
@@ -42,15 +67,23 @@ def _are_all_done(done: torch.Tensor) -> bool:
 
 
 class Torch(Library):
-    """`is_grads_batched` has rules for few view operations, so this keeps to unbind, expand and reshape."""
+    """This keeps to operators that both MPS and ONNX have.
+
+    `is_grads_batched` has rules for few view operations, so the only ones here are unbind, expand and reshape.
+    """
 
     xp, is_differentiated = torch, True
     rules = common_rules(torch) | {
+        Opcode.SELECT: _select,
         Opcode.ATAN2: _atan2,
-        Opcode.QUOTIENT: functools.partial(torch.div, rounding_mode="trunc"),
+        Opcode.COPYSIGN: lambda a, b: a.abs() * _sign(b),
+        Opcode.FLOOR: lambda x: x.floor() if x.is_floating_point() else x,
+        Opcode.QUOTIENT: lambda a, b: (a - torch.fmod(a, b)) // b,  # A truncating division is exported through floats.
+        Opcode.SHIFT_LEFT: torch.bitwise_left_shift,
+        Opcode.SHIFT_RIGHT: torch.bitwise_right_shift,
         Opcode.STOP: _detached,
-        Opcode.POW2: lambda x: torch.exp2(x.detach()),
-        Opcode.EXPONENT: lambda x: (torch.frexp(x.detach())[1] - 1).to(x.dtype),
+        Opcode.POW2: lambda x: 2 ** _detached(x),
+        Opcode.EXPONENT: lambda x: _exponent(_detached(x)),
         Opcode.GATE: lambda live, x: torch.where(live, x, 1),
     }
 
@@ -66,7 +99,8 @@ class Torch(Library):
             array = np.array(value, state.dtype_name(own))
         if isinstance(value, np.ndarray):
             return torch.tensor(array, dtype=own, device=self._like.device)
-        return torch.full((), array.item(), dtype=own, device=self._like.device)
+        number = int(array) if dtype == "bool" else array.item()  # `torch.jit.trace` cannot fill with a bool.
+        return torch.full((), number, dtype=own, device=self._like.device)
 
     def cast(self, array: torch.Tensor, dtype: str) -> torch.Tensor:
         return array.to(self._dtype(dtype))
