@@ -1,9 +1,10 @@
-"""The wheel is pure, typed and complete."""
+"""The wheel is pure, typed and complete, and programs that use it can be frozen."""
 
+import subprocess
 import zipfile
 
 import pytest
-from helpers import ROOT, run_python
+from helpers import ROOT, python_environment, run_python
 from packaging.requirements import Requirement
 
 
@@ -37,3 +38,36 @@ def test_only_intel_macs_are_held_to_an_old_numba(system, machine, is_allowed):
     needs = [x for x in map(Requirement, project["dependencies"]) if not x.marker or x.marker.evaluate(where)]
     assert all("0.62.1" in x.specifier for x in needs if x.name == "numba")
     assert all("0.63.0" in x.specifier for x in needs if x.name == "numba") == is_allowed
+
+
+APP = """
+import sys
+
+import numpy as np
+
+import smallmat as sm
+
+
+@sm.fuse
+def speed(T: sm.Pose, p: sm.Vec3) -> sm.Scalar:
+    return np.linalg.norm(sm.transform_points(T, p) - p)
+
+
+for _ in range(2):
+    speeds = speed(sm.make_pose(np.eye(3), [3, 4, 0]), np.ones((100, 3)))
+print(speeds.sum(), "native" if speed._plans else "Python", "compiled" if "llvmlite.ir" in sys.modules else "cached")
+"""
+
+
+@pytest.mark.slow
+def test_a_frozen_program_fuses_and_compiles_only_at_its_first_launch(tmp_path):
+    pytest.importorskip("PyInstaller")
+    (tmp_path / "app.py").write_text(APP)
+    unused = ("torch", "triton", "jax", "dask", "scipy", "matplotlib", "pandas", "pytest", "setuptools", "IPython")
+    options = [f"--{name}path={tmp_path / name}" for name in ("dist", "work", "spec")] + [f"--paths={ROOT}"]
+    options += [f"--exclude-module={name}" for name in unused]
+    run_python("from PyInstaller.__main__ import run; run()", *options, tmp_path / "app.py", timeout=900)
+    variables = python_environment(SMALLMAT_CACHE_DIR=str(tmp_path / "cache"), PYTHONPATH="")
+    for expected in ("500.0 native compiled", "500.0 native cached"):
+        done = subprocess.run([tmp_path / "dist/app/app"], env=variables, capture_output=True, text=True, timeout=300)
+        assert (done.stdout.strip(), done.stderr) == (expected, "")
