@@ -9,6 +9,9 @@ RUN := .venv/bin/python
 $(RUN):
 	$(PYTHON) -m venv .venv
 
+# Tests and benchmarks use only the torch code of these, so neither their dependencies nor a compiler is needed.
+WITHOUT_NEEDS := gsplat==1.5.3 smplx==0.1.28
+
 # One stamp for each set of extras, so that the demo never waits for torch.
 .venv/has-core: pyproject.toml | $(RUN)
 	$(RUN) -m pip install --quiet --editable . webencodings
@@ -16,6 +19,7 @@ $(RUN):
 
 .venv/has-%: pyproject.toml | $(RUN)
 	$(RUN) -m pip install --quiet --editable '.[$*]' $(if $(filter bench,$*),torch==2.13.0)
+	$(if $(filter dev bench,$*),$(RUN) -m pip install --quiet --no-deps --only-binary :all: $(WITHOUT_NEEDS))
 	touch $@
 
 .PRECIOUS: .venv/has-%

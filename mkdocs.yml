@@ -19,6 +19,7 @@ nav:
       - recipes/control.md
       - recipes/filter.md
       - recipes/preintegration.md
+      - recipes/one_line.md
       - recipes/splatting.md
       - recipes/skinning.md
       - recipes/depth_warp.md

@@ -20,6 +20,7 @@ from .benchmarks.contests import (
     batches,
     drop_ins,
     forms,
+    fusing,
     gpu_host,
     loops,
     matrices,
@@ -51,6 +52,7 @@ SECTIONS = {
     "transforms": [transforms],
     "solvers": [solvers],
     "loops": [loops],
+    "fusing": [fusing],
     "drop-ins": [drop_ins],
     "stubbed gpu": [gpu_host],
 }
@@ -120,6 +122,15 @@ def stall():
     return f"After the first call with an empty cache, the longest call of `compose` took {longest}."
 
 
+def share():
+    return "{} of the {} functions fuse with `shapes` alone; the goal is nine in ten.".format(*fusing.count_that_fuse())
+
+
+def median_of_fused(rows):
+    ratios = [row["ratio"] for row in rows if row["contest"].startswith(fusing.EACH) and row["goal"] and "ratio" in row]
+    return f" The median ratio to `torch.compile` is {np.median(ratios):.2g}; the goal is 0.3." if ratios else ""
+
+
 def worst_sizes(rows):
     """Of contests that differ only in the size of their matrices, the one with the highest ratio."""
     groups = {}
@@ -146,7 +157,7 @@ def measure(contests, figures, seconds, path):
     for rows in compare.run([contest for contest in contests if contest.name not in done], seconds):
         figures.update(rows=figures["rows"] + rows, hardware=compare.hardware())
         save()
-    for part in (memory, latency, stall):
+    for part in (memory, latency, stall, share):
         if part.__name__ not in figures:
             figures[part.__name__] = part()
             save()
@@ -169,6 +180,7 @@ def publish(figures, docs=DOCS):
         },
         "each size": contest_table(worst_sizes(each_size)),
         "stall": figures["stall"],
+        "fusing summary": figures["share"] + median_of_fused(rows),
         "products": contest_table(products),
         "sizes": f"The largest ratio to it is {worst['ratio']:.2g}, at a batch of {worst['items']:,}; the goal is 2.",
         "memory": figures["memory"],

@@ -7,10 +7,11 @@ import numpy as np
 
 from .._dispatch.errors import integer
 from .._graph import graph
-from .._graph.arrays import Symbolic, is_traced, plain, traced
+from .._graph.arrays import Symbolic, plain, traced
 from .._graph.nodes import Node, common_type, constant, lift
 from .._graph.nodes import cast as cast_node
 from .._graph.opcodes import Opcode, Type
+from .._graph.session import current
 
 __all__ = ["iterate"]
 
@@ -97,12 +98,16 @@ def iterate(step: Callable[[_State], tuple[_State, object]], start: _State, *, m
     limit = integer("iterate", "max_steps", max_steps)
     if not 0 <= limit < 2**31:
         raise ValueError(f"iterate: max_steps is {limit}, but it takes 0 to {2**31 - 1}")
+    if limit and (session := current.session) is not None:
+
+        def on_traced(state: object) -> tuple[object, object]:
+            return cast(tuple[object, object], session.as_traced(step(cast(_State, session.as_stand_in(state)))))
+
+        last = _traced_loop(on_traced, session.as_traced(start), limit)
+        return cast(tuple[_State, object], session.as_stand_in(last))
     state, done = start, cast(object, False)
-    for remaining in range(limit, 0, -1):
-        # A start of constants does not show whether it is inside a fused function, but what a step makes of it does.
-        if is_traced(state) or is_traced(stepped := _stepped(step, _copied(state))):
-            return _traced_loop(step, state, remaining)
-        state, done = stepped
+    for _ in range(limit):
+        state, done = _stepped(step, _copied(state))
         if done:
             break
     return state, done

@@ -10,8 +10,9 @@ from .._dispatch.arguments import read
 from .._dispatch.public import Public
 from .._formulas import matrix_functions
 from .._fuse.fused import fuse
-from .._graph.arrays import Symbolic, is_traced, traced
+from .._graph.arrays import Symbolic, traced
 from .._graph.nodes import Node
+from .._graph.session import current
 from .._transforms.derived import WhileCompiling
 
 _Scalar = TypeVar("_Scalar")
@@ -28,11 +29,7 @@ def _side(shape: tuple[int, ...]) -> int:
 
 @functools.lru_cache(maxsize=64)
 def _fused(f: Callable[[Symbolic], object], n: int) -> Public:
-    def mapped(m: Symbolic) -> Symbolic:
-        return map_eigenvalues(f, m)
-
-    mapped.__name__, mapped.__annotations__ = "map_eigenvalues", {"m": Shape(n, n), "return": Shape(n, n)}
-    return cast(Public, fuse(mapped))
+    return cast(Public, fuse(functools.partial(map_eigenvalues, f), shapes=[Shape(n, n)]))
 
 
 def map_eigenvalues(f: Callable[[_Scalar], object], m: ArrayLike[Array]) -> Array:
@@ -51,14 +48,16 @@ def map_eigenvalues(f: Callable[[_Scalar], object], m: ArrayLike[Array]) -> Arra
     """
     if not callable(f):
         raise TypeError(f"map_eigenvalues: f is a {type(f).__name__}, but it takes a function of one scalar")
-    if not is_traced(m):
+    if (session := current.session) is None:
         return cast(Array, _fused(f, _side(read("map_eigenvalues: m", m).shape))(m))
-    matrices = traced(m)
+
+    def on_traced(x: Node) -> object:
+        return session.as_traced(f(cast(_Scalar, session.as_stand_in(x))))
+
+    matrices = traced(session.as_traced(m))
     n = _side(matrices.shape)
-    found = [
-        matrix_functions.map_eigenvalues(cast(Callable[[Node], object], f), x * 1.0) for x in matrices.reshape(-1, n, n)
-    ]
-    return cast(Array, traced(found).reshape(matrices.shape))
+    found = [matrix_functions.map_eigenvalues(on_traced, x * 1.0) for x in matrices.reshape(-1, n, n)]
+    return cast(Array, session.as_stand_in(traced(found).reshape(matrices.shape)))
 
 
 def _key_of_fused(f: Callable[[Symbolic], object], n: int) -> str:

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._core.dtypes import POSITION, working
+from .._core.dtypes import INTEGERS, POSITION, working
 from .._core.locking import cached_property
 from .._core.records import Dims
 from .._core.views import View
@@ -226,7 +226,7 @@ class Computation:
     @property
     def floats(self) -> tuple[int, ...]:
         """The results that have derivatives."""
-        return tuple(k for k, result in enumerate(self.results) if result.dtype not in ("bool", "int64"))
+        return tuple(k for k, result in enumerate(self.results) if result.dtype not in ("bool", *INTEGERS))
 
     @derived
     def only(self, kept: tuple[int, ...], /) -> Computation:

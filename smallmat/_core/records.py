@@ -13,8 +13,6 @@ Dims: TypeAlias = tuple[int, ...]
 Pattern: TypeAlias = tuple[int | str, ...]
 """A record's shape. A string is a symbol: a length that is free, but the same wherever it stands in one call."""
 
-Values: TypeAlias = Any
-"""What an annotated parameter holds: traced values inside a formula, and any kind of array in a call of it."""
 
 _MOST_ELEMENTS = 1024
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import numbers
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -167,6 +167,17 @@ def _integers(argument: Argument) -> Argument:
         found = "is traced" if argument.kind == "traced" else f"has dtype {argument.dtype}"
         raise ArgumentTypeError(f"{argument.name} {found}, but it takes integers{hint}")
     return argument
+
+
+def check_option(name: str, value: object) -> None:
+    """An option of a fused function is part of its kernel, so it must be a value that cannot change."""
+    for item in value if isinstance(value, tuple) else ():
+        check_option(name, item)
+    if not isinstance(value, Hashable) or (hasattr(value, "shape") and not isinstance(value, np.generic | np.dtype)):
+        raise ArgumentTypeError(
+            f"{name} is a {type(value).__name__}, but it is an option, so it takes a hashable value such as a number "
+            "or a tuple; to pass an array, give the parameter a shape"
+        )
 
 
 def plain_option(value: Any) -> object:

@@ -8,17 +8,19 @@ from typing import NamedTuple
 from .._batch.body import rounded_inputs
 from .._batch.computation import Computation
 from .._core.dtypes import LONG_INTEGERS, largest, promote, working
+from .._core.live import Live
 from .._core.take import Take
 from .._graph.opcodes import Type
 from .._graph.routines import Routine
+from .._graph.session import Arrays, current, tracing_for
 from .._native.plans import Example
 from .._native.table import Table
 from . import checking
-from .arguments import plain_option, read, read_indices, read_whole, result_kind
+from .arguments import check_option, plain_option, read, read_indices, read_whole, result_kind
 from .errors import ArgumentError, ArgumentTypeError, named
 from .frontends import frontend
 from .request import Argument, Pack, Request
-from .signature import Parameter
+from .signature import Parameter, Source, option_key
 
 _MOST_BINDINGS = 512
 
@@ -70,7 +72,8 @@ class Dispatcher:
     def __init__(self, name: str, parameters: Sequence[Parameter]) -> None:
         self.name, self.parameters = name, parameters
         self.names = [parameter.name for parameter in parameters]
-        self.after_call: Callable[[Request, object], None] | None = None  # asked under SMALLMAT_CHECK
+        self.source = next((parameter.source for parameter in parameters if parameter.source), None)
+        self.after_call: Callable[[Call, Request, object], None] | None = None  # asked under SMALLMAT_CHECK
         self._bindings: dict[Hashable, Binding] = {}
 
     def bind(self, call: Call) -> Binding:
@@ -100,12 +103,16 @@ class Dispatcher:
     def read(self, args: Sequence[object]) -> Call:
         objects, arrays, takes, is_converted = list(args), {}, {}, False
         try:
-            for k, ((name, record, optional, _, absent, is_index, title), value) in enumerate(
+            for k, ((name, record, optional, _, absent, is_index, title, source), value) in enumerate(
                 zip(self.parameters, args)
             ):
                 name = title or name
                 reading = read_whole if record is not None and record.dtype is int else read
-                if record is None:
+                if type(value) is Live:
+                    objects[k] = value = value.fetch()
+                if record is None and source is not None:
+                    check_option(name, value)
+                elif record is None:
                     objects[k] = plain_option(value)
                     is_converted |= objects[k] is not value
                 elif is_index:
@@ -122,7 +129,7 @@ class Dispatcher:
 
     def _binding(self, call: Call) -> Binding:
         # Options go by their text, since -1.0 == -1 and only one of them is valid.
-        key = tuple(
+        key: tuple[object, ...] = tuple(
             [
                 call.arrays[k].shape if k in call.arrays else repr(x)
                 for k, x in enumerate(call.objects)
@@ -130,6 +137,11 @@ class Dispatcher:
             ]
         )
         key += (tuple(call.takes),)
+        if self.source is not None:
+            options = [
+                x for x, parameter in zip(call.objects, self.parameters) if parameter.source and not parameter.record
+            ]
+            key += (current.arrays, option_key(tuple(options)))
         try:
             return self._bindings[key]
         except TypeError:  # symbolic sizes
@@ -140,10 +152,33 @@ class Dispatcher:
             self._bindings = {}
         return self._bindings.setdefault(key, self.bind(call))
 
+    def arrays_of(self, call: Call) -> Arrays:
+        """What a user's code is traced for. Inside another trace, that is whatever the other is for."""
+        kind = result_kind(call.arrays.values())
+        if kind == "traced":
+            return current.arrays
+        floats = [
+            call.arrays[k]
+            for k, p in enumerate(self.parameters)
+            if k in call.arrays and p.record and not p.record.dtype
+        ]
+        dtype = promote([x.dtype for x in floats if not x.is_weak]) or frontend(kind).default_dtype()
+        return Arrays("torch" if kind == "torch" else "numpy", dtype)
+
+    def _binding_for_source(self, source: Source, call: Call, table: Table | None) -> Binding:
+        source.verify()
+        with tracing_for(self.arrays_of(call)):
+            binding = self._binding(call)
+        source.note_inlining()
+        if table is not None:
+            table.guard(source.guards())
+        return binding
+
     def request(self, call: Call, table: Table | None = None) -> tuple[str, Request]:
         """The front end for a call, and what to ask of it. With a table, the native entry is to learn the call."""
         try:
-            computation, sources, lengths, pack, never = self._binding(call)
+            binding = self._binding(call) if self.source is None else self._binding_for_source(self.source, call, table)
+            computation, sources, lengths, pack, never = binding
             kind = result_kind(call.arrays.values())
         except (ArgumentError, ArgumentTypeError) as error:
             raise named(self.name, error) from None
@@ -170,5 +205,5 @@ class Dispatcher:
                 checking.check(f"{self.name}: {parameter.name}", parameter.record, call.arrays[k])
         result = frontend(kind).run(request)
         if self.after_call is not None:
-            self.after_call(request, result)
+            self.after_call(call, request, result)
         return result

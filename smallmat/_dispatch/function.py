@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -17,12 +17,13 @@ from .._graph import zeros
 from .._graph.arrays import Symbolic
 from .._graph.opcodes import Type
 from .._graph.routines import Routine, trace
+from .._graph.session import current
 from .batch_rules import BatchRule
 from .dispatcher import Binding, Call, Dispatcher
 from .errors import ArgumentError
 from .request import Pack
 from .shapes import Split, Symbols, split
-from .signature import Parameter, parameters_of, record_of, require, result_annotations
+from .signature import Parameter, option_key, parameters_of, record_of, require, result_annotations
 
 Variant = tuple[Any, ...]  # per parameter: a record shape, an option's value, or None
 Warm = Callable[[Mapping[str, Any]], bool]
@@ -45,6 +46,13 @@ class Alignment(NamedTuple):
     lookups: list[Lookup]
 
 
+class Form(NamedTuple):
+    """How a user's function returns its results. A dtype is None where the type of the result's nodes says it."""
+
+    pack: Pack | None
+    dtypes: Sequence[str | None]
+
+
 class Function(Dispatcher):
     """`results` annotates the formula's results. `warm` says which of the variants `warmup` compiles."""
 
@@ -56,14 +64,17 @@ class Function(Dispatcher):
         parameters: Sequence[Parameter] | None = None,
         results: Sequence[Record | None] | None = None,
         warm: Warm | None = None,
+        form: Callable[[Variant], Form] | None = None,
     ) -> None:
         super().__init__(name, parameters or parameters_of(formula))
         self.formula, self.rule, self.warm = formula, rule or BatchRule(), warm or (lambda variant: True)
         self.results = results or [record_of(x) for x in result_annotations(formula.__annotations__.get("return"))]
-        self._routines: dict[Variant, Routine] = {}
+        self._form = form
+        self._routines: dict[Hashable, Routine] = {}
 
     def routine(self, variant: Variant) -> Routine:
-        if variant not in self._routines:
+        key = variant if self.source is None else (option_key(variant), current.arrays)
+        if key not in self._routines:
             given = [k for k, p in enumerate(self.parameters) if p.record and not p.is_index and variant[k] is not None]
 
             def formula(*records: Symbolic) -> object:
@@ -75,8 +86,8 @@ class Function(Dispatcher):
 
             shapes = [variant[k] for k in given] + [()] * self.rule.supplied
             routine = trace(self.name, formula, shapes, [type_of(self.parameters[k].record) for k in given])
-            self._routines.setdefault(variant, routine)
-        return self._routines[variant]
+            self._routines.setdefault(key, routine)
+        return self._routines[key]
 
     @property
     def has_symbols(self) -> bool:
@@ -110,7 +121,7 @@ class Function(Dispatcher):
                 splits[k] = split(name, parameter.record, _shape(call, k), self.rule.lead(name), symbols, is_batch)
                 variant.append(splits[k].record)
             elif choices is None:
-                variant.append(None)
+                variant.append(value if parameter.source else None)
             elif isinstance(value, str | bool | np.bool_ | None) and value in choices:
                 variant.append(choices[choices.index(value)])
             else:
@@ -120,7 +131,10 @@ class Function(Dispatcher):
     def line_up(self, call: Call) -> Alignment:
         splits, variant = self._split(call)
         self.routine(variant)  # its complaints come before those about batch axes
-        batch, starts = self.rule.place(list(splits.values()))
+        try:
+            batch, starts = self.rule.place(list(splits.values()))
+        except ArgumentError as error:
+            raise _about_shared_axes(call) or error from None
         spans = [self.rule.labels(part, start, batch) for part, start in zip(splits.values(), starts)]
         aligned = Alignment(variant, batch, list(splits.values()), starts, spans, list(spans), list(splits), [])
         for j, (k, part) in enumerate(splits.items()):
@@ -137,7 +151,7 @@ class Function(Dispatcher):
 
     def pack(self, variant: Variant) -> Pack | None:
         """What makes the return value from the results, if they are not returned as they are."""
-        return None
+        return self._form(variant).pack if self._form else None
 
     def assemble(
         self, call: Call, aligned: Alignment, results: Sequence[Result], needed: Sequence[int] = ()
@@ -160,7 +174,22 @@ class Function(Dispatcher):
     def bind(self, call: Call) -> Binding:
         aligned = self.line_up(call)
         every, outputs = tuple(range(len(aligned.batch))), self.routine(aligned.variant).outputs
-        return self.assemble(call, aligned, [Result.of(every, output) for output in outputs])
+        dtypes = self._form(aligned.variant).dtypes if self._form else [None] * len(outputs)
+        results = [Result(every, dtype) if dtype else Result.of(every, x) for x, dtype in zip(outputs, dtypes)]
+        return self.assemble(call, aligned, results)
+
+
+def _about_shared_axes(call: Call) -> ArgumentError | None:
+    """Indices for each of several clouds give an axis too many, and the usual advice would pair all the clouds."""
+    for k, at in call.takes.items():
+        array, indices, axis = call.arrays[k], call.arrays[at], _take(call, k)._options[0]
+        could_share = 0 < axis < len(indices.shape) and array.shape[:axis] == indices.shape[:axis]
+        if could_share and not _take(call, k)._batch_dims:
+            return ArgumentError(
+                f"{array.name} is a take of shape {_shape(call, k)}, which does not line up with the other arguments; "
+                f"if each of its {array.shape[:axis]} has its own indices, give take batch_dims={axis}"
+            )
+    return None
 
 
 def type_of(record: Record | None) -> Type:

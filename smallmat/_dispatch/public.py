@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from .._batch.describing import Described
 from .._core.dtypes import working
+from .._core.live import Live
 from .._core.locking import cached_property
 from .._core.views import contiguous_view
 from .._native import loading
@@ -46,6 +47,7 @@ class Public(NativeCallable):
 
     _dispatcher: Dispatcher
     _signature: inspect.Signature
+    _hidden: tuple[tuple[str, Live], ...] = ()  # the keyword of each tensor that a fused function reads from a module
     __name__: str
     __qualname__: str
 

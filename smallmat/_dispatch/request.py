@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .._batch.computation import Computation
-from .._core.dtypes import FLOATS
+from .._core.dtypes import FLOATS, INTEGERS
 from .._core.records import Dims
 from .._native.plans import Example
 
@@ -49,7 +49,7 @@ class Request(NamedTuple):
     def check_out(self, shape: Dims, dtype: str, overlaps_itself: bool) -> None:
         """The rules on `out` that hold for every kind of array."""
         (wanted,), (result,) = self.computation.result_shapes(self.sizes), self.computation.results
-        is_fixed = result.dtype in ("bool", "int64")
+        is_fixed = result.dtype in ("bool", *INTEGERS)
         if not (dtype == result.dtype if is_fixed else dtype in FLOATS):
             takes = result.dtype if is_fixed else "a float dtype"
             raise TypeError(f"{self.name}: out has dtype {dtype}, but it takes {takes}")

@@ -4,11 +4,28 @@ from __future__ import annotations
 
 import types
 import typing
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, Literal, NamedTuple, Protocol
 
 from .._core.records import Record
 from .errors import ArgumentError
+
+
+class Source(Protocol):
+    """A user's own code, which is traced for each kind of array, and whose constants must not change."""
+
+    def verify(self) -> None: ...
+
+    def guards(self) -> bytes: ...
+
+    def note_inlining(self) -> None: ...
+
+
+def option_key(value: object) -> Hashable:
+    """Equal only for values of the same types, since 1, 1.0 and True may each be traced differently."""
+    return type(value), tuple(map(option_key, value)) if isinstance(
+        value, tuple
+    ) else value if value == value else "nan"
 
 
 class Parameter(NamedTuple):
@@ -21,6 +38,7 @@ class Parameter(NamedTuple):
     absent: object = None  # what stands for an optional array that was not given
     is_index: bool = False  # integers that the formula does not see
     title: str = ""  # what errors call it, if not its name
+    source: Source | None = None  # for a parameter of a fused function, whose options may have any value
 
     @property
     def variants(self) -> tuple[object, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Protocol, TypeVar, cast
 
+from .._core.live import Live
 from .._dispatch import frontends
 from .._dispatch.public import Public
 
@@ -51,13 +52,14 @@ def beside(values: _Values, array: object) -> _Values:
 
 class _Keyed(Protocol):
     _key: str
+    _hidden: tuple[tuple[str, Live], ...]
 
 
 def call_while_compiling(self: _Keyed, /, *args: object, **kwargs: object) -> object:
     """What `torch.compile` traces in place of a public function's own call."""
     import smallmat._frontends.torch.dynamo as dynamo  # Dynamo runs imports for real, which registers our operator
 
-    return dynamo.call(self._key, args, kwargs)
+    return dynamo.call(self._key, args, {**kwargs, **{name: x.holder[x.key] for name, x in self._hidden}})
 
 
 is_constant._torchdynamo_inline = lambda array: False  # type: ignore[attr-defined]

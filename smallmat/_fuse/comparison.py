@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from .._core.dtypes import largest, working
 from .._dispatch.arguments import read
 from .._dispatch.checking import values_of
+from .._dispatch.dispatcher import Call
 from .._dispatch.frontends import frontend
 from .._dispatch.request import Request
-from .definition import Definition, is_pose
+from .captured import is_tensor
+from .definition import CONDITION, Definition, is_pose
+from .results import unnested
+from .source import Default
 
 _RECORDS = 4
 _HALF_EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 def _batch_shape(definition: Definition, arguments: Sequence[np.ndarray]) -> tuple[int, ...]:
-    shapes = (x.shape[: x.ndim - len(record.shapes[0])] for x, record in zip(arguments, definition.inputs))
+    shapes = (x.shape[: x.ndim - len(record.shapes[0])] for x, record in zip(arguments, definition.records.values()))
     return np.broadcast_shapes(*shapes)
 
 
@@ -33,26 +37,48 @@ def _completed(pose: np.ndarray) -> np.ndarray:
 
 def _records(definition: Definition, arguments: Sequence[np.ndarray], index: tuple[int, ...]) -> Iterator[np.ndarray]:
     batch = _batch_shape(definition, arguments)
-    for x, record, parameter in zip(arguments, definition.inputs, definition.signature.parameters.values()):
+    for x, record in zip(arguments, definition.records.values()):
         value = np.broadcast_to(x, batch + x.shape[x.ndim - len(record.shapes[0]) :])[index]
-        value = np.array(value, bool if parameter.annotation is bool else float)
+        value = np.array(value, bool if record is CONDITION else record.dtype or float)
         yield _completed(value) if is_pose(record) else value
 
 
-def _eager(definition: Definition, records: Sequence[np.ndarray]) -> list[np.ndarray] | None:
-    """On NumPy or else on torch, whichever the function is written for. None if it raises on both."""
+def _called(definition: Definition, records: Sequence[object], options: Mapping[str, object]) -> list[np.ndarray]:
+    given = {**options, **dict(zip(definition.records, records))}
+    bound = inspect.BoundArguments(
+        definition.signature, {name: given[name] for name in definition.signature.parameters}
+    )
+    with np.errstate(all="ignore"):
+        returned, found = definition.f(*bound.args, **bound.kwargs), list[object]()
+    if definition.results:
+        found = list(returned) if isinstance(returned, tuple) and len(definition.results) > 1 else [returned]
+    else:
+        unnested(returned, found)
+    values = [np.array(x.tolist() if is_tensor(x) else x, float)[(0,) * definition.batched] for x in found]  # type: ignore[attr-defined]
+    for k, record in enumerate(definition.results):
+        values[k] = (values[k] != 0) * 1.0 if record is CONDITION else values[k]
+        values[k] = _completed(values[k]) if is_pose(record) else values[k]
+    return values
+
+
+def _eager(
+    definition: Definition, records: Sequence[np.ndarray], options: Mapping[str, object], request: Request
+) -> list[np.ndarray]:
+    """On the call's own kind of array, or else on another. It raises the first error if the function runs on none."""
     kinds: list[Callable[[np.ndarray], object]] = [lambda x: x.copy()[()]]
-    kinds += [sys.modules["torch"].tensor] if "torch" in sys.modules else []
+    if torch := sys.modules.get("torch"):
+        # The second is for a function whose own constants are float32.
+        tensors = [torch.tensor, lambda x: torch.tensor(x, dtype=torch.float32 if x.dtype == float else None)]
+        kinds = tensors + kinds if any(x.kind == "torch" for x in request.arguments) else kinds + tensors
+    errors = []
     for convert in kinds:
-        bound = inspect.BoundArguments(
-            definition.signature, dict(zip(definition.signature.parameters, map(convert, records)))
-        )
-        with suppress(Exception), np.errstate(all="ignore"):
-            returned = definition.f(*bound.args, **bound.kwargs)
-            values = [np.asarray(x, float) for x in (returned if len(definition.results) > 1 else [returned])]
-            values = [(x != 0) * 1.0 if kind is bool else x for x, kind in zip(values, definition.returns)]
-            return [_completed(x) if is_pose(record) else x for x, record in zip(values, definition.results)]
-    return None
+        try:
+            return _called(
+                definition, [convert(np.stack([x, x]) if definition.batched else x) for x in records], options
+            )
+        except Exception as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _agree(found: np.ndarray, expected: np.ndarray, scale: float, dtype: str) -> bool:
@@ -64,35 +90,49 @@ def _agree(found: np.ndarray, expected: np.ndarray, scale: float, dtype: str) ->
     return np.allclose(found, expected, rtol=0, atol=tolerance + float(info.tiny), equal_nan=True)
 
 
-def _warn_if_unlike_eager(
-    definition: Definition, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray], dtype: str
-) -> None:
+def _difference(
+    definition: Definition,
+    eager: Callable[[Sequence[np.ndarray]], list[np.ndarray]],
+    arguments: Sequence[np.ndarray],
+    results: Sequence[np.ndarray],
+    dtype: str,
+) -> str | None:
     batch = _batch_shape(definition, arguments)
     count = math.prod(batch)
     for flat in np.linspace(0, count - 1, min(count, _RECORDS)).astype(int):
         index = tuple(map(int, np.unravel_index(flat, batch)))
         records = list(_records(definition, arguments, index))
         scale = max(abs(x[np.isfinite(x)].astype(float)).max(initial=0) for x in records)
-        for result, expected in zip(results, _eager(definition, records) or ()):
+        try:
+            wanted = eager(records)
+        except Exception as error:
+            return f"record {list(index)} could not be compared, since the Python raises {error!r}"
+        for result, expected in zip(results, wanted):
             if not _agree(np.asarray(result[index]), expected, scale, dtype):
-                message = (
+                return (
                     f"record {list(index)} gives {result[index]}, but the Python gives {expected} in float64; "
-                    "look for a captured constant that is changed or rounded, cancellation, or an eigenvector's sign"
+                    "look for a constant that is changed or rounded, cancellation, or an eigenvector's sign"
                 )
-                warnings.warn(str(definition.error(RuntimeWarning, message)), RuntimeWarning, stacklevel=2)
-                return
+    return None
 
 
-def compare_call(definition: Definition, request: Request, result: object) -> None:
+def compare_call(definition: Definition, call: Call, request: Request, result: object) -> None:
     """Passes over a call whose arguments are lazy, are read through `take`, or may have been overwritten."""
     if request.computation.lookups:
         return
     out, given = request.out, [argument.value for argument in request.arguments]
     if out is not None and any(not isinstance(out, np.ndarray) or np.may_share_memory(out, x) for x in given):
         return
-    results = [read("a result", x) for x in (result if isinstance(result, tuple) else (result,))]
-    values = [x for argument in (*request.arguments, *results) if (x := values_of(argument)) is not None]
-    if len(values) == len(given) + len(results):
+    unnested(result, arrays := list[object]())
+    results, count = [read("a result", x) for x in arrays], len(definition.records)
+    values = [x for argument in (*request.arguments[:count], *results) if (x := values_of(argument)) is not None]
+    named = dict(zip(definition.signature.parameters, call.objects))
+    options = {
+        name: x.value if isinstance(x, Default) else x for name, x in named.items() if name in definition.options
+    }
+    if len(values) == count + len(results):
         dtypes = [request.dtype or frontend(results[0].kind).default_dtype(), *(x.dtype for x in results)]
-        coarsest = next(name for name in ("bfloat16", "float16", "float32", "float64") if name in dtypes)
-        _warn_if_unlike_eager(definition, values[: len(given)], values[len(given) :], coarsest)
+        coarsest = next(name for name in ("bfloat16", "float16", "float32", "float64") if name in [*dtypes, "float64"])
+        eager = functools.partial(_eager, definition, options=options, request=request)
+        if message := _difference(definition, eager, values[:count], values[count:], coarsest):
+            warnings.warn(str(definition.error(RuntimeWarning, message)), RuntimeWarning, stacklevel=2)

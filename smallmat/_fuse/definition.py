@@ -1,32 +1,31 @@
-"""A user's function for `fuse`: checking its annotations, and tracing it."""
+"""A user's callable for `fuse`: which of its parameters are arrays, of what shapes, and which are options."""
 
 from __future__ import annotations
 
+import functools
 import inspect
-import traceback
-import warnings
-from collections import Counter
-from collections.abc import Callable
-from typing import Any
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, TypeAlias
 
-from .._core.records import Record
+from .._core.records import Record, Shape
 from .._dispatch.signature import record_of, result_annotations
 from .._formulas import se3
-from .._graph import arrays
-from .._graph.graph import Graph, replay
-from .._graph.nodes import building_with, condition, node_limit
-from .._graph.opcodes import Opcode
-from .._graph.routines import Routine, trace
-from .._tracing.dialect import one_dialect
-from .._tracing.interception import intercepting, with_stand_ins
-from .._tracing.literal import LiteralBuilder
-from .._tracing.torch_functions import without_tensors
+from .._graph.arrays import Symbolic
+from .._graph.session import Place
+from .captured import is_module
 
-_MOST_QUIET_COST = 20_000  # what compiles in seconds
-_MOST_OPERATIONS = 20_000  # of those that cost more
-_MOST_RECORDED = 200_000  # this only ends a runaway loop, so it leaves room for values that are never used
-_SHRINK = "move long loops into batch axes, or split it into several fused functions"
-_ANNOTATIONS = "annotate it with Pose, Rot3, Mat3, Mat4, Vec2, Vec3, Vec4, Quat, Twist, Scalar, bool or Shape(...)"
+Shapes: TypeAlias = Sequence[object] | Mapping[str, object]
+CONDITION = Record((), hint="it takes one condition for each record")
+"""What `bool` annotates."""
+
+_MOST_ARRAYS = 20
+_ANNOTATIONS = (
+    "annotate it with Pose, Rot3, Mat3, Mat4, Vec2, Vec3, Vec4, Quat, Twist, Scalar, Int, bool or Shape(...), "
+    "or give fuse shapes="
+)
+_Parameter = inspect.Parameter
 
 
 def traced_shape(record: Record) -> tuple[int, ...]:
@@ -34,103 +33,133 @@ def traced_shape(record: Record) -> tuple[int, ...]:
 
 
 def is_pose(record: Record | None) -> bool:
-    """Or a similarity: either may come without its last row."""
+    """Whether it is a pose or a similarity, either of which may come without its last row."""
     return record is not None and record.shapes == ((4, 4), (3, 4))
 
 
-def completed(value: Any, record: Record | None) -> Any:
+def completed(value: Symbolic, record: Record | None) -> Symbolic:
     """A pose is always (4, 4) to the user's code, with a constant last row."""
     return se3.join(*se3.split(value)) if is_pose(record) else value
 
 
 def _record_of(annotation: object) -> Record | None:
-    return Record(()) if annotation is bool else record_of(annotation)
+    return CONDITION if annotation is bool else record_of(annotation)
 
 
-def _compiled_cost(graph: Graph) -> int:
-    """Roughly how many instructions the kernel has, where a product and the sum that takes it are one."""
-    steps = graph.instructions
-    uses = Counter(arg for step in steps for arg in step.args)
-    sums = (step for step in steps if step.opcode in (Opcode.ADD, Opcode.SUB))
-    return graph.cost - sum(any(steps[i].opcode is Opcode.MUL and uses[i] == 1 for i in step.args) for step in sums)
+def _is_option(annotation: object) -> bool:
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        return all(_is_option(member) or member in (bool, type(None)) for member in typing.get_args(annotation))
+    return annotation in (int, float, str) or typing.get_origin(annotation) is Literal
+
+
+def python_of(f: object) -> object:
+    """What has the parameters of a callable: a module's `forward`, or the Python that TorchScript compiled."""
+    return getattr(f, "forward") if is_module(f) else getattr(f, "__dict__", {}).get("_torchdynamo_inline", f)  # noqa: B009
+
+
+def _code_of(f: object) -> types.CodeType | None:
+    f = python_of(f)
+    if isinstance(f, functools.partial):
+        return _code_of(f.func)
+    own = inspect.unwrap(f) if callable(f) else f
+    return getattr(own, "__code__", None) or getattr(type(own).__call__, "__code__", None)
+
+
+def _name_of(f: object) -> str:
+    if isinstance(f, functools.partial):
+        return _name_of(f.func)
+    name = None if is_module(f) else getattr(f, "__name__", None) or getattr(f, "name", None)
+    return name if isinstance(name, str) else type(f).__name__
 
 
 class Definition:
-    """A user's function, checked and traced. Errors name its file and line."""
+    """`records` has the parameters that are arrays, and `signature` the options too. Errors name a file and a line."""
 
-    def __init__(self, f: Callable[..., Any], caller_locals: dict[str, Any]) -> None:
-        self.f, self.code = f, inspect.unwrap(f).__code__
-        try:
-            self.signature = inspect.signature(f, eval_str=True, locals=caller_locals)
-        except NameError as error:
+    def __init__(
+        self, f: Callable[..., object], shapes: Shapes | None, batched: bool, caller: types.FrameType | None
+    ) -> None:
+        self.f, self.name, self.batched = f, _name_of(f), batched
+        code = _code_of(f)
+        self.caller = Place(caller.f_code.co_filename, caller.f_lineno) if caller else Place("", 0)
+        self.place = Place(code.co_filename, code.co_firstlineno) if code else self.caller
+        if isinstance(shapes, str) or not isinstance(shapes, Sequence | Mapping | None):
             raise self.error(
-                TypeError, f"an annotation cannot be resolved ({error}); import it where f is defined"
-            ) from None
-        self.inputs = [self._input(parameter) for parameter in self.signature.parameters.values()]
-        if not 1 <= len(self.inputs) <= 20:
-            raise self.error(TypeError, f"it has {len(self.inputs)} parameters, but it takes 1 to 20")
-        self.returns = result_annotations(self.signature.return_annotation)
-        self.results = list(map(_record_of, self.returns))
-        if not self.results or None in self.results:
-            raise self.error(TypeError, f"the result has no shape annotation; {_ANNOTATIONS}, or a tuple[...] of them")
+                TypeError, f"shapes is {shapes!r}, but it takes a sequence of shapes, or a mapping by name"
+            )
+        own = self._own_signature(shapes is not None, dict(caller.f_locals) if caller else {})
+        parameters = self._parameters(own, shapes)
+        self.signature = inspect.Signature(parameters, return_annotation=own.return_annotation)
+        given = shapes if isinstance(shapes, Mapping) else dict(zip(self.signature.parameters, shapes or ()))
+        if unknown := [name for name in given if name not in self.signature.parameters]:
+            names = ", ".join(self.signature.parameters)
+            raise self.error(TypeError, f"shapes names `{unknown[0]}`, but the parameters are {names}")
+        found = {p.name: self._record(p, given, shapes is not None) for p in parameters}
+        self.records = {name: record for name, record in found.items() if record is not None}
+        self.options = [name for name, record in found.items() if record is None]
+        if not 1 <= len(self.records) <= _MOST_ARRAYS:
+            raise self.error(
+                TypeError, f"it has {len(self.records)} array parameters, but it takes 1 to {_MOST_ARRAYS}"
+            )
+        self.results = list(map(_record_of, result_annotations(own.return_annotation)))
+        self.results = self.results if any(self.results) else []
 
-    def error(self, kind: type[Exception], message: str, line: int | None = None) -> Exception:
-        return kind(
-            f"fuse: {self.f.__name__} ({self.code.co_filename}, line {line or self.code.co_firstlineno}): {message}"
-        )
+    def error(self, kind: type[Exception], message: str, places: Sequence[Place] = ()) -> Exception:
+        """`places` are the user's lines that were running, from the outermost to the innermost."""
+        own = [place for place in places if place.file == self.place.file]
+        file, line = own[-1] if own else self.place
+        deeper = f" (in {places[-1].file}, line {places[-1].line})" if own and places[-1] != own[-1] else ""
+        fused_at = f" (fused in {self.caller.file}, line {self.caller.line})" * (self.caller.file not in (file, ""))
+        return kind(f"fuse: {self.name} ({file}, line {line}): {message}{deeper}{fused_at}")
 
-    def _input(self, parameter: inspect.Parameter) -> Record:
-        if parameter.name == "out" or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            raise self.error(TypeError, f"it cannot take `{parameter.name}`; name each array, and none of them `out`")
-        record = _record_of(parameter.annotation)
-        if record is None:
-            raise self.error(TypeError, f"parameter `{parameter.name}` has no shape annotation; {_ANNOTATIONS}")
-        return record
-
-    def _formula(self, *records: Any) -> tuple[Any, ...]:
-        values = {
-            name: condition(value) if parameter.annotation is bool else completed(value, record)
-            for (name, parameter), value, record in zip(self.signature.parameters.items(), records, self.inputs)
-        }
-        bound = inspect.BoundArguments(self.signature, values)
-        inputs = [node for value in records for node in arrays.plain(value).flat]
-        with intercepting(), one_dialect(), building_with(LiteralBuilder(inputs)):
-            returned = without_tensors(with_stand_ins(self.f)(*bound.args, **bound.kwargs))
-        returned = returned if len(self.results) > 1 else (returned,)
-        if not isinstance(returned, tuple) or len(returned) != len(self.results):
-            raise ValueError(f"it must return a tuple of {len(self.results)} results, as annotated")
-        results = []
-        for value, record, annotation in zip(map(arrays.traced, returned), self.results, self.returns):
-            assert record is not None
-            if value.shape not in record.shapes:
-                raise ValueError(
-                    f"a result has shape {value.shape}, but its annotation takes {record.shapes[0]}; change one"
-                )
-            results.append(condition(value) if annotation is bool else completed(value, record))
-        return tuple(results)
-
-    def trace(self) -> Routine:
+    def _own_signature(self, has_shapes: bool, names: dict[str, object]) -> inspect.Signature:
+        f = python_of(self.f)
         try:
-            with node_limit(_MOST_RECORDED):
-                routine = trace(self.f.__name__, self._formula, list(map(traced_shape, self.inputs)))
-        except (TypeError, ValueError, IndexError, AttributeError) as error:
-            lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code is self.code]
-            # NumPy reports a failed conversion to float as its own error, with ours as the cause.
-            cause = error.__cause__ if "traced value" in str(error.__cause__) else error
-            kind = next(kind for kind in (TypeError, ValueError, IndexError, AttributeError) if isinstance(cause, kind))
-            remedy = "; for constants[x] write np.take(constants, x, axis)" if "valid indices" in str(cause) else ""
-            raise self.error(kind, f"{cause}{remedy}", lines[-1] if lines else None) from error
-        self._judge_size(routine.graph)
-        return routine
+            return inspect.signature(f, eval_str=True, locals=names)  # type: ignore[arg-type]
+        except (NameError, AttributeError) as error:
+            if has_shapes:
+                return inspect.signature(f)  # type: ignore[arg-type]
+            message = f"an annotation cannot be resolved ({error}); import it where f is defined"
+            raise self.error(TypeError, message) from None
+        except ValueError:  # it is compiled, so only TorchScript can say what it takes
+            schema = getattr(f, "schema", None)
+            if schema is None:
+                return inspect.Signature([_Parameter("args", _Parameter.VAR_POSITIONAL)])
+            defaults = {
+                x.name: x.default_value if x.has_default_value() else _Parameter.empty for x in schema.arguments
+            }
+            kind = _Parameter.POSITIONAL_OR_KEYWORD
+            return inspect.Signature([_Parameter(k, kind, default=x) for k, x in defaults.items() if k != "self"])
 
-    def _judge_size(self, graph: Graph) -> None:
-        if graph.cost <= _MOST_QUIET_COST:
-            return
-        graph = graph.rewrite(replay)
-        if (cost := _compiled_cost(graph)) <= _MOST_QUIET_COST:
-            return
-        size = f"it takes about {cost} instructions, and more than {_MOST_QUIET_COST}"
-        if sum(step.opcode.cost > 0 for step in graph.instructions) > _MOST_OPERATIONS:
-            raise self.error(ValueError, f"{size} take too long to compile; {_SHRINK}")
-        warning = self.error(RuntimeWarning, f"{size} may take minutes to compile; {_SHRINK}")
-        warnings.warn(str(warning), RuntimeWarning, stacklevel=4)
+    def _parameters(self, own: inspect.Signature, shapes: Shapes | None) -> list[inspect.Parameter]:
+        """With `shapes`, `*args` stands for as many arrays as are left over."""
+        parameters: list[inspect.Parameter] = []
+        count = len(shapes) if isinstance(shapes, Sequence) else 0
+        for p in own.parameters.values():
+            is_unused = p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) or p.name == "out"
+            if is_unused and (
+                shapes is None or (p.name == "out" and (p.default is p.empty or len(parameters) < count))
+            ):
+                raise self.error(TypeError, f"it cannot take `{p.name}`; name each array, and none of them `out`")
+            if p.kind is p.VAR_POSITIONAL:
+                more = range(len(parameters), count)
+                parameters = [x.replace(kind=p.POSITIONAL_ONLY) if more else x for x in parameters]
+                parameters += [_Parameter(f"{p.name}_{k}", p.POSITIONAL_ONLY) for k in more]
+            elif not is_unused:
+                follows_out = "out" in list(own.parameters)[: len(parameters) + 1]
+                parameters.append(p.replace(kind=p.KEYWORD_ONLY) if follows_out else p)
+        if count > len(parameters):
+            raise self.error(TypeError, f"shapes has {count} entries, but there are {len(parameters)} parameters")
+        return parameters
+
+    def _record(self, parameter: inspect.Parameter, given: Mapping[str, object], has_shapes: bool) -> Record | None:
+        name, annotation = parameter.name, given.get(parameter.name, parameter.annotation)
+        if name in given and isinstance(annotation, tuple) and all(isinstance(length, int) for length in annotation):
+            return Shape(*annotation)
+        record = record_of(annotation) if has_shapes and name not in given else _record_of(annotation)
+        if record is not None or _is_option(annotation) or (name in given and annotation is None):
+            return record
+        if name in given:
+            raise self.error(TypeError, f"the shape of `{name}` is {annotation!r}, but it takes one such as Vec3")
+        if not has_shapes and parameter.default is parameter.empty:
+            raise self.error(TypeError, f"parameter `{name}` has no shape annotation; {_ANNOTATIONS}")
+        return None

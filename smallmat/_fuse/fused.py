@@ -6,23 +6,28 @@ import functools
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, ParamSpec, Protocol, TypeVar, overload
 
 from .._core.records import Record
 from .._dispatch.batch_rules import AllOrNone
-from .._dispatch.function import Function
+from .._dispatch.function import Form, Function, Variant
 from .._dispatch.public import Public
 from .._dispatch.signature import Parameter
 from .._graph.arrays import Symbolic
-from .._graph.opcodes import Type
-from .._graph.routines import Output, Routine
+from .._graph.session import Arrays, current
+from . import pickling
+from .captured import Captured
 from .comparison import compare_call
-from .definition import Definition, completed, traced_shape
-from .pickling import PICKLE_FORMAT, graph_as_data, graph_from_data
+from .definition import Definition, Shapes, completed
+from .modules import ModuleTensors
+from .results import Trace
+from .source import Source, with_hashable_default
 
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned", covariant=True)
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
 class FusedFunction(Protocol, Generic[_Parameters, _Returned]):
@@ -37,76 +42,131 @@ class FusedFunction(Protocol, Generic[_Parameters, _Returned]):
     def __call__(self, *args: object, out: object, **kwargs: object) -> _Returned: ...
 
 
+class _Decorator(Protocol):
+    def __call__(self, f: Callable[_Parameters, _Returned], /) -> FusedFunction[_Parameters, _Returned]: ...
+
+
 class Fused(Public):
+    """`records` has the parameters that are arrays, and the rest are options. The source's tensors follow them all."""
+
     _dispatcher: Function
 
     def __init__(
-        self, routine: Routine, signature: inspect.Signature, inputs: Sequence[Record], results: Sequence[Record | None]
+        self,
+        source: Source,
+        signature: inspect.Signature,
+        records: Mapping[str, Record],
+        results: Sequence[Record | None],
     ) -> None:
-        def formula(*records: Symbolic) -> tuple[Symbolic, ...]:
-            return tuple(routine.inline(*map(completed, records, inputs)))
+        tensors = source.tensors
+        tensors.is_fixed = True
+        parameters = [Parameter(name, records.get(name), source=source) for name in signature.parameters]
+        parameters += [
+            Parameter(name, x, title=tensors.titles[name], source=source) for name, x in tensors.live.items()
+        ]
 
-        parameters = [Parameter(name, record) for name, record in zip(signature.parameters, inputs)]
-        self._routine, self._dispatcher = routine, Function(routine.name, formula, AllOrNone(), parameters, results)
-        out = [inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)] * (len(results) == 1)
-        self._signature = self.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *out])
-        self.__name__ = self.__qualname__ = routine.name
-        defaults = [getattr(p.default, "tolist", lambda p=p: p.default)() for p in signature.parameters.values()]
-        meaning = repr((routine.key, self._records(), list(signature.parameters), defaults))
-        super().__init__(f"{routine.name}:{hashlib.sha256(meaning.encode()).hexdigest()[:24]}")
+        def trace_for(args: Sequence[object]) -> Trace:
+            return source.trace({p.name: x for p, x in zip(parameters, args) if p.record is None}, current.arrays)
+
+        def formula(*args: Symbolic) -> tuple[Symbolic, ...]:
+            arrays = [completed(x, p.record) for p, x in zip(parameters, args) if p.record is not None]
+            return tuple(trace_for(args).routine.inline(*arrays))
+
+        def form(variant: Variant) -> Form:
+            _, nesting, dtypes, *_ = trace_for(variant)
+            return Form(None if nesting.is_plain else nesting, dtypes)
+
+        self._source, self._own_signature, self._records = source, signature, records
+        self._dispatcher = Function(source.name, formula, AllOrNone(), parameters, results, form=form)
+        out = [inspect.Parameter("out", _KEYWORD, default=None)] * (len(results) == 1)
+        hidden = [inspect.Parameter(name, _KEYWORD, default=place) for name, place in tensors.places.items()]
+        self.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *out])
+        self._signature = signature.replace(parameters=[*signature.parameters.values(), *hidden, *out])
+        self._hidden = tuple(tensors.places.items())
+        self.__name__ = self.__qualname__ = source.name
+        super().__init__(f"{source.name}:{self._identity()}")
+
+    def _identity(self) -> str:
+        """The same in any process, unless an option or a module could set it apart from another with the same code."""
+        source, parameters = self._source, self._own_signature.parameters
+        if source.tensors.live or len(self._records) < len(parameters):
+            return uuid.uuid4().hex
+        defaults = [getattr(p.default, "tolist", lambda p=p: p.default)() for p in parameters.values()]
+        records = [x and (x.shapes, x.rigid, x.group) for x in (*self._records.values(), *self._dispatcher.results)]
+        traces = [(x.routine.key, x.dtypes, x.nesting) for x in source.traces.values()]
+        meaning = repr((source.identity, traces, records, list(parameters), defaults))
+        return hashlib.sha256(meaning.encode()).hexdigest()[:24]
 
     def __repr__(self) -> str:
         return f"<fused function {self.__qualname__}>"
 
-    def _records(self) -> dict[str, object]:
-        function = self._dispatcher
-        inputs = [parameter.record for parameter in function.parameters if parameter.record]
-        return {
-            "inputs": [(record.shapes, record.rigid) for record in inputs],
-            "outputs": [
-                (o.shape, o.boolean, bool(r and r.rigid)) for o, r in zip(self._routine.outputs, function.results)
-            ],
-            "groups": [record and record.group for record in (*inputs, *function.results)],
-        }
-
     def __reduce__(self) -> str | tuple[object, ...]:
-        """By name where that can be imported, like any function; otherwise the graph itself."""
+        """By name where that can be imported, like any function; otherwise the graphs themselves."""
         if self.__module__ != "__main__" and getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self:
             return self.__qualname__
-        parameters = [self._signature.parameters[name] for name in self._dispatcher.names]
-        stored = {
-            "name": self.__name__,
-            "graph": graph_as_data(self._routine.graph),
-            "parameters": [(p.name, p.kind.name, () if p.default is p.empty else (p.default,)) for p in parameters],
-            **self._records(),
-        }
-        return _restore_fused, (PICKLE_FORMAT, stored)
+        stored = pickling.as_data(self._source, self._own_signature, self._records, self._dispatcher.results)
+        return _restore_fused, (pickling.PICKLE_FORMAT, stored)
 
 
-def _restore_fused(version: int, stored: dict[str, Any]) -> Fused:
+def _restore_fused(version: int, stored: pickling.Stored) -> Fused:
     """Pickles name this function, so it must stay importable from here."""
-    if version > PICKLE_FORMAT:
+    if version > pickling.PICKLE_FORMAT:
         raise ValueError(f"this fused function was pickled in format {version} by a newer smallmat; upgrade to load it")
-    groups = iter(stored.get("groups", ()))  # which format 1 lacks
-    inputs = [Record(*shapes, rigid=rigid, group=next(groups, None)) for shapes, rigid in stored["inputs"]]
-    results = [Record(shape, rigid=rigid, group=next(groups, None)) for shape, _, rigid in stored["outputs"]]
-    outputs = [Output(shape, Type.BOOL if boolean else Type.REAL) for shape, boolean, _ in stored["outputs"]]
-    routine = Routine(stored["name"], graph_from_data(*stored["graph"]), list(map(traced_shape, inputs)), outputs)
-    kinds = inspect.Parameter
-    parameters = [
-        kinds(name, getattr(kinds, kind), default=(*default, kinds.empty)[0])
-        for name, kind, default in stored["parameters"]
-    ]
-    return Fused(routine, inspect.Signature(parameters), inputs, results)
+    return Fused(*pickling.from_data(stored))
 
 
-def fuse(f: Callable[_Parameters, _Returned]) -> FusedFunction[_Parameters, _Returned]:
-    """Turn a function of single records into one kernel, with all that a built-in function has.
+def _first_arrays(captured: Captured) -> Arrays:
+    """The kind that is traced at once, so that mistakes show where `fuse` is called. Others wait for a call."""
+    if not (captured.names_torch and "torch" in sys.modules):
+        return Arrays()
+    return Arrays("torch", str(sys.modules["torch"].get_default_dtype()).removeprefix("torch."))
 
-    Annotate each parameter and the result with its shape. `f` runs once, here and now, on traced values, so the
-    constants that it captures are read at this moment. Each argument of the result has no batch axes or all of them.
 
-    A record has up to 1,024 elements. Loops are unrolled, and the whole may come to 20,000 instructions.
+def _fused(definition: Definition) -> Fused:
+    own = definition.signature.parameters
+    parameters = [with_hashable_default(p) if name in definition.options else p for name, p in own.items()]
+    defaults = {p.name: p.default for p in parameters if p.name in definition.options}
+    source, results = Source(definition.name, definition, ModuleTensors()), definition.results or [None]
+    captured = Captured(definition.f, {})
+    if inspect.Parameter.empty in defaults.values():
+        source.note(captured)
+    else:
+        first = source.trace(defaults, _first_arrays(captured), is_fresh=True)
+        results = definition.results or [None] * (1 if defaults else len(first.dtypes))
+    if defaults:
+        source.tensors.add_all_named(captured)
+        source.forget_traces_without(len(definition.records) + len(source.tensors.live))
+    fused = Fused(source, definition.signature.replace(parameters=parameters), definition.records, results)
+    if inspect.isfunction(f := definition.f):
+        fused.__module__, fused.__qualname__, fused.__doc__ = f.__module__, f.__qualname__, f.__doc__
+    fused.__dict__["__wrapped__"] = f
+    fused._dispatcher.after_call = functools.partial(compare_call, definition)
+    return fused
+
+
+@overload
+def fuse(
+    f: Callable[_Parameters, _Returned], *, shapes: Shapes | None = None, batched: bool = False
+) -> FusedFunction[_Parameters, _Returned]: ...
+
+
+@overload
+def fuse(*, shapes: Shapes | None = None, batched: bool = False) -> _Decorator: ...
+
+
+def fuse(f: Callable[..., object] | None = None, *, shapes: Shapes | None = None, batched: bool = False) -> object:
+    """Turn a function of single records, written for NumPy or torch, into one kernel with all that a built-in has.
+
+    The fused function gives the values, dtypes and gradients that `f` gives, or `fuse` raises an error that names the
+    line. Each of its arguments has no batch axes or all of them. A record has up to 1,024 elements, and since Python's
+    loops are written out, the whole may come to 20,000 instructions.
+
+    Args:
+        f: A function, a method, a `partial`, a `torch.nn.Module` or a TorchScript function. Without it, `fuse` returns
+            a decorator.
+        shapes: In place of annotations, the shapes of the first parameters, or of some by name. The other parameters
+            are options: Python values, for each of which `f` is traced again.
+        batched: `f` is written for arrays with one leading batch axis, as most torch code is.
 
     Examples:
         >>> from smallmat import Pose, Twist
@@ -115,17 +175,19 @@ def fuse(f: Callable[_Parameters, _Returned]) -> FusedFunction[_Parameters, _Ret
         ...     return smallmat.se3_log(smallmat.between(measured, smallmat.between(a, b)))
         >>> residual(np.eye(4), np.eye(4), smallmat.se3_exp(np.ones((100, 6)))).shape
         (100, 6)
+        >>> def height(points, up=2):
+        ...     return points[:, up]
+        >>> smallmat.fuse(height, shapes=[smallmat.Vec3], batched=True)(np.eye(3), up=1)
+        array([0., 1., 0.])
     """
-    if isinstance(f, Fused):
+    caller = sys._getframe(1)
+    if f is None:
+        return lambda f: _fused(Definition(f, shapes, batched, sys._getframe(1)))
+    if isinstance(f, Fused) and shapes is None:
         return f
-    if not inspect.isfunction(f):
-        raise TypeError(f"fuse: f is a {type(f).__name__}, but it takes a Python function")
-    definition = Definition(f, dict(sys._getframe(1).f_locals))
-    fused = Fused(definition.trace(), definition.signature, definition.inputs, definition.results)
-    fused.__module__, fused.__qualname__, fused.__doc__ = f.__module__, f.__qualname__, f.__doc__
-    fused.__dict__["__wrapped__"] = f
-    fused._dispatcher.after_call = functools.partial(compare_call, definition)
-    return fused
+    if not callable(f) or isinstance(f, type):
+        raise TypeError(f"fuse: f is a {type(f).__name__}, but it takes a function, a method or a torch module")
+    return _fused(Definition(f, shapes, batched, caller))
 
 
 _restore_fused.__module__ = "smallmat._fuse"

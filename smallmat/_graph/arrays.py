@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy import asarray
@@ -13,6 +13,7 @@ from . import nodes
 from .graph import NodeRule, with_tangents
 from .nodes import Node, build, condition, lift, number, select
 from .opcodes import Opcode, Type
+from .protocols import ArrayMethods, rules
 
 Symbolic: TypeAlias = np.ndarray
 """What formulas compute with: an array of nodes. As in NumPy, one with no axes is really a scalar, here a `Node`."""
@@ -20,8 +21,35 @@ OneOrMore: TypeAlias = Symbolic | tuple[Symbolic, ...]
 """What a formula returns if an option decides how many results it has."""
 
 
-class Traced(np.ndarray):
+class Traced(ArrayMethods, np.ndarray):  # type: ignore[misc]
     """An object array of nodes on which comparisons and ufuncs stay symbolic."""
+
+    def __getitem__(self, key: object) -> Symbolic:
+        if isinstance(key, int | slice) or not is_traced(key):
+            return np.ndarray.__getitem__(self, key)  # type: ignore[call-overload]
+        return rules.get(self, key)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        rules.put(self, key, value)
+
+    def fill(self, value: object) -> None:
+        self[...] = value
+
+    def sort(self, axis: int = -1) -> None:  # type: ignore[override]
+        self[...] = np.sort(self, axis)
+
+    def view(self, *args: object, **kwargs: object) -> np.ndarray:  # type: ignore[override]
+        if kwargs or (args and not (isinstance(args[0], type) and issubclass(args[0], np.ndarray))):
+            raise TypeError(".view of another dtype cannot be traced; use astype")
+        return np.ndarray.view(self, *args)
+
+    @property
+    def mT(self) -> Symbolic:  # type: ignore[override]
+        return self.swapaxes(-1, -2)
+
+    @property
+    def data(self) -> NoReturn:
+        raise AttributeError("a traced array has no memory")
 
 
 def plain(value: Any) -> np.ndarray:

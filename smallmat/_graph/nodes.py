@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import numbers
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol, TypeAlias
+from typing import NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
 from .opcodes import COMMUTATIVE, KEEP_WHOLE, LOGICAL, ONLY_WHOLE, Gives, Opcode, Type
+from .protocols import ArrayMethods, rules
+from .session import Untraceable, current, is_users
 
 
 class Subgraph(Protocol):
@@ -95,12 +99,13 @@ def _operator(opcode: Callable[..., Node] | Opcode, *, swap: bool = False) -> Ca
     return method
 
 
-class Node:
-    """One value of a formula that is being traced. `_tracing` gives it the protocols of arrays."""
+class Node(ArrayMethods):
+    """One value of a formula that is being traced. It acts like one of NumPy's scalars."""
 
     __slots__ = ("args", "detail", "opcode", "serial", "type")
     shape = ()
     ndim = 0
+    size = 1
 
     def __init__(
         self, opcode: Opcode, args: tuple[Node, ...] = (), detail: Detail = None, type: Type | None = None
@@ -137,7 +142,38 @@ class Node:
     __or__ = __ror__ = _operator(Opcode.OR)
     __eq__ = _operator(Opcode.EQ)  # type: ignore[assignment]
     __ne__ = _operator(lambda a, b: ~build(Opcode.EQ, a, b))  # type: ignore[assignment]
-    __hash__ = object.__hash__
+    __lshift__, __rlshift__ = _operator(np.left_shift), _operator(np.left_shift, swap=True)
+    __rshift__, __rrshift__ = _operator(np.right_shift), _operator(np.right_shift, swap=True)
+
+    def __hash__(self) -> int:
+        """Graphs are built with sets of nodes, but in a user's set or dictionary a node would just be missed."""
+        if current.session is not None and not sys._getframe(1).f_globals["__name__"].startswith("smallmat."):
+            raise Untraceable("a traced value cannot be a key or a member of a set; use == and smallmat.where")
+        return self.serial
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        """NumPy applies a ufunc to a plain array of objects by calling each one's method of that name."""
+        if name.startswith("_") or not isinstance(ufunc := vars(np).get(name), np.ufunc) or is_users(sys._getframe(1)):
+            raise AttributeError(f"a traced scalar has no attribute {name!r}")
+        return functools.partial(ufunc, self)
+
+    def __getitem__(self, key: object) -> object:
+        return rules.get(self, key)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a traced scalar is not iterable")
+
+    def __deepcopy__(self, memo: object) -> Node:
+        return self
+
+    def __round__(self, digits: int | None = None) -> object:
+        return cast(self.round(), Type.INT64) if digits is None else self.round(digits)
+
+    def item(self) -> Node:
+        return self
+
+    tolist = item
+    T = real = property(item)
 
     def __neg__(self) -> Node:
         return apply(Opcode.NEG, self)
@@ -154,7 +190,7 @@ class Node:
     def __bool__(self) -> bool:
         if self.opcode in (Opcode.CONST, Opcode.FLAG):
             return bool(self.detail)
-        raise TypeError(
+        raise Untraceable(
             "a traced value cannot decide an `if`, `while`, `and`, `or`, `min` or `max`; use "
             "smallmat.where(condition, a, b), and & | ~ to combine conditions"
         )
@@ -162,13 +198,16 @@ class Node:
     def __float__(self) -> float:
         if self.opcode in (Opcode.CONST, Opcode.FLAG):
             return float(self.value)
-        raise TypeError(
+        raise Untraceable(
             "a traced value is not a Python number; use NumPy's functions instead of the math module's, "
             "and np.stack or np.zeros(shape, like=x) instead of filling a float array"
         )
 
     def __index__(self) -> int:
-        raise TypeError("a traced value is not a Python integer; use x.astype(int), and np.take to index by it")
+        raise Untraceable(
+            "a traced value is not a Python integer; index a short table with np.take(table, i, axis), and for a long "
+            "one return the indices from one fused function, and give the next smallmat.take(table, indices)"
+        )
 
     def __repr__(self) -> str:
         return f"<traced {self.opcode.value}>"

@@ -14,7 +14,8 @@ ENTRY_NEEDS = (
     "Py_IncRef", "Py_DecRef", "PyTuple_New", "PyTuple_SetItem", "PyObject_VectorcallDict", "PyObject_GetAttr",
     "PyObject_RichCompareBool", "PyFloat_AsDouble", "PyLong_AsLongLong", "PyLong_FromLongLong", "PyErr_Occurred",
     "PyErr_Clear", "PyErr_ExceptionMatches", "PyErr_NoMemory", "PyMem_RawMalloc", "PyMem_RawFree",
-    "PyEval_SaveThread", "PyEval_RestoreThread", *("PyList_AsTuple", "PyList_GetItemRef") * IS_FREE_THREADED,
+    "PyEval_SaveThread", "PyEval_RestoreThread", "PyDict_GetItemWithError",
+    *("PyList_AsTuple", "PyList_GetItemRef") * IS_FREE_THREADED,
 )  # fmt: skip
 
 

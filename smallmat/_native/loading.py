@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._core.dtypes import CODES, NUMPY_NAMES
+from .._core.live import Live
 from .._core.locking import building, fork_safe_lock, importing, uninterrupted
 from .._core.take import Take
 from ..cpu import _cache as cache
@@ -59,7 +60,7 @@ def _fill_runtime() -> None:
         runtime.advise = address_of(ctypes.CDLL(None).madvise)
     codes = (ctypes.c_int64 * 256)(*(CODES.get(NUMPY_NAMES.get(chr(char), ""), -1) for char in range(256)))
     runtime.codes, runtime.thread_count = (ctypes.addressof(keep_forever(x)) for x in (codes, thread_count))
-    for kind in (Exception, np.ndarray, list, float, np.float64, int, bool, Take):
+    for kind in (Exception, np.ndarray, list, float, np.float64, int, bool, Take, Live):
         setattr(runtime, kind.__name__.lower(), id(kind))
     runtime.false, runtime.true = id(False), id(True)
     keep_forever(runtime)

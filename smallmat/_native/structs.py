@@ -92,7 +92,7 @@ class Runtime(Structure):
     """
 
     _fields_ = _words(
-        "thread_count exception false true ndarray list float float64 int bool take tuple_items bytes_data codes "
+        "thread_count exception false true ndarray list float float64 int bool take live tuple_items bytes_data codes "
         "new_array as_scalar advise export_tensor import_tensor free guards mode_guards all_guards "
         "impl_word keys_word autograd_word storage_word data_word bytes_word negative_key requires_grad grad_enabled "
         "harmless_mode transform_key tracing_state dispatch_modes has_function_mode includes_key impl_requires_grad "
@@ -151,6 +151,12 @@ class Axis(Structure):
     _fields_ = _words("position label least fewer_than step word never")
 
 
+class Guard(Structure):
+    """A word at an address, the item of a dictionary at `key`, so many bytes at an address, or a function's answer."""
+
+    _fields_ = _words("kind subject key expected")
+
+
 class Product(Structure):
     _fields_ = _words("label word")
 
@@ -185,7 +191,8 @@ ANY_ADDRESS, ON_16_BYTES, OFF_16_BYTES = range(3)  # Slot.alignment
 ANY_STEP = -3  # Axis.step
 MOST_SLOTS, MOST_LABELS, MOST_FRAME_WORDS = 62, 32, 768
 UNUSED_WORD = MOST_FRAME_WORDS - 1
-PLANS, FALLBACK, LASTING_PLANS = range(3)  # in a signature's holder
+SAME_WORD, SAME_ITEM, SAME_BYTES, ASKS = range(4)  # Guard.kind
+PLANS, FALLBACK, LASTING_PLANS, GUARDS = range(4)  # in a signature's holder
 
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400  # NdArray.flags
 DL_CPU, DL_PINNED, DL_MANAGED = 1, 3, 13

@@ -27,7 +27,7 @@ class _Addresses(bytes):
 
 class Table:
     def __init__(self, fallback: Callable[..., object]) -> None:
-        self.holder: list[object] = [None, fallback, False]
+        self.holder: list[object] = [None, fallback, False, False]
         self._lasting: list[_Addresses] = []
         self.clear()
 
@@ -40,6 +40,10 @@ class Table:
         is_lasting = len(self._lasting) < _MOST_LASTING
         self._lasting += [addresses] * is_lasting
         self.holder[structs.LASTING_PLANS] = is_lasting and addresses
+
+    def guard(self, guards: bytes) -> None:
+        """No plan is used unless these `guards.Guards` pass."""
+        self.holder[structs.GUARDS] = guards or False
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._plans

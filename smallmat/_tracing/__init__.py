@@ -1,5 +1,3 @@
-"""What NumPy's and torch's calls mean on traced values. Importing this package gives those values their protocols."""
+"""What NumPy's and torch's calls mean on traced values."""
 
-from .protocols import install
-
-install()
+from . import protocols as protocols

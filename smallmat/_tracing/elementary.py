@@ -6,11 +6,9 @@ import functools
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from .._graph.graph import with_tangents
-from .._graph.nodes import SINGLE, Node, Real, apply, build, number, select
-from .._graph.opcodes import Opcode
+from .._graph.nodes import Node, apply, build, cast, common_type, constant, number, select
+from .._graph.opcodes import Opcode, Type
 from .._graph.special import binary_exponent, epsilon, power_of_two, series
 
 sqrt, sin, cos, exp, log, floor, fmod, arctan2, copysign, held = (
@@ -19,6 +17,25 @@ sqrt, sin, cos, exp, log, floor, fmod, arctan2, copysign, held = (
 )
 _Unary = Callable[[Node], Node]
 _MOST_SQUARINGS = 2**20
+_HALVES = {"float16": (10, -14, 65504.0), "bfloat16": (7, -126, 2.0**128 - 2.0**120)}  # bits, least exponent, most
+
+
+def are_whole(*nodes: Node) -> bool:
+    """Whether arithmetic on these gives an integer. Python's own integers count, but conditions alone do not."""
+    numbers = [x for x in nodes if not x.is_boolean]
+    return bool(numbers) and all(
+        x.type is Type.INT64 or (x.opcode is Opcode.CONST and type(x.detail) is int) for x in numbers
+    )
+
+
+def whole(x: Node | int) -> Node:
+    return cast(x, Type.INT64)
+
+
+def wrapped(x: Node, bits: int, is_signed: bool) -> Node:
+    """As an integer type of fewer than 64 bits holds it."""
+    half = 2 ** (bits - 1) * is_signed
+    return build(Opcode.SUB, build(Opcode.BIT_AND, build(Opcode.ADD, whole(x), half), 2**bits - 1), half)
 
 
 def _with_slope(slope: Callable[[Node, Node], Node]) -> Callable[[_Unary], _Unary]:
@@ -39,11 +56,13 @@ def maximum(a: Node, b: Node) -> Node:
 
 
 def sign(x: Node) -> Node:
-    return select(x > 0, 1.0, select(x < 0, -1.0, select(x == 0, 0.0, math.nan)))
+    if x.type is Type.INT64:
+        return select(x > 0, whole(1), select(x < 0, whole(-1), 0))
+    return select(x > 0, constant(1.0, x.type), select(x < 0, -1.0, select(x == 0, 0.0, math.nan)))
 
 
 def trunc(x: Node) -> Node:
-    return held(copysign(floor(abs(x)), x))
+    return x if x.type is Type.INT64 else held(copysign(floor(abs(x)), x))
 
 
 def _is_odd(x: Node) -> Node:
@@ -58,26 +77,42 @@ def rint(x: Node) -> Node:
 
 def rounded(x: Node, decimals: int) -> Node:
     scale = 10.0 ** abs(decimals)
+    if x.type is Type.INT64:
+        return x if decimals >= 0 else whole(rint(cast(x, Type.FLOAT64) / scale) * scale)
     return rint(x * scale) / scale if decimals >= 0 else rint(x / scale) * scale
 
 
-def narrowed(x: Node, dtype: np.dtype) -> Node:
-    """Rounded to a float type that may be shorter than the call's."""
-    info = np.finfo(dtype)
-    step = power_of_two(maximum(binary_exponent(abs(x)), number(info.minexp)) - info.nmant)
+def narrowed(x: Node, dtype: str) -> Node:
+    """Rounded to a half type, which no node has."""
+    bits, least, most = _HALVES[dtype]
+    size = cast(abs(x), Type.REAL)
+    step = power_of_two(maximum(binary_exponent(size), number(least + 7 * (dtype == "bfloat16"))) - bits)
     value = rint(x / step) * step
-    value = select(abs(value) > float(info.max), value * math.inf, value)
-    (value,) = with_tangents([x], [value], lambda x, y, dx: dx)
-    return select(SINGLE, x, value) if info.bits == 32 else value
+    value = cast(select(abs(value) > constant(most, Type.FLOAT32), value * math.inf, value), x.type)
+    return with_tangents([x], [value], lambda x, y, dx: dx)[0]
+
+
+def truncated_quotient(a: Node, b: Node) -> Node:
+    return apply(Opcode.QUOTIENT, a, b) if are_whole(a, b) else trunc(a / b)
+
+
+def _falls_short(rest: Node, b: Node) -> Node:
+    """Whether C's division of integers rounded up, where Python's rounds down."""
+    return ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
 
 
 def remainder(a: Node, b: Node) -> Node:
+    if are_whole(a, b):
+        rest = fmod(whole(a), b)
+        return select(_falls_short(rest, b), rest + b, rest)
     side = held(copysign(1, b))
     rest = fmod(a, b) * side
     return (rest + select(rest < 0, abs(b), 0)) * side
 
 
 def floor_divide(a: Node, b: Node) -> Node:
+    if are_whole(a, b):
+        return truncated_quotient(a, b) - whole(_falls_short(fmod(whole(a), b), b))
     rest = fmod(a, b)
     quotient = rint((a - rest) / b) - select(rest * copysign(1, b) < 0, 1, 0)
     return held(select(b == 0, a / b, copysign(quotient, a / b)))
@@ -89,20 +124,40 @@ def _whole_power(base: Node, exponent: int) -> Node:
         if exponent & 1:
             result = base if result is None else result * base
         base, exponent = base * base, exponent >> 1
-    return number(1) if result is None else result
+    return constant(1, base.type) if result is None else result
+
+
+def _by_squaring(base: Node, exponent: Node) -> Node:
+    """For a whole exponent from 0 to 63. It is exact wherever the result can be."""
+    powers = [base]
+    while len(powers) < 6:
+        powers.append(powers[-1] * powers[-1])
+    result = constant(1, base.type)
+    for bit in reversed(range(6)):
+        is_set = exponent >= 2**bit
+        result, exponent = select(is_set, result * powers[bit], result), select(is_set, exponent - 2**bit, exponent)
+    return result
 
 
 def power(x: Node, y: Node) -> Node:
+    if are_whole(x, y) and not (y.opcode is Opcode.CONST and y.value < 0):
+        return _whole_power(whole(x), int(y.value)) if y.opcode is Opcode.CONST else _by_squaring(whole(x), whole(y))
+    common = common_type([x, y, number(0.5)])
+    x, y = cast(x, common), cast(y, common)
     if y.opcode is Opcode.CONST and (2 * y.value).is_integer() and abs(y.value) < _MOST_SQUARINGS:
-        whole, half = divmod(int(2 * abs(y.value)), 2)
-        result = _whole_power(x, whole)
+        count, half = divmod(int(2 * abs(y.value)), 2)
+        result = _whole_power(x, count)
         if half:
-            result = select(x == 0, 0, select(x == -math.inf, math.inf, result * sqrt(x))) if whole else sqrt(x)
+            result = select(x == 0, 0, select(x == -math.inf, math.inf, result * sqrt(x))) if count else sqrt(x)
         return 1 / result if y.value < 0 else result
     exponent = y * log(abs(x))
     is_one = (y == 0) | (x == 1) | ((x == -1) & (y == y))
     size = exp(select(is_one & (exponent != exponent), 0, exponent))
     size = select(x == 0, held(size), size)
+    if y.opcode is not Opcode.CONST:  # 2.0 ** 3 must not fall just short of 8, or a cast would make it 7
+        exact = _by_squaring(abs(x), abs(y))
+        exact = select((floor(y) == y) & (abs(y) < 64) & (exact < math.inf), select(y < 0, 1 / exact, exact), size)
+        (size,) = with_tangents([size], [exact], lambda x, y, dx: dx)
     value = select((copysign(1, x) < 0) & _is_odd(y), -size, size)
     return select((x < 0) & (x > -math.inf) & (floor(y) != y), math.nan, select((x == 0) & (y == 1), x, value))
 
@@ -195,7 +250,11 @@ def sinc(x: Node) -> Node:
     return select(abs(angle) < 1, near, sin(angle) / angle)
 
 
-def between(x: Node, low: Real, high: Real) -> Node:
-    """As in torch, `x` keeps its gradient at the bounds."""
-    x = select((x < low) | (low != low), low, x)
-    return select((x > high) | (high != high), high, x)
+def erf(x: Node) -> Node:
+    """Abramowitz and Stegun's series 7.1.6, whose terms are all positive. Past 6 the value rounds to 1."""
+    near, squared = select(abs(x) > 6, 6, abs(x)), select(abs(x) > 6, 36, x * x)
+    total = number(1.0)
+    for n in reversed(range(1, 100)):
+        total = 1 + total * (squared * (2 / (2 * n + 1)))
+    value = copysign(minimum(near * total * exp(-squared) * (2 / math.sqrt(math.pi)), number(1.0)), x)
+    return with_tangents([x], [value], lambda x, y, dx: [exp(-x[0] * x[0]) * (2 / math.sqrt(math.pi)) * dx[0]])[0]

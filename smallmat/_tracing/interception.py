@@ -1,40 +1,44 @@
-"""Calls that NumPy and torch would not hand to a traced value.
+"""Calls that NumPy would not hand to a traced value.
 
-`np.array([a, b])`, `np.sum([a, b])` and `torch.eye(3, dtype=x.dtype)` consult none of their arguments' hooks. So while
-a user's function is traced, looking such a function up in its module gives a stand-in, in the tracing thread alone.
+`np.array([a, b])` and `np.sum([a, b])` consult none of their arguments' hooks. So what is traced is a copy of the
+user's function, in which the names of NumPy's functions give stand-ins, and the names of helpers give copies in turn.
+Neither NumPy nor the user's own objects are changed, so no other thread can tell.
 """
 
 from __future__ import annotations
 
+import builtins
+import enum
 import functools
-import sys
-import threading
+import inspect
 import types
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from .._core.locking import patching
-from .._core.records import Values
 from .._graph.arrays import is_traced, traced
-from . import torch_functions
+from .._graph.session import is_library
 from .numpy_functions import FUNCTIONS, apply_function
 
-_TORCH_MAKERS = ("tensor", "as_tensor", "zeros", "empty", "ones", "full", "eye")
-_TORCH_STAND_INS = (*_TORCH_MAKERS, "clamp", "clip")  # older torch refuses a traced bound beside a plain number
-_NUMPY_MAKERS = ("zeros", "empty", "ones", "full", "eye")
-_LIBRARIES = ("smallmat", "numpy", "torch")
-_DEEPEST_HELPER = 4
+_MAKERS = ("zeros", "empty", "ones", "full", "eye")
+_NOT_FORWARDED = frozenset(
+    f"__{name}__"
+    for name in ("class", "del", "getattr", "getattribute", "init", "init_subclass", "new", "setattr", "subclasshook")
+)
+_LONGEST_SEARCHED = 1000  # a longer container holds data, and not helpers
 _Dispatcher = type(np.sum)
+_Rule = Callable[[Sequence[object], Mapping[str, object]], object]
 
-_tracing: Counter[int] = Counter()  # how many traces each thread is inside
-_classes: dict[types.ModuleType, type] = {}
+
+def _has_tensors(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_tensors, value))
+    return type(value).__name__ in ("Mixed", "dtype") and not isinstance(value, np.dtype)
 
 
 class _StandIn:
-    def __init__(self, function: Callable[..., object], rule: Callable[..., object], makes: bool = False) -> None:
+    def __init__(self, function: Callable[..., object], rule: _Rule, makes: bool = False) -> None:
         self._function, self._rule, self._makes = function, rule, makes
 
     def __getattr__(self, name: str) -> object:
@@ -47,83 +51,209 @@ class _StandIn:
     def __hash__(self) -> int:
         return hash(self._function)
 
-    def __call__(self, *args: Values, **kwargs: Values) -> object:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         values = [*args, *kwargs.values()]
-        like_traced = self._makes and any(isinstance(x, np.dtype) and x.kind == "O" for x in values)
+        if _has_tensors(values):
+            from .torch.mixed import through_numpy
+
+            return through_numpy(lambda *own, **named: self._rule(own, named), args, kwargs)
+        like_traced = self._makes and any(isinstance(x, np.dtype) and (x.metadata or x.kind == "O") for x in values)
         return self._rule(args, kwargs) if like_traced or is_traced(values) else self._function(*args, **kwargs)
 
 
-def _on_traced(ufunc: Callable[..., object]) -> Callable[..., object]:
+def _on_traced(ufunc: Callable[..., object]) -> _Rule:
     return lambda args, kwargs: ufunc(
         *(traced(x) if type(x) in (list, tuple, np.ndarray) and is_traced(x) else x for x in args), **kwargs
     )
 
 
-def _numpy_call(function: Callable[..., object], args: tuple[Values, ...], kwargs: dict[str, Values]) -> object:
-    return apply_function(function, args, {key: value for key, value in kwargs.items() if key != "like"})
-
-
-def stand_in(value: Values) -> object:
-    """For a function that needs one, and otherwise the value itself."""
+def _stand_in(value: object) -> _StandIn | None:
     if isinstance(value, np.ufunc):
         return _StandIn(value, _on_traced(value))
     if not isinstance(value, _Dispatcher | types.BuiltinFunctionType | types.FunctionType):
-        return value
-    name: str = value.__name__
+        return None
     function: Callable[..., object] = value
-    if isinstance(value, _Dispatcher) or (name in FUNCTIONS and vars(np).get(name) is value):
-        return _StandIn(function, functools.partial(_numpy_call, function), name in _NUMPY_MAKERS)
-    if name in _TORCH_STAND_INS and vars(sys.modules.get("torch", np)).get(name) is value:
-        return _StandIn(function, functools.partial(torch_functions.call, name), name in _TORCH_MAKERS)
-    return value
+    name = function.__name__
+    if not (isinstance(value, _Dispatcher) or (name in FUNCTIONS and vars(np).get(name) is value)):
+        return None
+
+    def rule(args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+        return apply_function(function, args, {key: x for key, x in kwargs.items() if key != "like"})
+
+    return _StandIn(function, rule, name in _MAKERS)
 
 
-def _look_up(module: types.ModuleType, name: str) -> object:
-    value = types.ModuleType.__getattribute__(module, name)
-    if name.startswith("_") or not _tracing.get(threading.get_ident()):
-        return value
-    caller = sys._getframe(1)
-    imports = caller.f_code.co_name == "<module>"  # which would keep the stand-in for good
-    return value if imports or caller.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES else stand_in(value)
+def _names_in(code: types.CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names_in(x) for x in code.co_consts if isinstance(x, types.CodeType)))
 
 
-@functools.cache
-def _watching(base: type) -> type:
-    return type(base.__name__, (base,), {"__getattribute__": _look_up})
+def _contents(cells: Iterable[types.CellType]) -> Iterator[object]:
+    for cell in cells:
+        with suppress(ValueError):  # a variable that has no value yet
+            yield cell.cell_contents
 
 
-@contextmanager
-def intercepting() -> Iterator[None]:
-    with patching:
-        _tracing[threading.get_ident()] += 1
-        for module in filter(None, map(sys.modules.get, ("numpy", "numpy.linalg", "torch"))):
-            if module not in _classes:
-                _classes[module] = type(module)
-                module.__class__ = _watching(_classes[module])
-    try:
-        yield
-    finally:
-        with patching:
-            _tracing.subtract([threading.get_ident()])
-            while _classes and not _tracing.total():
-                module, module.__class__ = _classes.popitem()
+def _is_users_class(kind: type) -> bool:
+    """Enums and exceptions go by their identity, and a class with a library's base has methods that we cannot see."""
+    ours = [base for base in kind.__mro__ if base.__module__ not in ("builtins", "abc", "typing")]
+    is_special = issubclass(kind, enum.Enum | BaseException | dict | list | str | int | float)
+    return bool(ours) and not is_special and not any(is_library(base.__module__) for base in ours)
 
 
-def _global_names(code: types.CodeType) -> set[str]:
-    inner = (_global_names(x) for x in code.co_consts if isinstance(x, types.CodeType))
-    return set(code.co_names).union(*inner)
+def _parts(value: object) -> Iterable[object]:
+    """What the code that has this value can reach through it."""
+    if isinstance(value, types.FunctionType):
+        if is_library(value.__globals__.get("__name__")):
+            return _contents(value.__closure__ or ()) if hasattr(value, "__wrapped__") else ()
+        names = _names_in(value.__code__)
+        named = [value.__globals__[name] for name in names & value.__globals__.keys()]
+        imported = [np] if "numpy" in names else []
+        return [*named, *imported, *_contents(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
+    if isinstance(value, types.MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, staticmethod | classmethod):
+        return (value.__func__,)
+    if isinstance(value, property):
+        return (value.fget,)
+    if isinstance(value, functools.partial):
+        return value.func, value.args, value.keywords
+    if type(value) in (list, tuple, dict) and isinstance(value, list | tuple | dict):
+        return () if len(value) > _LONGEST_SEARCHED else value.values() if isinstance(value, dict) else value
+    if isinstance(value, type):
+        return [x for base in value.__mro__ for x in vars(base).values()] if _is_users_class(value) else ()
+    if type(value) is types.SimpleNamespace or _is_users_class(type(value)):
+        return [type(value), *getattr(value, "__dict__", {}).values()]
+    return ()
 
 
-def with_stand_ins(f: Values, callers: tuple[object, ...] = ()) -> Values:
-    """`f`, or a copy of it if it or its helpers call functions by bare names, as after `from numpy import array`."""
-    if not isinstance(f, types.FunctionType) or (f.__module__ or "").partition(".")[0] in _LIBRARIES:
-        return stand_in(f)
-    if f in callers or len(callers) > _DEEPEST_HELPER:
-        return f
-    named = {name: f.__globals__[name] for name in _global_names(f.__code__) & f.__globals__.keys()}
-    replaced = {name: new for name, old in named.items() if (new := with_stand_ins(old, (*callers, f))) is not old}
-    if not replaced:
-        return f
-    copy = types.FunctionType(f.__code__, f.__globals__ | replaced, f.__name__, f.__defaults__, f.__closure__)
-    copy.__kwdefaults__ = f.__kwdefaults__
-    return functools.update_wrapper(copy, f)
+def python_of_script(value: object) -> types.FunctionType | None:
+    """What a TorchScript function was compiled from. The compiled one hides its backward pass, and may even crash."""
+    return vars(value).get("_torchdynamo_inline") if type(value).__name__ == "ScriptFunction" else None
+
+
+def _is_watched(module: object) -> bool:
+    name = getattr(module, "__name__", None) if isinstance(module, types.ModuleType) else "builtins"
+    return name in ("numpy", "numpy.linalg") or not is_library(name)
+
+
+def _reaches_numpy(root: object) -> bool:
+    pending, seen = [root], {}
+    while pending:
+        value = pending.pop()
+        if id(value) not in seen:
+            seen[id(value)] = value
+            if _is_watched(value) or _stand_in(value) or python_of_script(value):
+                return True
+            pending.extend(_parts(value))
+    return False
+
+
+class _Globals(dict[str, object]):
+    """A module's variables as a copied function sees them. Python stores straight into it, so those are passed on."""
+
+    def __init__(self, real: dict[str, object], copies: Copies) -> None:
+        super().__init__({name: value for name, value in real.items() if name.startswith("__")})
+        self["__builtins__"] = {**vars(builtins), "__import__": lambda *args: copies.of(builtins.__import__(*args))}
+        self._real, self._copies = real, copies
+
+    def pass_on(self) -> None:
+        for name in [name for name in self if not name.startswith("__")]:
+            self._real[name] = self._copies.original(self.pop(name))
+
+    def __missing__(self, name: str) -> object:
+        self.pass_on()
+        return self._copies.of(self._real[name])
+
+
+class Copies:
+    """The copies and proxies of one trace."""
+
+    def __init__(self) -> None:
+        self._made: dict[int, tuple[object, object]] = {}  # by the original's id: that, and what stands for it
+        self._originals: dict[int, object] = {}
+        self._globals: dict[int, _Globals] = {}
+
+    @contextmanager
+    def in_use(self) -> Iterator[Copies]:
+        try:
+            yield self
+        finally:
+            for variables in self._globals.values():
+                variables.pass_on()
+
+    def original(self, value: object) -> object:
+        return self._originals.get(id(value), value)
+
+    def of(self, value: object) -> object:
+        """What a copied function sees in place of this value, which is mostly the value itself."""
+        if id(value) in self._originals:
+            return value
+        if type(value) is np.ndarray:
+            return traced(value) if is_traced(value) else value
+        if id(value) not in self._made:
+            self._made[id(value)] = value, value  # for a container that holds itself
+            if _reaches_numpy(value):
+                self._remember(value, _stand_in(value) or self._copy(value))
+        return self._made[id(value)][1]
+
+    def _remember(self, value: object, copy: object) -> None:
+        self._made[id(value)], self._originals[id(copy)] = (value, copy), value
+
+    def _copy(self, value: object) -> object:
+        if python := python_of_script(value):
+            return self._function(python)
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if isinstance(value, types.MethodType):
+            return types.MethodType(self.of(value.__func__), self.of(value.__self__))  # type: ignore[arg-type]
+        if isinstance(value, functools.partial):
+            keywords = {key: self.of(x) for key, x in value.keywords.items()}
+            return functools.partial(self.of(value.func), *map(self.of, value.args), **keywords)  # type: ignore[arg-type,operator,misc]
+        if isinstance(value, dict):
+            return {key: self.of(x) for key, x in value.items()}
+        if type(value) in (list, tuple) and isinstance(value, list | tuple):
+            return type(value)(map(self.of, value))
+        return self._proxy(value)
+
+    def _function(self, f: types.FunctionType) -> types.FunctionType:
+        variables = f.__globals__
+        if not is_library(variables.get("__name__")):
+            variables = self._globals.setdefault(id(variables), _Globals(variables, self))
+        own = f.__closure__ or ()
+        cells = [types.CellType() if any(map(_reaches_numpy, _contents([cell]))) else cell for cell in own]
+        copy = types.FunctionType(f.__code__, variables, f.__name__, None, tuple(cells))
+        self._remember(f, copy)  # before its variables are copied, since it may be one of them
+        for old, new in zip(own, cells):
+            if new is not old:
+                new.cell_contents = self.of(old.cell_contents)
+        copy.__defaults__ = f.__defaults__ and tuple(map(self.of, f.__defaults__))
+        copy.__kwdefaults__ = f.__kwdefaults__ and {key: self.of(x) for key, x in f.__kwdefaults__.items()}
+        copy.__dict__ = f.__dict__
+        return copy
+
+    def _proxy(self, target: object) -> object:
+        """A module, a class or an instance whose attributes, methods and operators give copies."""
+
+        def attribute(proxy: object, name: str) -> object:
+            member = None if isinstance(target, type) else inspect.getattr_static(type(target), name, None)
+            if type(member) is property:
+                return self.of(member.fget)(proxy)  # type: ignore[operator]
+            return type(target) if name == "__class__" else self.of(getattr(target, name))
+
+        def forwarded(name: str) -> Callable[..., object]:
+            def method(proxy: object, *args: object, **kwargs: object) -> object:
+                own = self.of(getattr(type(target), name))
+                is_copy = id(own) in self._originals
+                given = (proxy, *args) if is_copy else (target, *map(self.original, args))
+                return self.of(own(*given, **kwargs))  # type: ignore[operator]
+
+            return method
+
+        members = {name: getattr(type(target), name, None) for name in dir(type(target)) if name.startswith("__")}
+        methods: dict[str, object] = {
+            name: forwarded(name) for name, member in members.items() if callable(member) and name not in _NOT_FORWARDED
+        }
+        methods |= {name: members[name] for name in ("__dataclass_fields__", "__array_priority__") if name in members}
+        methods["__getattribute__"] = attribute
+        methods["__setattr__"] = lambda _, name, value: setattr(target, name, self.original(value))
+        return type(type(target).__name__, (), methods)()

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.records import Values
 from .._formulas import elimination, spectral
-from .._graph.arrays import Symbolic, as_numbers, norm, plain, traced
+from .._graph.arrays import Symbolic, norm, plain, traced
 from .._graph.nodes import building_with
-from .ufuncs import Axes, along, unsupported
+from .._graph.opcodes import Type
+from .._graph.routines import computed_in
+from .ufuncs import Axes, Operand, along, axes_of, converted, type_of, unsupported
 
 
 class EighResult(NamedTuple):
@@ -27,9 +28,9 @@ class SVDResult(NamedTuple):
     Vh: Symbolic
 
 
-def _each(name: str, formula: Callable[..., Values], *stacks: Values, sizes: range | None = None) -> Values:
+def _each(name: str, formula: Callable[..., object], *stacks: Operand, sizes: range | None = None) -> list[Symbolic]:
     """A formula of square matrices, and of further matrices beside them, on stacks that broadcast."""
-    arrays = [plain(as_numbers(stack)) for stack in stacks]
+    arrays = [plain(_floats(stack)) for stack in stacks]
     shape = arrays[0].shape
     if len(shape) < 2 or shape[-1] != shape[-2] or any(x.ndim < 2 or x.shape[-2] != shape[-1] for x in arrays):
         raise ValueError(f"np.linalg.{name} takes square matrices here, but the shapes are {[x.shape for x in arrays]}")
@@ -37,38 +38,50 @@ def _each(name: str, formula: Callable[..., Values], *stacks: Values, sizes: ran
         raise unsupported(f"np.linalg.{name} of {shape[-2:]}", f"it takes sizes from {sizes[0]} to {sizes[-1]}")
     batch = np.broadcast_shapes(*(x.shape[:-2] for x in arrays))
     arrays = [np.broadcast_to(x, batch + x.shape[-2:]) for x in arrays]
+    real = type_of([item for x in arrays for item in x.flat])
+
+    def one(*matrices: Symbolic) -> list[object]:
+        if real is not Type.REAL:
+            return list(computed_in(real, formula, *matrices))
+        returned = formula(*matrices)
+        return list(returned) if isinstance(returned, tuple) else [returned]
+
     with building_with(None):
-        results = [formula(*(traced(x[index]) for x in arrays)) for index in np.ndindex(batch)]
-
-    def stacked(parts: Values) -> Symbolic:
-        return traced(plain(parts).reshape(batch + parts[0].shape))
-
-    return tuple(map(stacked, zip(*results))) if isinstance(results[0], tuple) else stacked(results)
+        results = [one(*(traced(x[index]) for x in arrays)) for index in np.ndindex(batch)]
+    return [traced(plain(parts).reshape(batch + np.shape(parts[0]))) for parts in zip(*results)]
 
 
-def _transposed(a: Values) -> Symbolic:
+def _floats(x: Operand) -> Symbolic:
+    return traced(x) if type_of(x).is_float else converted(x, Type.REAL)
+
+
+def _transposed(a: Operand) -> Symbolic:
     return traced(plain(a).swapaxes(-1, -2))
 
 
-def solve(a: Values, b: Values) -> Symbolic:
+def solve_matrices(a: Operand, b: Operand) -> Symbolic:
+    return _each("solve", elimination.solve, a, b)[0]
+
+
+def solve(a: Operand, b: Operand) -> Symbolic:
     if plain(b).ndim == 1:
-        return _each("solve", elimination.solve, a, plain(b)[:, None])[..., 0]
+        return solve_matrices(a, plain(b)[:, None])[..., 0]
     if plain(b).ndim == plain(a).ndim - 1 and np.__version__ < "2":
         raise unsupported("np.linalg.solve of a stack of vectors", "pass b[..., None]")
-    return _each("solve", elimination.solve, a, b)
+    return solve_matrices(a, b)
 
 
-def cholesky(a: Values, *, upper: bool = False) -> Symbolic:
-    return _transposed(cholesky(_transposed(a))) if upper else _each("cholesky", elimination.cholesky, a)
+def cholesky(a: Operand, *, upper: bool = False) -> Symbolic:
+    return _transposed(cholesky(_transposed(a))) if upper else _each("cholesky", elimination.cholesky, a)[0]
 
 
-def eigh(a: Values, UPLO: str = "L") -> EighResult:
+def eigh(a: Operand, UPLO: str = "L") -> EighResult:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError(f"UPLO is {UPLO!r}, but it takes 'L' or 'U'")
     return EighResult(*_each("eigh", spectral.eigh, a if UPLO.upper() == "L" else _transposed(a), sizes=range(1, 5)))
 
 
-def svd(a: Values, full_matrices: bool = True, compute_uv: bool = True) -> SVDResult | Symbolic:
+def svd(a: Operand, full_matrices: bool = True, compute_uv: bool = True) -> SVDResult | Symbolic:
     """A square matrix has the same factors, full or not."""
     factors = SVDResult(*_each("svd", spectral.svd, a, sizes=range(2, 4)))
     return factors if compute_uv else factors.S
@@ -81,7 +94,7 @@ def _vector_norm(order: float | str | None, v: Symbolic) -> Symbolic:
         return norm(v)
     if abs(order) == math.inf:
         return abs(v).max() if order > 0 else abs(v).min()
-    return (v != 0).sum() if order == 0 else (abs(v) ** order).sum() ** (1 / order)
+    return converted(v != 0, type_of(v)).sum() if order == 0 else (abs(v) ** order).sum() ** (1 / order)
 
 
 def _matrix_norm(order: float | str | None, rows: int, flat: Symbolic) -> Symbolic:
@@ -97,9 +110,9 @@ def _matrix_norm(order: float | str | None, rows: int, flat: Symbolic) -> Symbol
     return sums.max() if order in (1, math.inf) else sums.min()
 
 
-def _norm(x: Values, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Symbolic:
-    x = as_numbers(x)
-    axes = tuple(range(x.ndim)) if axis is None else tuple(axis) if isinstance(axis, tuple | list) else (axis,)
+def _norm(x: Operand, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Symbolic:
+    x = _floats(x)
+    axes = axes_of(axis, x.ndim)
     if len(axes) == 1 or (ord is None and axis is None):
         return along(functools.partial(_vector_norm, ord), x, axes, keepdims)
     if len(axes) != 2:
@@ -107,16 +120,16 @@ def _norm(x: Values, ord: float | str | None = None, axis: Axes = None, keepdims
     return along(functools.partial(_matrix_norm, ord, x.shape[axes[0]]), x, axes, keepdims)
 
 
-def vector_norm(x: Values, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Symbolic:
-    return along(functools.partial(_vector_norm, ord), as_numbers(x), axis, keepdims)
+def vector_norm(x: Operand, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Symbolic:
+    return along(functools.partial(_vector_norm, ord), _floats(x), axis, keepdims)
 
 
 FUNCTIONS: dict[str, Callable[..., object]] = {
     "norm": _norm,
     "vector_norm": vector_norm,
     "solve": solve,
-    "inv": lambda a: _each("inv", elimination.inverse, a),
-    "det": lambda a: _each("det", elimination.determinant, a),
+    "inv": lambda a: _each("inv", elimination.inverse, a)[0],
+    "det": lambda a: _each("det", elimination.determinant, a)[0],
     "cholesky": cholesky,
     "eigh": eigh,
     "eigvalsh": lambda a, UPLO="L": eigh(a, UPLO).eigenvalues,

@@ -6,11 +6,14 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from .._graph.nodes import Node, Real, build, lift, make, number
-from .._graph.opcodes import LOGICAL, Opcode
+from .._graph.nodes import Node, Real, build, cast, constant, lift, make, number
+from .._graph.opcodes import KEEP_WHOLE, LOGICAL, Gives, Opcode, Type
+from .._graph.session import Session, Untraceable
+from .elementary import are_whole, whole, wrapped
 
 _Found = TypeVar("_Found")
 _FOLDED = (Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.DIV, Opcode.NEG)
+_BITWISE = {Opcode.AND: Opcode.BIT_AND, Opcode.OR: Opcode.BIT_OR, Opcode.NOT: Opcode.BIT_XOR}
 _READS_SIGN = {Opcode.ATAN2: (0, 1), Opcode.DIV: (1,), Opcode.COPYSIGN: (1,)}
 
 
@@ -35,7 +38,8 @@ class LiteralBuilder:
     and `copysign` can tell, so each shortcut is remembered, and undone for what reaches one of those.
     """
 
-    def __init__(self, inputs: Iterable[Node]) -> None:
+    def __init__(self, inputs: Iterable[Node], session: Session) -> None:
+        self._narrow = session.narrow
         self._varies = dict.fromkeys(inputs, True)  # a built-in formula may be traced meanwhile, on inputs of its own
         self._written: dict[Node, tuple[Opcode, Sequence[Node]]] = {}
         self._exact: dict[Node, Node] = {}
@@ -45,28 +49,46 @@ class LiteralBuilder:
 
     def __call__(self, opcode: Opcode, *values: Real) -> Node:
         args = list(map(lift, values))
+        if opcode in LOGICAL and any(arg.type is Type.INT64 for arg in args):
+            opcode, args = _BITWISE[opcode], [*args, whole(-1)][:2]
         if not any(map(self._is_users, args)):
             return build(opcode, *args)
+        if opcode in KEEP_WHOLE and opcode.gives is not Gives.BOOLEAN and are_whole(*args):
+            return self._as_narrow_as(args, build(opcode, *map(whole, args)))
         if opcode in LOGICAL and not all(self._is_mask(arg, opcode) for arg in args):
-            raise TypeError(
-                "& | ^ and ~ take conditions, and not the bits of whole numbers; compare first, as in x != 0"
-            )
+            raise Untraceable("& | ^ and ~ take conditions or whole numbers; compare first, as in x != 0")
         if opcode in _READS_SIGN:
             args = [self._undone(number(arg)) if k in _READS_SIGN[opcode] else arg for k, arg in enumerate(args)]
         node = build(opcode, *args)
         if node.is_boolean or opcode in (Opcode.EXP, Opcode.LOG, Opcode.COS):
             return node
-        args = list(map(number, args))
+        args = [cast(arg, node.type) for arg in args]
         if opcode in _FOLDED and (node.opcode is Opcode.CONST or any(arg.equals(0) for arg in args)):
             # A node of its own, which the next rewrite folds away.
             node = (
-                Node(Opcode.CONST, (), node.detail)
+                Node(Opcode.CONST, (), node.value, node.type)
                 if node.opcode is Opcode.CONST
-                else Node(Opcode.MUL, (node, number(1)))
+                else Node(Opcode.MUL, (node, constant(1, node.type)))
             )
             self._varies[node] = True
         if all(node is not arg for arg in args) and (node.opcode is opcode or node in self._varies):
             self._written.setdefault(node, (opcode, args))
+        return node
+
+    def _narrow_dtype(self, node: Node) -> str | None:
+        if node.opcode is Opcode.SELECT and node.serial not in self._narrow:
+            return self._common_dtype(node.args[1:])
+        return self._narrow.get(node.args[0].serial if node.opcode is Opcode.ABS else node.serial)
+
+    def _common_dtype(self, args: Sequence[Node]) -> str | None:
+        dtypes = {self._narrow_dtype(arg) for arg in args if arg.opcode is not Opcode.CONST and not arg.is_boolean}
+        return dtypes.pop() if len(dtypes) == 1 else None
+
+    def _as_narrow_as(self, args: Sequence[Node], node: Node) -> Node:
+        """Arithmetic on NumPy's int32 wraps round, which spatial hashes rely on."""
+        if self._narrow and self._common_dtype(args) == "int32":
+            node = wrapped(node, 32, True)
+            self._narrow[node.serial] = "int32"
         return node
 
     @staticmethod

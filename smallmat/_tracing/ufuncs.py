@@ -5,20 +5,25 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from .._core.records import Values
-from .._graph.arrays import Symbolic, Traced, as_conditions, as_numbers, elementwise, is_boolean, plain, traced
-from .._graph.nodes import Node, condition, lift, number, select
+from .._graph import nodes
+from .._graph.arrays import Symbolic, Traced, as_conditions, elementwise, is_boolean, plain, traced
+from .._graph.nodes import Node, apply, common_type, condition, constant, lift, number, select
+from .._graph.opcodes import Opcode, Type
+from .._graph.routines import Routine, trace
+from .._graph.session import Untraceable, current
 from . import elementary as e
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-Axes: TypeAlias = int | tuple[int, ...] | None
+Operand: TypeAlias = "np.ndarray | Node | float | Sequence[Operand]"
+"""What NumPy takes for an array: any nesting of nodes and numbers."""
+Axes: TypeAlias = int | Sequence[int] | None
 Rule: TypeAlias = Callable[..., Node]
 
 
@@ -26,17 +31,44 @@ def _on(convert: Callable[[Node], Node], rule: Rule) -> Rule:
     return lambda *args: rule(*map(convert, args))
 
 
+def on_floats(rule: Rule) -> Rule:
+    """The rule with its series and its limits chosen for the type of its arguments, which may not be the call's."""
+
+    @functools.cache
+    def routine(count: int) -> Routine:
+        return trace("", rule, [()] * count)
+
+    def typed(*args: Node) -> Node:
+        if common_type(args) in (Type.FLOAT32, Type.FLOAT64):
+            return lift(routine(len(args)).inline(*args)[0])
+        return rule(*(nodes.cast(x, Type.REAL) for x in args))
+
+    return typed
+
+
 def _exclusive(a: Node, b: Node) -> Node:
-    return (a & ~b) | (~a & b)
+    return apply(Opcode.BIT_XOR, a, b) if Type.INT64 in (a.type, b.type) else (a & ~b) | (~a & b)
+
+
+def _shift(opcode: Opcode, a: Node, b: Node) -> Node:
+    if not e.are_whole(a, b):
+        raise TypeError("<< and >> take whole numbers; call astype(int) first")
+    return apply(opcode, a, b)
 
 
 _NUMERIC: dict[str, Rule] = {
     **{
         name: getattr(e, name)
         for name in (
-            "sqrt", "cbrt", "exp", "expm1", "log", "log1p", "logaddexp", "power", "hypot", "sin", "cos", "arctan2",
-            "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "floor", "trunc", "rint", "fmod", "remainder",
+            "sqrt", "exp", "log", "power", "sin", "cos", "arctan2", "floor", "trunc", "fmod", "remainder",
             "floor_divide", "sign", "copysign",
+        )
+    },
+    **{
+        name: on_floats(getattr(e, name))
+        for name in (
+            "cbrt", "expm1", "log1p", "logaddexp", "hypot", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh",
+            "rint",
         )
     },
     "subtract": operator.sub,
@@ -46,11 +78,11 @@ _NUMERIC: dict[str, Rule] = {
     "conjugate": operator.pos,
     "fabs": operator.abs,
     "square": lambda x: x * x,
-    "reciprocal": lambda x: 1 / x,
-    "float_power": e.power,
-    "exp2": lambda x: e.power(number(2), x),
-    "log2": e.logarithm(2),
-    "log10": e.logarithm(10),
+    "reciprocal": lambda x: e.truncated_quotient(lift(1), x) if x.type is Type.INT64 else 1 / x,
+    "float_power": lambda x, y: e.power(nodes.cast(x, Type.FLOAT64), y),
+    "exp2": lambda x: e.power(number(2.0), x),
+    "log2": on_floats(e.logarithm(2)),
+    "log10": on_floats(e.logarithm(10)),
     "ceil": lambda x: -e.floor(-x),
     "tan": lambda x: e.sin(x) / e.cos(x),
     "arctan": lambda x: e.arctan2(x, 1),
@@ -70,6 +102,8 @@ RULES: dict[str, Rule] = {
     **{f"bitwise_{name}": rule for name, rule in _LOGICAL.items()},
     "logical_not": _on(condition, operator.invert),
     "invert": operator.invert,
+    "left_shift": functools.partial(_shift, Opcode.SHIFT_LEFT),
+    "right_shift": functools.partial(_shift, Opcode.SHIFT_RIGHT),
     "add": operator.add,
     "multiply": operator.mul,
     "absolute": operator.abs,
@@ -88,41 +122,72 @@ RULES: dict[str, Rule] = {
 
 def unsupported(
     name: str, instead: str = "use smallmat's functions, or the calls that the page on `fuse` lists"
-) -> TypeError:
-    return TypeError(f"{name} cannot be traced; {instead}")
+) -> Untraceable:
+    return Untraceable(f"{name} cannot be traced; {instead}")
 
 
-def cast(x: Values, dtype: DTypeLike | None) -> Symbolic:
-    """Whole numbers are held as floats. `object`, which is a traced array's own dtype, stands for the call's."""
+def type_of(x: Operand) -> Type:
+    """The type of an array, in which constants are floats unless they are all integers or conditions."""
+    items = list(map(lift, plain(x).flat))
+    if items and all(item.is_boolean for item in items):
+        return Type.BOOL
+    return Type.INT64 if e.are_whole(*items) else common_type([*items, constant(0.5, Type.REAL)])
+
+
+def converted(x: Operand, type: Type) -> Symbolic:
+    """Unlike a plain cast, this also makes a float of the integer that is put in an array of floats."""
+
+    def convert(node: Node) -> Node:
+        is_weak_integer = type.is_float and node.opcode is Opcode.CONST and isinstance(node.detail, int)
+        return constant(float(node.value), type) if is_weak_integer else nodes.cast(node, type)
+
+    return elementwise(convert, x)
+
+
+def cast(x: Operand, dtype: DTypeLike | None) -> Symbolic:
+    """A traced array's own dtype is marked with its type, since that may be whichever float the call has."""
     if dtype is None:
         return traced(x)
     dtype = np.dtype(dtype)
-    if dtype.kind == "b":
-        return as_conditions(x)
-    if dtype in (object, np.float64) or (dtype.kind in "iuf" and is_boolean(x)):
-        return as_numbers(x)
-    if dtype in (np.float32, np.float16):
-        return elementwise(lambda item: e.narrowed(item, dtype), x)
-    if dtype in (np.int32, np.int64):
-        return elementwise(lambda item: e.trunc(item) + 0.0, x)
-    raise unsupported(f"the dtype {dtype}", "use float, int or bool")
+    if dtype.metadata or dtype.kind == "O":
+        return converted(x, Type(dict(dtype.metadata or ()).get("traced", "real")))
+    if dtype.name in ("bool", "int64", "float32", "float64"):
+        return converted(x, Type(dtype.name))
+    if dtype.kind in "iu" and is_boolean(x):
+        return converted(x, Type.INT64)
+    if dtype.name not in ("float16", "int32"):
+        raise unsupported(f"the dtype {dtype}", "use float, int or bool")
+
+    def narrowed(node: Node) -> Node:
+        node = (
+            e.wrapped(node, 32, True) if dtype.kind == "i" else e.narrowed(nodes.cast(node, Type.FLOAT32), dtype.name)
+        )
+        if current.session is not None:
+            current.session.narrow[node.serial] = dtype.name
+        return node
+
+    return elementwise(narrowed, x)
 
 
-def into(out: Values, result: Symbolic) -> Symbolic:
+def into(out: np.ndarray | None, result: Symbolic) -> Symbolic:
     if out is None:
         return result
     if not isinstance(out, np.ndarray) or out.dtype != object:
-        raise TypeError(
+        raise Untraceable(
             "a traced value cannot be written into a float array; drop out=, and write `x = x + y` for `x += y`"
         )
     out[...] = result
     return out
 
 
-def along(function: Callable[[Symbolic], Values], x: Values, axis: Axes, keepdims: bool = False) -> Symbolic:
+def axes_of(axis: Axes, ndim: int) -> tuple[int, ...]:
+    return tuple(range(ndim)) if axis is None else tuple(axis) if isinstance(axis, Sequence) else (axis,)
+
+
+def along(function: Callable[[Symbolic], object], x: Operand, axis: Axes, keepdims: bool = False) -> Symbolic:
     """`function` of each vector that the axes hold."""
     x = plain(traced(x))
-    axes = tuple(range(x.ndim)) if axis is None else tuple(axis) if isinstance(axis, tuple | list) else (axis,)
+    axes = axes_of(axis, x.ndim)
     moved = np.moveaxis(x, axes, range(-len(axes), 0))
     result = np.empty(moved.shape[: x.ndim - len(axes)], object)
     for index in np.ndindex(result.shape):
@@ -130,16 +195,17 @@ def along(function: Callable[[Symbolic], Values], x: Values, axis: Axes, keepdim
     return traced(np.expand_dims(result, axes) if keepdims else result)
 
 
-def _operands(ufunc: np.ufunc, x: Values, dtype: DTypeLike | None) -> Symbolic:
+def _operands(ufunc: np.ufunc, x: Operand, dtype: DTypeLike | None) -> Symbolic:
     """Reductions count booleans, or test numbers."""
     if ufunc.__name__.startswith("logical"):
         return as_conditions(x)
-    return as_numbers(x) if dtype is None and ufunc in (np.add, np.multiply) else cast(x, dtype)
+    counts = dtype is None and ufunc in (np.add, np.multiply) and np.size(plain(x)) and is_boolean(x)
+    return cast(x, int if counts else dtype)
 
 
 def reduce(
-    ufunc: np.ufunc, x: Values, axis: Axes = 0, dtype: DTypeLike | None = None, keepdims: bool = False,
-    initial: Values = None, where: Values = True,
+    ufunc: np.ufunc, x: Operand, axis: Axes = 0, dtype: DTypeLike | None = None, keepdims: bool = False,
+    initial: Operand | None = None, where: Operand = True,
 ) -> Symbolic:  # fmt: skip
     rule, x = RULES[ufunc.__name__], _operands(ufunc, x, dtype)
     start = ufunc.identity if initial is None or initial is np._NoValue else initial
@@ -148,7 +214,7 @@ def reduce(
     if where is not True:
         if start is None or (ufunc.identity is None and ufunc not in (np.minimum, np.maximum, np.fmin, np.fmax)):
             raise unsupported(f"np.{ufunc.__name__}.reduce with where=", "give initial=, or mask with np.where")
-        x = np.where(where, x, start if ufunc.identity is None else ufunc.identity)
+        x = np.where(traced(where), x, traced(start if ufunc.identity is None else ufunc.identity))
         x = _operands(ufunc, x, dtype)
 
     def fold(vector: Symbolic) -> Node:
@@ -159,18 +225,18 @@ def reduce(
     return along(fold, x, axis, keepdims)
 
 
-def accumulate(ufunc: np.ufunc, x: Values, axis: int = 0, dtype: DTypeLike | None = None) -> Symbolic:
+def accumulate(ufunc: np.ufunc, x: Operand, axis: int = 0, dtype: DTypeLike | None = None) -> Symbolic:
     running = np.frompyfunc(RULES[ufunc.__name__], 2, 1)
     return traced(running.accumulate(plain(_operands(ufunc, x, dtype)), axis))
 
 
-def summed_from_zero(product: Values) -> Symbolic:
+def summed_from_zero(product: Operand) -> Symbolic:
     """NumPy's products start their sums at 0, so they never give a negative zero."""
-    return traced(product) if is_boolean(product) else elementwise(lambda item: 0.0 + item, product)
+    return traced(product) if is_boolean(product) else elementwise(lambda item: 0 + item, product)
 
 
-def _call(ufunc: np.ufunc, *inputs: Values, dtype: DTypeLike | None = None) -> Symbolic:
-    if dtype is not None and np.dtype(dtype) not in (np.float64, object):
+def _call(ufunc: np.ufunc, *inputs: Operand, dtype: DTypeLike | None = None) -> Symbolic:
+    if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64, object):
         raise unsupported(f"np.{ufunc.__name__} with dtype={np.dtype(dtype)}", "call astype on its arguments")
     operands = [cast(x, dtype) for x in inputs]
     if ufunc.__name__ == "vecdot":
@@ -182,7 +248,7 @@ def _call(ufunc: np.ufunc, *inputs: Values, dtype: DTypeLike | None = None) -> S
     return elementwise(RULES[ufunc.__name__], *operands)
 
 
-def _outer(ufunc: np.ufunc, a: Values, b: Values) -> Symbolic:
+def _outer(ufunc: np.ufunc, a: Operand, b: Operand) -> Symbolic:
     return _call(ufunc, plain(a)[(..., *[None] * plain(b).ndim)], b)
 
 
@@ -195,7 +261,7 @@ _METHODS: dict[str, tuple[Callable[..., Symbolic], set[str]]] = {
 
 
 def apply_ufunc(
-    ufunc: np.ufunc, method: str, *inputs: Values, out: tuple[Values] = (None,), **options: Values
+    ufunc: np.ufunc, method: str, *inputs: Operand, out: tuple[np.ndarray | None] = (None,), **options: object
 ) -> Symbolic:
     name = f"np.{ufunc.__name__}" + (f".{method}" if method != "__call__" else "")
     if method not in _METHODS or not (ufunc.__name__ in RULES or name in ("np.matmul", "np.vecdot", "np.clip")):
@@ -206,6 +272,12 @@ def apply_ufunc(
         if keyword != "where" or options.pop(keyword) is not True:
             raise unsupported(f"{name} with {keyword}=", "use np.where" if keyword == "where" else "leave it out")
     result = function(ufunc, *inputs, **options)
-    if isinstance(out[0], Traced) and is_boolean(out[0]) and not is_boolean(result):
-        raise TypeError(f"{name} cannot write numbers into a boolean array; write `x = x + y` for `x += y`")
-    return into(out[0], result if mask is True else np.where(mask, result, out[0]))
+    own, found = (
+        type_of(out[0]) if isinstance(out[0], Traced) else Type.REAL,
+        type_of(result) if out[0] is not None else None,
+    )
+    if found and not own.is_float and found not in (own, Type.BOOL):
+        raise TypeError(
+            f"{name} cannot write such numbers into an array of {own.value}; write `x = x + y` for `x += y`"
+        )
+    return into(out[0], result if mask is True else np.where(traced(mask), result, traced(out[0])))

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from .._core.live import Live
 from .._dispatch.errors import integer
 from .._dispatch.function import Function
 from .._dispatch.public import Public, by_key, function_of
@@ -30,8 +31,10 @@ class Derived(Public):
             inspect.Parameter(x, keyword, default=None) for x in more
         ]
         self._signature = inspect.Signature(parameters)
-        self.__signature__ = inspect.Signature([p for p in parameters if p.name in own or p.name == "out"])
+        shown = {*own, "out"} - dict(origin._hidden).keys()
+        self.__signature__ = inspect.Signature([p for p in parameters if p.name in shown])
         self._dispatcher, self._origin, self._again = function, origin, again
+        self._hidden = origin._hidden
         self.__name__ = self.__qualname__ = function.name
         super().__init__(f"{again.func.__name__}({origin._key}, {again.keywords}, {more})")
 
@@ -46,8 +49,8 @@ class Derived(Public):
 class WhileCompiling:
     """Stands for a derived function that was asked for inside `torch.compile`."""
 
-    def __init__(self, key: str) -> None:
-        self._key = key
+    def __init__(self, key: str, hidden: tuple[tuple[str, Live], ...] = ()) -> None:
+        self._key, self._hidden = key, hidden
 
     __call__ = call_while_compiling
 
@@ -72,7 +75,7 @@ def derivation(derive: Callable[..., Derived]) -> Callable[..., Derived]:
         return made.get(key) or made.setdefault(key, derive(f, *options))
 
     def while_compiling(f: Public, *options: Hashable) -> WhileCompiling:
-        return WhileCompiling(_key_of_derived(name, f._key, options))
+        return WhileCompiling(_key_of_derived(name, f._key, options), f._hidden)
 
     cached._torchdynamo_inline, _derivations[name] = while_compiling, cached  # type: ignore[attr-defined]
     return cached

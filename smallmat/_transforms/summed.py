@@ -19,6 +19,7 @@ from .._dispatch.request import Pack
 from .._dispatch.signature import Parameter, require
 from .._graph.arrays import Symbolic, cast, is_boolean
 from .._graph.opcodes import Type
+from .._graph.session import Untraceable, current
 from .derived import Derived, as_axes, derivation, per_record, with_more
 from .jacobian import Differentiated
 
@@ -39,8 +40,8 @@ class Reduction(Function):
 
     def read(self, args: Sequence[object]) -> Call:
         call = super().read(args)
-        if any(argument.kind == "traced" for argument in call.arrays.values()):
-            raise TypeError(f"{self.name}: it cannot be used inside a fused function; apply it to the whole of that")
+        if any(x.kind == "traced" or (x.kind == "torch" and current.session) for x in call.arrays.values()):
+            raise Untraceable(f"{self.name}: it cannot be used inside a fused function; apply it to the whole of that")
         return call
 
 

@@ -115,7 +115,7 @@ def encode(builder: ir.IRBuilder, value: Value, dtype: str) -> Value:
     kind = widened(stored_type(dtype), lanes_of(value))
     if dtype in ("float16", "bfloat16"):
         return (_to_half if dtype == "float16" else _to_bfloat)(builder, value)
-    if dtype == "int32":  # which is what JAX makes of int64 by default
+    if dtype in INTEGERS and ITEMSIZE[dtype] < 8:
         return builder.trunc(value, kind)
     return builder.zext(value, kind) if dtype == "bool" else value
 

@@ -1,8 +1,8 @@
 """What `fuse` makes of a function as a whole: its parameters, its size, and how it compares with its Python."""
 
+import itertools
 import pickle
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -63,19 +63,6 @@ def test_a_derivative_rule_survives_pickling():
     assert_close(found.reshape(3, 3), np.diag([0, 1 - np.tanh(1) ** 2, 0]))
 
 
-def test_other_threads_see_numpy_as_it_is_while_a_function_is_traced():
-    array, seen = np.array, []
-
-    @sm.fuse
-    def doubled(x: Scalar) -> Scalar:
-        with ThreadPoolExecutor(1) as pool:
-            seen.append(pool.submit(lambda: np.array).result())
-        assert type(np.array([1.0])) is np.ndarray
-        return np.array([x, x]).sum()
-
-    assert seen[0] is array is np.array and doubled(2) == 4
-
-
 def test_a_function_is_the_same_whichever_built_in_it_is_first_to_call():
     def twice(J: Shape(2, 7), C: Shape(7, 7)) -> Shape(2, 2):
         return sm.transform_covariance(J, C * np.eye(7))
@@ -114,7 +101,6 @@ def test_a_filter_update():
     assert_close(sm.fuse(joseph)(root @ root.T, H, np.eye(6)), joseph(root @ root.T, H, np.eye(6)))
 
 
-@pytest.mark.slow
 def test_size_is_judged_by_cost():
     def sines(count):
         def f(x: Scalar) -> Scalar:
@@ -124,41 +110,38 @@ def test_size_is_judged_by_cost():
 
         return f
 
-    with pytest.warns(RuntimeWarning, match="may take minutes to compile") as caught:
-        sm.fuse(sines(8960))
-    assert caught[0].filename == __file__
+    assert sm.fuse(sines(700)).__name__ == "f"
     with pytest.raises(ValueError, match="too long to compile; move long loops"):
-        sm.fuse(sines(20_001))
+        sm.fuse(sines(900))
 
 
 def test_a_call_that_differs_from_its_python_is_reported(monkeypatch):
     monkeypatch.setattr(checking, "ENABLED", True)
-    offset = np.array([5e6 + 0.22, 0, 0])
 
     @sm.fuse
     def moved(T: Pose, v: Vec3, far: bool) -> Vec3:
-        return (T @ np.append(v, 1))[:3] + offset - [5e6, 0, 0] + far
+        return (T @ np.append(v, 1))[:3] + 3e4 - 3e4 + far
 
     T, v = np.eye(4)[:3], np.random.default_rng(0).random((2, 5, 3))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         moved(T, v[:0], True), moved(T, v, True, out=v), moved(T, v, False)
-    with pytest.warns(RuntimeWarning, match=r"fuse: moved .* record \[0, 0\] gives .* rounded"):
-        moved(T.astype(np.float32), v.astype(np.float32), True)
+    with pytest.warns(RuntimeWarning, match=r"fuse: moved .* record \[0, 0\] gives .* cancellation"):
+        moved(T.astype(np.float32), v.astype(np.float32) / 100, False)
 
 
 def test_a_function_for_torch_is_compared_on_torch(monkeypatch):
     monkeypatch.setattr(checking, "ENABLED", True)
-    torch, scale = pytest.importorskip("torch"), [2.0]
+    torch, scale = pytest.importorskip("torch"), itertools.repeat(2.0).__next__
 
     @sm.fuse
     def scaled(v: Vec3) -> tuple[Vec3, bool]:
-        return v.clamp(min=0) * scale[0], v[0]
+        return v.clamp(min=0) * scale(), v[0]
 
     v = torch.full((3,), 0.3, dtype=torch.bfloat16, requires_grad=True)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         scaled(v)
-    scale[0] = 3.0
-    with pytest.warns(RuntimeWarning, match="a captured constant that is changed"):
-        scaled(v.float())
+    scale = itertools.repeat(3.0).__next__
+    with pytest.warns(RuntimeWarning, match="a constant that is changed"):
+        scaled(v)

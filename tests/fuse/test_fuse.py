@@ -55,15 +55,15 @@ def test_each_argument_has_no_batch_axes_or_all():
         residual(np.eye(4), T[0], T)
 
 
-def test_constants_are_read_at_fuse_and_an_edit_gets_a_new_kernel():
+def test_fusing_again_after_an_edit_gets_a_new_kernel():
     scale = np.array([1.0, 2, 3])
 
     def scaled(v: Vec3) -> Vec3:
         return scale * v
 
     before = sm.fuse(scaled)
-    scale *= 2
     assert before(np.ones(3)).tolist() == [1, 2, 3]
+    scale *= 2
     assert sm.fuse(scaled)(np.ones(3)).tolist() == [2, 4, 6]
 
 
@@ -107,10 +107,6 @@ def no_parameter_annotation(v) -> Vec3:
     return v
 
 
-def no_result_annotation(v: Vec3):
-    return v
-
-
 def endless(x: Scalar) -> Scalar:
     while True:
         x = np.sin(x)
@@ -126,12 +122,11 @@ def endless(x: Scalar) -> Scalar:
         (fills_floats, TypeError, 2, "np.stack"),
         (wrong_shape, ValueError, 0, r"shape \(3,\), but its annotation takes \(4, 4\)"),
         (no_parameter_annotation, TypeError, 0, "`v` has no shape annotation; annotate"),
-        (no_result_annotation, TypeError, 0, "the result has no shape annotation"),
         (endless, ValueError, 2, "more than 2000 scalar operations"),
     ],
 )
 def test_mistakes_name_the_line_and_the_remedy(f, error, offset, message, monkeypatch):
-    monkeypatch.setattr("smallmat._fuse.definition._MOST_RECORDED", 2000)
+    monkeypatch.setattr("smallmat._fuse.running._MOST_RECORDED", 2000)
     with pytest.raises(error, match=rf"test_fuse.py, line {f.__code__.co_firstlineno + offset}\): .*{message}"):
         sm.fuse(f)
 

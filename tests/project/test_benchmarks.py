@@ -166,7 +166,10 @@ def test_a_run_that_fails_is_saved_and_can_be_resumed(tmp_path):
     second, broken = first._replace(name="second"), {"expression": "1 / 0"}
     with pytest.raises(ZeroDivisionError):
         report.measure(
-            [first, second._replace(**broken)], {"rows": [], "memory": "", "latency": "", "stall": ""}, 0, saved
+            [first, second._replace(**broken)],
+            {"rows": [], "memory": "", "latency": "", "stall": "", "share": ""},
+            0,
+            saved,
         )
     report.measure([first._replace(**broken), second], json.loads(saved.read_text()), 0, saved)
     assert [row["contest"] for row in json.loads(saved.read_text())["rows"]] == ["first", "second"]
@@ -186,7 +189,15 @@ def test_every_contest_is_published(tmp_path, monkeypatch):
     on_gpu = [row for row in rows if row["contest"].startswith("gpu:")]
     report.GPU_FIGURES.write_text(json.dumps({"hardware": "Some GPU.", "rows": on_gpu}))
     report.publish(
-        {"rows": [x for x in rows if x not in on_gpu], "hardware": "", "memory": "", "latency": "", "stall": ""}, docs
+        {
+            "rows": [x for x in rows if x not in on_gpu],
+            "hardware": "",
+            "memory": "",
+            "latency": "",
+            "stall": "",
+            "share": "",
+        },
+        docs,
     )
     text = (docs / "performance.md").read_text(encoding="utf-8")
     shown = [row for row in rows if not row["contest"].startswith(("sizes:", "each size:"))]

@@ -31,7 +31,8 @@ def test_a_signature_gains_only_optional_keywords(folder, name, released):
     if released is not None:
         known = {parameter for parameter, _, _ in released}
         now = signature_of(getattr(sm, name))
-        assert [row for row in now if row[0] in known] == released
+        required = {parameter for parameter, _, default in released if default is None}  # these may gain a default
+        assert [[x, kind, None if x in required else default] for x, kind, default in now if x in known] == released
         assert all(kind == "KEYWORD_ONLY" and default for parameter, kind, default in now if parameter not in known)
 
 

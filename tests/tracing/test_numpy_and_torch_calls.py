@@ -2,10 +2,10 @@
 
 # ruff: noqa: E501
 
+import copy
 import functools
 import itertools
 import re
-import sys
 import warnings
 
 import numpy as np
@@ -13,7 +13,7 @@ import pytest
 from helpers import ROOT
 
 import smallmat as sm
-from smallmat._tracing import numpy_functions, torch_functions, ufuncs
+from smallmat._tracing import numpy_functions, ufuncs
 
 AWKWARD = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-20, 1000.0, np.inf, -np.inf, np.nan]
 ARGUMENTS = {"a": (), "b": (), "v": (3,), "w": (3,), "M": (3, 3)}
@@ -24,11 +24,21 @@ def table(text):
     return [row.strip() for line in text.strip().splitlines() for row in line.split(" ; ")]
 
 
+def names_in(text):
+    return text.split()
+
+
 UFUNCS = [
     f"np.{name}({', '.join(arguments[: getattr(np, name).nin])})"
     for name in ufuncs.RULES
     for arguments in [
-        ("a > 0", "b > 0") if name.startswith(("bitwise", "invert")) else "vw" if name == "power" else "ab"
+        ("np.argmax(v)", "np.argmin(w)")
+        if "shift" in name
+        else ("a > 0", "b > 0")
+        if name.startswith(("bitwise", "invert"))
+        else "vw"
+        if name == "power"
+        else "ab"
     ]
 ]
 OPERATORS = table("""
@@ -62,7 +72,7 @@ REDUCTIONS = [
     np.clip(np.nan_to_num(v), -9, 9).sum(dtype=int) ; np.sum(v, dtype=bool) ; np.mean(v, where=w > 0) ; np.mean(v > 0, dtype=float)
     np.var(v, ddof=1) ; np.std(M, 0, out=v, where=M < 2) ; np.std(v, dtype=float) ; np.argmax(v > 0) ; np.count_nonzero(M, axis=1)
     np.cumsum(M) ; M.cumsum(1) ; np.cumprod(M, axis=0, dtype=float) ; np.cumsum(v > 0) ; np.average(M, 1, abs(v) + 1) ; np.average(v)
-    np.trace(M) ; M.trace(1) ; np.trace(M[None], 0, 1, 2) ; np.sort(v) ; np.sort(M, 0) ; np.sort(M, None) ; np.diff(M, 2, 0) ; np.diff(v > 0)
+    np.trace(M) ; M.trace(1) ; np.trace(M[None], 0, 1, 2) ; np.sort(v) ; np.sort(M, 0) ; np.sort(M, None) ; np.argsort(v) ; np.diff(M, 2, 0) ; np.diff(v > 0)
     np.linalg.norm(M) ; np.linalg.norm(M, axis=0, keepdims=True) ; np.linalg.norm(M, 1, (1, 0)) ; np.linalg.norm(v, keepdims=True)
     """),
     *(f"np.linalg.norm(v, {order})" for order in ("0", "1", "2", "3", "-1", "np.inf", "-np.inf")),
@@ -111,12 +121,19 @@ LINEAR_ALGEBRA = table("""
 """)
 TORCH = [
     *(
-        f"torch.{name}({', '.join(arguments[: getattr(np, ufunc).nin])})"
-        for name, ufunc in ({name: name for name in ufuncs.RULES} | torch_functions._SHORT_NAMES).items()
-        if name in torch_functions.FUNCTIONS
-        and ufunc != "matmul"
-        and name not in ("fabs", "radians", "degrees", "conjugate")
-        for arguments in [("v > 0", "w > 0") if name.startswith("bitwise") else "vw"]
+        f"torch.{name}(v)"
+        for name in names_in("""
+            sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh floor
+            ceil trunc round frac sign sgn neg abs square reciprocal deg2rad rad2deg signbit isnan isinf isfinite
+            logical_not erf
+        """)
+    ),
+    *(
+        f"torch.{name}(v, w)"
+        for name in names_in("""
+            add sub mul div pow fmod remainder floor_divide copysign hypot atan2 logaddexp minimum maximum fmin fmax lt
+            le gt ge eq ne logical_and logical_or logical_xor
+        """)
     ),
     *(
         f"{call}dim=-1, keepdim=True)"
@@ -126,7 +143,7 @@ TORCH = [
     *table("""
     torch.matmul(M, v) ; M.mm(M) ; torch.bmm(M[None], M[None]) ; M.mv(v) ; torch.dot(v, w) ; T @ v ; v @ T ; T[0] * a ; a / T ; T - v ; T ** a ; T > v ; T[v.argmax()]
     torch.round(v, decimals=1) ; v.rsqrt() ; torch.sinc(v.clamp(-0.9, 0.9)) ; v.sigmoid() ; F.relu(v) ; F.softplus(v, 2) ; F.softmax(v, dim=0) ; v.sqrt() ; a.abs()
-    torch.lerp(v.tanh(), w.tanh(), 0.25) ; v.clamp(min=0) ; torch.clip(v, -1, b) ; v.clamp_min(0) ; v.clamp_max(w) ; v.nan_to_num(1.0, 2.0) ; v.pow(2) ; v.where(w > 0, w)
+    torch.lerp(v.tanh(), w.tanh(), 0.25) ; v.clamp(min=0) ; torch.clip(v, -torch.ones(()), b) ; v.clamp_min(0) ; v.clamp_max(w) ; v.nan_to_num(1.0, 2.0) ; v.pow(2) ; v.where(w > 0, w)
     torch.where(v > 0, v, 0.0) ; v.masked_fill(w > 0, 2) ; torch.max(v) ; torch.min(v, w) ; M.max(dim=0).values ; torch.min(M, 1, True)[1] ; torch.std(v) ; torch.var(v, False)
     torch.var(M, 0, correction=2) ; torch.cumsum(M, 1) ; M.cumprod(dim=0) ; torch.stack([a, b], dim=-1) ; torch.stack((v, T[0]), 1) ; torch.cat([v, w]) ; torch.concat([M, T], dim=1)
     torch.concatenate([M, M], axis=1) ; torch.hstack([v, w]) ; torch.vstack([v, w]) ; M.unbind(-1)[1] ; torch.unbind(v)[2] ; v.split([1, 2])[1] ; M.split(2, 1)[1] ; v.chunk(2)[0]
@@ -159,7 +176,9 @@ def arguments(awkward):
     return list(values.values())
 
 
-def compare(functions, rows, eager_array, *, awkward=True):
+def compare(
+    functions, rows, eager_array, *, awkward=True, joined=lambda parts: np.concatenate([np.ravel(x) for x in parts])
+):
     """All the rows share one kernel, since compiling is what takes the time."""
     values = arguments(awkward)
     with np.errstate(all="ignore"), warnings.catch_warnings():
@@ -168,16 +187,20 @@ def compare(functions, rows, eager_array, *, awkward=True):
             np.array([np.asarray(f(*map(eager_array, record)), float) for record in zip(*values)]) for f in functions
         ]
 
+    shapes = [x.shape[1:] for x in expected]
+
     def all_rows(a: sm.Scalar, b: sm.Scalar, v: sm.Vec3, w: sm.Vec3, M: sm.Mat3):
-        results = [f(a, b, v.copy(), w.copy(), M.copy()) for f in functions]
-        for row, result, wanted in zip(rows, results, expected):
-            assert np.shape(result) == wanted.shape[1:], row
-        return np.concatenate([np.ravel(result) for result in results])
+        results = [f(a, b, *map(copy.deepcopy, (v, w, M))) for f in functions]
+        for row, result, shape in zip(rows, results, shapes):
+            assert getattr(result, "shape", ()) == shape, row
+        return joined(results)
 
     sizes = np.cumsum([x[0].size for x in expected])
     all_rows.__annotations__["return"] = sm.Shape(sizes[-1])
     wrong = []
-    for row, found, wanted in zip(rows, np.split(sm.fuse(all_rows)(*values), sizes[:-1], axis=1), expected):
+    for row, found, wanted in zip(
+        rows, np.split(np.asarray(sm.fuse(all_rows)(*map(eager_array, values))), sizes[:-1], axis=1), expected
+    ):
         wanted = wanted.reshape(found.shape)
         differ = ~np.isclose(found, wanted, rtol=1e-11, atol=0 if row in UFUNCS else 1e-12, equal_nan=True).all(1)
         wrong += [
@@ -217,7 +240,11 @@ def test_assignments():
 def test_torch(rows):
     torch = pytest.importorskip("torch")
     functions = expressions(rows, torch=torch, F=torch.nn.functional, T=torch.tensor(C))
-    compare(functions, rows, torch.tensor, awkward=rows is TORCH)
+
+    def joined(parts):
+        return torch.cat([torch.as_tensor(x).reshape(-1).double() for x in parts])
+
+    compare(functions, rows, torch.tensor, awkward=rows is TORCH, joined=joined)
 
 
 def words(text):
@@ -230,10 +257,8 @@ def test_the_tables_and_the_manual_have_every_supported_call():
         name.removeprefix("linalg.")
         for name in (*ufuncs.RULES, *numpy_functions.FUNCTIONS, *numpy_functions.STRUCTURAL)
     }
-    torch_names = {name.removeprefix("linalg_") for name in torch_functions.FUNCTIONS if not name.startswith("_")}
     assert not numpy_names - words(" ".join(numpy_rows))
-    assert not torch_names - numpy_names - words(" ".join(TORCH + TORCH_LINEAR_ALGEBRA))
-    assert not (numpy_names | torch_names) - words((ROOT / "docs/fuse.md").read_text())
+    assert not numpy_names - words((ROOT / "docs/fuse.md").read_text())
 
 
 def of_scalars(row, **names):
@@ -301,7 +326,6 @@ def test_slopes_at_zero(row, slope):
     [
         ("np.matmul(M, M, axes=[(1, 0)] * 3)", "np.matmul with axes="),
         ("np.add(v, w, where=v > 0)", "with where=.*np.where"),
-        ("np.add(v, w, dtype='f4')", "dtype=float32.*astype"),
         ("np.sqrt(v, casting='no')", "casting="),
         ("np.sum(M, 0, out=np.zeros(3))", "cannot be written into a float array"),
         ("np.sort(v, kind='stable')", "np.sort with kind=.*takes only a, axis"),
@@ -316,15 +340,11 @@ def test_slopes_at_zero(row, slope):
         ("v.__setitem__(v > 0, w)", r"np.where\(mask, values, x\)"),
         ("np.where(v > 0)", r"np.where\(mask, a, b\)"),
         ("C[np.argmax(v)]", "np.take"),
-        ("np.argmax(v) & 1", "compare first"),
-        ("~(v > 0).astype(int)", "compare first"),
-        ("M.transpose(-2, -1)", r"write \.mT"),
         ("np.median([a, b])", "np.median cannot be traced"),
-        ("torch.add(v, w, alpha=2)", "torch.add with alpha="),
-        ("torch.div(v, w, rounding_mode='floor')", "rounding_mode="),
-        ("torch.linalg.qr(M)", "torch.linalg.qr cannot be traced"),
-        ("torch.zeros(3).__setitem__(0, a)", "new_zeros"),
-        ("torch.ones(3, requires_grad=True) * v", "needs a gradient"),
+        ("torch.linalg.qr(M)", "aten::linalg_qr cannot be traced"),
+        ("torch.nonzero(v)", "aten::nonzero cannot be traced"),
+        ("v[torch.abs(v) > 1].sum()", r"torch.where\(mask, a, b\)"),
+        ("torch.sin(a) if a > 0 else b", r"use torch.where"),
     ],
 )
 def test_what_would_differ_is_refused_with_a_remedy(row, message):
@@ -332,21 +352,13 @@ def test_what_would_differ_is_refused_with_a_remedy(row, message):
     f.__annotations__ = {**{name: sm.Shape(*shape) for name, shape in ARGUMENTS.items()}, "return": sm.Scalar}
     with pytest.raises((TypeError, ValueError, IndexError), match=rf"line 1\): .*{message}"):
         sm.fuse(f)
-    assert type(np) is type(np.linalg) is type(sys)
 
 
-@pytest.mark.parametrize("doubtful", ["M.std()", "M.var(0)[0]", "M.max(-1)[0].sum()", "M[:1].repeat(2, 1)[0, 1]"])
-@pytest.mark.parametrize("order", ["{0} + {1}", "{1} + {0}"])
-@pytest.mark.parametrize("torchs", ["torch.sqrt(M[0, 0])", "M.clamp(0)[0, 0]", "M.sum(dim=0)[0]"])
-def test_a_torch_helper_never_gets_numpys_meaning_of_a_method(doubtful, torchs, order):
-    def fused(row):
-        f = eval(f"lambda M: {row}", {"np": np, "torch": pytest.importorskip("torch")})
-        f.__annotations__ = {"M": sm.Mat3, "return": sm.Scalar}
-        return sm.fuse(f)
-
-    with pytest.raises(TypeError, match="NumPy and torch read differently"):
-        fused(order.format(doubtful, torchs))
-    fused(order.format(doubtful, "np.sqrt(np.asarray(M, object).view(np.ndarray))[0, 0]"))
+@pytest.mark.parametrize("torchs", ["torch.sqrt(M[0, 0].abs())", "M.clamp(0)[0, 0]", "M.sum(dim=0)[0]"])
+def test_torch_code_keeps_torchs_meaning_of_a_method_on_numpys_arrays(torchs):
+    torch = pytest.importorskip("torch")
+    f = eval(f"lambda M: M.std() + M.max(-1)[0].sum() + M[:1].repeat(2, 1)[1, 1] + {torchs}", {"torch": torch})
+    assert sm.fuse(f, shapes=[sm.Mat3])(C) == pytest.approx(f(torch.tensor(C)).item(), rel=1e-14)
 
 
 def test_powers_of_a_matrix_of_any_sign():

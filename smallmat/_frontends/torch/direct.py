@@ -49,5 +49,7 @@ def on_host(
     arrays, job = host.compute(computation, dtype, inputs, None if out is None else state.view_of(out), (operands, out))
     if example is not None and job is not None:
         plans.learn_kernel(example, job, tensor_code, claim)
-    results = [torch.from_numpy(array.view("int16") if array.dtype.char == "H" else array) for array in arrays]
-    return [result.view(torch.bfloat16) if result.dtype == torch.int16 else result for result in results]
+    return [
+        torch.from_numpy(x.view("int16")).view(torch.bfloat16) if x.dtype.char == "H" else torch.from_numpy(x)
+        for x in arrays
+    ]

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 import torch
 import torch.utils._device
 
-Feature: TypeAlias = Literal["kernels", "transforms", "native entry", "hiding", "profiler"]
+Feature: TypeAlias = Literal["kernels", "transforms", "native entry", "hiding", "profiler", "tracing"]
 NAMES: dict[str, Feature] = {}
 _missing: set[Feature] = set()
 
@@ -76,6 +76,16 @@ _hiding = functools.partial(_find, "hiding")
 set_frame_strategy = _hiding("_C._dynamo.eval_frame.set_code_exec_strategy")
 FrameStrategy = _hiding("_C._dynamo.eval_frame._FrameExecStrategy")
 SKIP_FRAME = _hiding("_C._dynamo.eval_frame._FrameAction.SKIP")
+
+# Without these, `fuse` cannot trace torch code.
+_tracing = functools.partial(_find, "tracing")
+push_dispatch_mode = _tracing("_C._push_on_torch_dispatch_stack")
+pop_dispatch_mode = _tracing("_C._pop_torch_dispatch_stack")
+DECOMPOSITIONS = _tracing("_decomp.decomposition_table")
+COMPOSITE_KEY = _tracing("_C.DispatchKey.CompositeImplicitAutograd")
+schema_of, version_of = operator.attrgetter("_schema"), operator.attrgetter("_version")
+_tracing("ops.aten.add.Tensor._schema")
+_tracing("Tensor._version")
 
 is_profiling = _find("profiler", "_C._autograd._profiler_enabled")
 ProfiledRange = _find("profiler", "_C._profiler._RecordFunctionFast")

@@ -40,6 +40,8 @@ from .primitives import (
     doubles,
     error_occurred,
     get_attribute,
+    get_item,
+    incref,
     list_as_tuple,
     new_scratch,
     object_at,
@@ -82,6 +84,33 @@ def position_of(signature_address: int, name: int) -> int:
     return -1
 
 
+def scratch(address: int, size: int) -> int:
+    """Memory that lasts until the call ends, or 0."""
+    call = call_at(address, 0)
+    if size <= call.end - call.free:
+        call.free += size
+        return call.free - size
+    block = allocate(16 + size)
+    if block == 0:
+        return 0
+    words(block)[0], call.blocks = call.blocks, block
+    return block + 16
+
+
+def fetch_live(address: int, live: int) -> int:
+    """What a module holds now, or 0. It is kept until the call ends, since another thread may replace it."""
+    call = call_at(address, 0)
+    place = words(live + runtime_at(call.runtime, 0).tuple_items)
+    link = scratch(address, 16)
+    value = get_item(place[0], place[1]) if link != 0 else 0
+    if value == 0:
+        clear_error()
+        return 0
+    incref(value)
+    words(link)[0], words(link)[1], call.copies = call.copies, value, link
+    return value
+
+
 def gather_objects(signature_address: int, args: int, given: int, keywords: int, address: int) -> bool:
     """One object for each parameter, and then two for each `take`, whose array stands in its place."""
     signature, call, objects = signature_at(signature_address, 0), call_at(address, 0), words(address + OBJECTS)
@@ -101,7 +130,11 @@ def gather_objects(signature_address: int, args: int, given: int, keywords: int,
     for k in range(signature.count):
         if objects[k] == 0:
             return False
-        if object_at(objects[k], 0).type == runtime.take:
+        if object_at(objects[k], 0).type == runtime.live:
+            objects[k] = fetch_live(address, objects[k])
+            if objects[k] == 0:
+                return False
+        elif object_at(objects[k], 0).type == runtime.take:
             parts = words(objects[k] + HEADER_BYTES)
             if count + 2 > MOST_OBJECTS or parts[0] == 0 or parts[1] == 0 or parts[2] == 0:
                 return False
@@ -109,19 +142,6 @@ def gather_objects(signature_address: int, args: int, given: int, keywords: int,
             takes, count = takes | 1 << k, count + 2
     call.count, call.takes = count, takes
     return True
-
-
-def scratch(address: int, size: int) -> int:
-    """Memory that lasts until the call ends, or 0."""
-    call = call_at(address, 0)
-    if size <= call.end - call.free:
-        call.free += size
-        return call.free - size
-    block = allocate(16 + size)
-    if block == 0:
-        return 0
-    words(block)[0], call.blocks = call.blocks, block
-    return block + 16
 
 
 def steady(address: int, value: int) -> int:

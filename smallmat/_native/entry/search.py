@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..structs import FALLBACK, IS_FREE_THREADED, LASTING_PLANS, PLANS
+from ..structs import FALLBACK, GUARDS, IS_FREE_THREADED, LASTING_PLANS, PLANS, SAME_BYTES, SAME_ITEM, SAME_WORD
 from .matching import DIFFERS, FITS, fit
 from .primitives import (
     call_4,
@@ -12,10 +12,13 @@ from .primitives import (
     decref,
     error_matches,
     error_occurred,
+    get_item,
     get_list_item,
+    guard_at,
     incref,
     new_scratch,
     object_at,
+    octets,
     plan_at,
     release,
     runtime_at,
@@ -25,7 +28,7 @@ from .primitives import (
     vectorcall,
     words,
 )
-from .reading import CALL_SIZE, SCRATCH, gather_objects
+from .reading import CALL_SIZE, SCRATCH, gather_objects, returned
 from .running import DECLINED, run_handler, run_kernel
 
 COUNT_BITS = 2**63 - 1  # the top bit of a vectorcall's count is a flag
@@ -87,21 +90,57 @@ def search_held(function: int, signature_address: int, address: int) -> int:
     return result
 
 
+def has_same_bytes(a: int, b: int, size: int) -> bool:
+    differs, k = 0, 0
+    while k + 8 <= size:
+        differs, k = differs | (words(a + k)[0] ^ words(b + k)[0]), k + 8
+    while k < size:
+        differs, k = differs | (octets(a)[k] != octets(b)[k]), k + 1
+    return differs == 0
+
+
+def guards_pass(signature_address: int) -> bool:
+    """Whether the constants of a fused function are surely as they were when the Python path last compared them."""
+    signature, holds = signature_at(signature_address, 0), True
+    runtime = runtime_at(signature.runtime, 0)
+    if IS_FREE_THREADED:
+        guards = get_list_item(signature.holder, GUARDS)
+    else:
+        guards = words(object_at(signature.holder, 0).items)[GUARDS]
+        incref(guards)  # A guard may run Python, which may replace them.
+    for k in range(object_at(guards, 0).size >> 5 if guards != runtime.false else 0):
+        guard = guard_at(guards + runtime.bytes_data, k)
+        if guard.kind == SAME_WORD:
+            holds = words(guard.subject)[0] == guard.expected
+        elif guard.kind == SAME_ITEM:
+            holds = get_item(guard.subject, guard.key) == guard.expected
+        elif guard.kind == SAME_BYTES:
+            holds = has_same_bytes(guard.subject, guard.expected, guard.key)
+        else:
+            holds = returned(vectorcall(guard.subject, 0, 0, 0), guard.expected)
+        if not holds:
+            clear_error()
+            break
+    decref(guards)
+    return holds
+
+
 def entry(function: int, args: int, flagged_count: int, keywords: int) -> int:
     """A vectorcall function."""
     signature_address, address = callable_at(function, 0).signature, new_call()
     signature, call, result = signature_at(signature_address, 0), call_at(address, 0), DECLINED + 0
     holder = words(object_at(signature.holder, 0).items)
-    if gather_objects(signature_address, args, flagged_count & COUNT_BITS, keywords, address):
-        call.runtime, call.described, call.is_guarded, call.is_observed = signature.runtime, 0, False, False
-        call.free, call.end, call.blocks, call.copies = address + SCRATCH, address + CALL_SIZE, 0, 0
+    call.runtime, call.described, call.is_guarded, call.is_observed = signature.runtime, 0, False, False
+    call.free, call.end, call.blocks, call.copies = address + SCRATCH, address + CALL_SIZE, 0, 0
+    is_unchanged = holder[GUARDS] == runtime_at(signature.runtime, 0).false or guards_pass(signature_address)
+    if is_unchanged and gather_objects(signature_address, args, flagged_count & COUNT_BITS, keywords, address):
         result = search_held(function, signature_address, address)
-        while IS_FREE_THREADED and call.copies != 0:
-            decref(words(call.copies)[1])
-            call.copies = words(call.copies)[0]
-        while call.blocks != 0:
-            block, call.blocks = call.blocks, words(call.blocks)[0]
-            release(block)
+    while call.copies != 0:
+        decref(words(call.copies)[1])
+        call.copies = words(call.copies)[0]
+    while call.blocks != 0:
+        block, call.blocks = call.blocks, words(call.blocks)[0]
+        release(block)
     if result != DECLINED:
         return result
     method = holder[FALLBACK]  # a bound method, and so it has a vectorcall function of its own

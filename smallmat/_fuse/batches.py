@@ -1,0 +1,76 @@
+"""From a trace of a few records at once, as `batched=True` makes, to the trace of one."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from .._graph.arrays import Symbolic
+from .._graph.graph import Graph, Instruction
+from .._graph.opcodes import COMMUTATIVE, Opcode
+from .._graph.routines import Routine, trace
+
+COUNTS = (2, 3)
+"""The batches that are tried. One record could not show records mixing, and `squeeze` would take its axis away."""
+
+
+class Mixes(ValueError):
+    """The function does not treat each record of a batch on its own."""
+
+
+def _number(known: dict[Hashable, int], instruction: Instruction, args: list[int]) -> int:
+    """The same for the same arithmetic, whatever the order in which it was traced."""
+    opcode, _, detail, type = instruction
+    rule, parts = functools.partial(_number, known), detail if isinstance(detail, tuple) else [detail]
+    meaning = [x.evaluate(None, rule) if isinstance(x, Graph) else x for x in parts]
+    key = opcode, type, repr(meaning), *(sorted(args) if opcode in COMMUTATIVE else args)
+    return known.setdefault(key, len(known))
+
+
+def _formulas(routine: Routine, arrays: int, count: int, known: dict[Hashable, int]) -> list[list[list[int]]]:
+    """For each record and result, a number for each element, which is the same wherever the arithmetic is."""
+    sizes = [math.prod(shape) // count for shape in routine.inputs[:arrays]]
+
+    def rule(instruction: Instruction, args: list[tuple[int, int | None]]) -> tuple[int, int | None]:
+        detail = instruction.detail
+        records = {record for _, record in args} - {None}
+        if instruction.opcode is Opcode.INPUT and (k := instruction.element[0]) < arrays:
+            record, element = divmod(instruction.element[1], sizes[k])
+            records, detail = {record}, (k, element)
+        number = _number(known, instruction._replace(detail=detail), [number for number, _ in args])
+        return number, -1 if len(records) > 1 else next(iter(records), None)
+
+    results = routine.graph.evaluate(None, rule)
+    rows = [
+        [values[k * len(values) // count : (k + 1) * len(values) // count] for values in results] for k in range(count)
+    ]
+    if any(record not in (k, None) for k, row in enumerate(rows) for values in row for _, record in values):
+        raise Mixes(
+            f"in a batch of {count}, the result of one record depends on another; "
+            "give each sum, norm and cross product its dim, and reduce over the batch outside"
+        )
+    return [[[number for number, _ in values] for values in row] for row in rows]
+
+
+def of_one_record(routines: Sequence[Routine], arrays: int) -> Routine:
+    """`routines` has a trace for each of `COUNTS`, in which the first `arrays` inputs have the batch axis."""
+    for routine, count in zip(routines, COUNTS):
+        if shapes := [output.shape for output in routine.outputs if output.shape[:1] != (count,)]:
+            raise Mixes(
+                f"a batch of {count} gives a result of shape {shapes[0]}, but with batched=True each result keeps "
+                "the batch as its first axis; reduce over the batch outside, or with smallmat.summed"
+            )
+    known: dict[Hashable, int] = {}
+    first, *others = [row for x, count in zip(routines, COUNTS) for row in _formulas(x, arrays, count, known)]
+    if any(row != first for row in others):
+        raise Mixes("the arithmetic of a record depends on how many records there are, or on its place among them")
+    whole = routines[0]
+
+    def formula(*records: Symbolic) -> tuple[Symbolic, ...]:
+        given = [np.stack([x] * COUNTS[0]) if k < arrays else x for k, x in enumerate(records)]
+        return tuple(result[0] for result in whole.inline(*given))
+
+    return trace(whole.name, formula, [shape[k < arrays :] for k, shape in enumerate(whole.inputs)], whole.types)
