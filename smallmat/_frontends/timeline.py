@@ -13,6 +13,7 @@ from .._core.take import Take, shape_of
 from .._dispatch.arguments import read
 from .._dispatch.errors import ArgumentError, ArgumentTypeError, named
 from .._dispatch.frontends import frontend, is_instance
+from .table import beside
 
 Stamps = Any  # an array of any library
 _NAME = "interpolate_trajectory"
@@ -161,7 +162,7 @@ class Timeline:
         if _is_tensor(times) or _is_tensor(query):
             torch, like = sys.modules["torch"], times if _is_tensor(times) else query
             times, query = (
-                x.detach() if _is_tensor(x) else torch.as_tensor(np.array(x), device=like.device)
+                x.detach() if _is_tensor(x) else torch.as_tensor(beside(np.array(x), like), device=like.device)
                 for x in (times, query)
             )
             return _segments(torch, times.contiguous(), query.contiguous(), may_repeat)

@@ -59,8 +59,9 @@ def compile_kernel(specs: Sequence[Spec], target: GPUTarget | None = None) -> Co
     source = source_of(specs)
     hints = {(k,): [["tt.divisibility", 16]] for k, name in enumerate(source.signature) if name in source.aligned}
     function = triton.JITFunction(define(source, specs[0].step.routine.name))
-    # With no limit given, ptxas trades a few spills for occupancy, which long formulas do not need.
+    # With no limit given, ptxas trades a few spills for occupancy, which long formulas and atomics do not need.
     is_light = all(spec.real is Type.FLOAT32 and spec.step.routine.graph.cost < 300 for spec in specs)
+    is_light &= all(x is None for spec in specs for x in spec.step.through[spec.step.first_result :])
     options = _OPTIONS if is_light else {**_OPTIONS, "maxnreg": 255}
     return triton.compile(ASTSource(function, source.signature, attrs=hints), target=target, options=options)
 

@@ -63,6 +63,7 @@ WHOLE_CALLS = {
     "a small NumPy batch": lambda T, p, ids: sm.cross(p[:200], np.arange(600.0).reshape(200, 3)),
     "covariance": lambda T, p, ids: sm.covariance(sm.take(p, ids.view(-1, 20))),
     "align_points": lambda T, p, ids: sm.align_points(p, T[:, :3, 3], scale=True),
+    "interpolate_trajectory": lambda T, p, ids: sm.interpolate_trajectory(p[:, 0].exp().cumsum(0), T, 40.5),
     "tree": with_gradients(lambda T, p, ids: sm.accumulate(T.view(-1, 4, 4, 4), axis=1, parents=[-1, 0, 0, 1])),
     "scan": with_gradients(
         lambda T, p, ids: sm.scan(drift, state="x", last=True)(p[:150], p.view(150, -1, 3), T[0, 0, 0])
