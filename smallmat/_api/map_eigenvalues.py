@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import TypeVar, cast
 
+import numpy as np
+
 from .._core.arrays import Array, ArrayLike
 from .._core.records import Shape
 from .._dispatch.arguments import read
@@ -27,8 +29,20 @@ def _side(shape: tuple[int, ...]) -> int:
     return shape[-1]
 
 
+def _refuse_mixing(f: Callable[[Symbolic], object]) -> None:
+    """A function of all the eigenvalues, such as `w / w.max()`, also runs on one, but then means something else."""
+    try:
+        with np.errstate(all="ignore"):
+            firsts = np.array([np.asarray(f(np.array([0.7, other])), float)[0] for other in (0.7, 1e-9, 1e9)])
+    except Exception:  # It was written for one number or for tensors. If it is at fault, tracing will say so.
+        return
+    if not np.allclose(firsts, firsts[0], equal_nan=True):
+        raise ValueError("map_eigenvalues: f mixes the values that it is given, but it gets each eigenvalue alone")
+
+
 @functools.lru_cache(maxsize=64)
 def _fused(f: Callable[[Symbolic], object], n: int) -> Public:
+    _refuse_mixing(f)
     return cast(Public, fuse(functools.partial(map_eigenvalues, f), shapes=[Shape(n, n)]))
 
 
@@ -38,7 +52,8 @@ def map_eigenvalues(f: Callable[[_Scalar], object], m: ArrayLike[Array]) -> Arra
     Its first and second derivatives are right at repeated eigenvalues too, where those through `eigh` are NaN.
 
     Args:
-        f: A function of one scalar, written as for `fuse`. It is traced once, so define it outside your loop.
+        f: A function of one eigenvalue, written as for `fuse`. It is traced once, so define it outside your loop.
+            Rounding can make a zero eigenvalue negative, so the root of a singular matrix needs `np.maximum(x, 0)`.
         m: `(..., n, n)`, with n up to 4. Only the lower triangle is read.
 
     Examples:

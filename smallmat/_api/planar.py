@@ -25,7 +25,7 @@ __all__ = [
     "wrap_angle",
 ]
 
-_PlanarMatrix = Annotated[Symbolic, Record((3, 3), (2, 3), hint="for a (4, 4) pose use pose_to_se2")]
+_PlanarMatrix = Annotated[Symbolic, Record((3, 3), (2, 3), hint="for a (4, 4) pose use pose_to_se2", zeros="planar")]
 _SpatialPose = Annotated[
     Symbolic, Record((4, 4), (3, 4), rigid=True, hint="for a (3, 3) planar pose use matrix_to_se2")
 ]

@@ -9,7 +9,7 @@ import numpy as np
 from .._core.arrays import Array, ArrayLike
 from .._core.records import Pose, PoseOrRotation, Record, Rot3, Scalar, Twist, Vec3
 from .._dispatch.batch_rules import AlongAxis, LeadingAxes
-from .._dispatch.public import exposes
+from .._dispatch.public import NO_FACTOR, exposes
 from .._dispatch.signature import require
 from .._formulas import linear, procrustes, se3, so3
 from .._graph.arrays import Symbolic, norm, traced
@@ -76,7 +76,7 @@ def _compose(
 
 @exposes(_compose)
 def compose(
-    a: ArrayLike[Array], b: ArrayLike[Array], *more: ArrayLike[Array], out: ArrayLike[Array] | None = None
+    a: ArrayLike[Array], b: ArrayLike[Array] = NO_FACTOR, *more: ArrayLike[Array], out: ArrayLike[Array] | None = None
 ) -> Array:
     """`a @ b @ ...` for rigid poses `(..., 4, 4)` or `(..., 3, 4)`, or for rotations `(..., 3, 3)`.
 

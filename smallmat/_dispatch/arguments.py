@@ -28,6 +28,14 @@ class LargeWeak(Weak):
     """One that holds a number which float32 would spoil. The native entry tells them apart by their type."""
 
 
+def _as_weak(array: np.ndarray) -> np.ndarray:
+    return array.view(LargeWeak if has_large_values(array) else Weak)
+
+
+def is_scipy_transform(value: object) -> bool:
+    return any(is_instance(value, "scipy.spatial.transform", kind) for kind in ("Rotation", "RigidTransform"))
+
+
 def checked_dtype(name: str, dtype: str) -> str:
     if dtype not in CODES:
         takes = "real numbers, as float16, bfloat16, float32, float64 or integers"
@@ -60,7 +68,7 @@ def _read_sequence(name: str, value: Sequence[object]) -> Argument:
         raise ArgumentError(f"{name} is a ragged list, but it takes a rectangular array") from None
     except OverflowError:
         raise ArgumentError(f"{name} is too large for a float") from None
-    array = array.view(LargeWeak if has_large_values(array) else Weak)
+    array = _as_weak(array)
     is_plain = _ENTRY_READS.issuperset(leaves) and array.size > 0 and array.ndim <= 8
     if any(issubclass(kind, numbers.Integral) for kind in leaves) and (abs(array) >= EXACT_INTEGERS).any():
         exact, is_plain = np.array(value), False
@@ -118,8 +126,10 @@ def read(name: str, value: Any) -> Argument:
         return _read_sequence(name, list(value))._replace(is_converted=True)
     if isinstance(value, Weak):
         return Argument(name, value, "numpy", value.shape, name_of(value.dtype), True, False, type(value) is LargeWeak)
-    if any(is_instance(value, "scipy.spatial.transform", kind) for kind in ("Rotation", "RigidTransform")):
-        return read(name, value.as_matrix())._replace(is_converted=True)
+    if is_scipy_transform(value):  # Like a list, it has no dtype that its owner chose.
+        matrices = read(name, value.as_matrix())
+        is_own = matrices.kind == "numpy"
+        return (read(name, _as_weak(matrices.value)) if is_own else matrices)._replace(is_converted=True)
     if is_traced(value) or isinstance(value, Traced):
         return _read_traced(name, value)
     if is_instance(value, "numpy.ma", "MaskedArray") or is_instance(value, "astropy.utils.masked", "Masked"):

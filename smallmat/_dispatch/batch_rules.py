@@ -123,6 +123,12 @@ class LeadingAxes(BatchRule):
                     f"{points.name}; for "
                     f"one value to each, pass {x.name}[..., 0], and for every pair pass {points.name}[None]"
                 )
+        for x in (x for x in splits if x.name in self._beside and x.batch[:1] != (1,) and x.batch[1:2] == (1,)):
+            if (x.batch[0], *x.batch[2:]) == points.batch:
+                raise ArgumentError(
+                    f"{x.name} has shape {x.shape}, whose channel axis would pair each image with every other; "
+                    f"pass {x.name}[:, 0], or for every pair {points.name}[None]"
+                )
         shape = broadcast(splits, [points.batch[:own], *(part.batch for part in full)], hint)
         for part, batch in zip(splits, batches):
             if part is not points and any(size != 1 and size != whole for size, whole in zip(batch, shape)):

@@ -9,6 +9,7 @@ from .._batch.body import rounded_inputs
 from .._batch.computation import Computation
 from .._core.dtypes import LONG_INTEGERS, largest, promote, working
 from .._core.live import Live
+from .._core.records import Record
 from .._core.take import Take
 from .._graph.opcodes import Type
 from .._graph.routines import Routine
@@ -16,7 +17,7 @@ from .._graph.session import Arrays, current, tracing_for
 from .._native.plans import Example
 from .._native.table import Table
 from . import checking
-from .arguments import check_option, plain_option, read, read_indices, read_whole, result_kind
+from .arguments import check_option, is_scipy_transform, plain_option, read, read_indices, read_whole, result_kind
 from .errors import ArgumentError, ArgumentTypeError, named
 from .frontends import frontend
 from .request import Argument, Pack, Request
@@ -62,6 +63,12 @@ def needs_float64(routine: Routine, arguments: Sequence[Argument]) -> bool:
     large = [k for k, x in enumerate(arguments) if x.is_large or x.dtype in LONG_INTEGERS]
     large = [k for k in large if routine.types[k] is Type.REAL]
     return routine.has_large_constants or bool(large and rounded_inputs(routine).intersection(large))
+
+
+def _require_matrices(name: str, record: Record, value: object) -> None:
+    """Where a vector belongs, the rows of a SciPy object's matrix would pass for a batch."""
+    if all(len(shape) != 2 or 1 in shape for shape in record.shapes):
+        raise ArgumentTypeError(f"{name} is a {type(value).__name__}, but it takes an array {record}")
 
 
 class Dispatcher:
@@ -123,6 +130,8 @@ class Dispatcher:
                     objects += value._indices, value._options
                 elif not (optional and value is absent):
                     arrays[k] = reading(name, value)
+                    if arrays[k].is_converted and is_scipy_transform(value):
+                        _require_matrices(name, record, value)
         except (ArgumentError, ArgumentTypeError) as error:
             raise named(self.name, error) from None
         return Call(objects, arrays, takes, is_converted or any(x.is_converted for x in arrays.values()))

@@ -27,7 +27,7 @@ from .request import Request
 from .signature import parameters_of
 
 _Stub = TypeVar("_Stub", bound=Callable[..., object])
-_NO_FACTOR = type("NoFactor", (), {"__repr__": lambda _: "absent"})()  # None would hide a mistake
+NO_FACTOR: Any = type("NoFactor", (), {"__repr__": lambda _: "absent"})()  # None would hide a mistake
 
 by_key: weakref.WeakValueDictionary[str, weakref.WeakSet[Public]] = weakref.WeakValueDictionary()
 """Every public object, under a name that means the same function in any process."""
@@ -71,11 +71,11 @@ class Public(NativeCallable):
         named = [own.get(name) for name in (*self._dispatcher.names, "out")]
         absent = [*(parameter.absent for parameter in self._dispatcher.parameters), None]
         defaults = tuple(
-            x if p is None or x is _NO_FACTOR else REQUIRED if p.default is p.empty else p.default
+            x if p is None or x is NO_FACTOR else REQUIRED if p.default is p.empty else p.default
             for p, x in zip(named, absent)
         )
         by_position = [
-            (p is not None and p.kind is not p.KEYWORD_ONLY) or x is _NO_FACTOR for p, x in zip(named, absent)
+            (p is not None and p.kind is not p.KEYWORD_ONLY) or x is NO_FACTOR for p, x in zip(named, absent)
         ]
         keywords = [None if p is None or p.kind is p.POSITIONAL_ONLY else p.name for p in named]
         required = max((k + 1 for k, default in enumerate(defaults) if default is REQUIRED), default=0)
@@ -88,16 +88,11 @@ class Public(NativeCallable):
             self._connect(entry, loading.runtime, self._plans.holder, list(zip(keywords, defaults)), positional)
         return bool(entry)
 
-    def _absent_factors(self, args: Sequence[object], kwargs: dict[str, object]) -> dict[str, object]:
-        """The signature names a second factor, but a product of one is that one."""
-        later = list(zip(self._call_order.keywords, self._call_order.defaults))[len(args) :]
-        return {name: x for name, x in later if name and x is _NO_FACTOR and name not in kwargs}
-
     def _in_order(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
         """One argument for each of the dispatcher's parameters, and then `out`."""
         if kwargs or not self._call_order.required <= len(args) <= self._call_order.positional:
             try:
-                self._signature.bind(*args, **self._absent_factors(args, kwargs), **kwargs)
+                self._signature.bind(*args, **kwargs)
             except TypeError as error:
                 raise TypeError(f"{self._dispatcher.name}() {error}") from None
             if len(args) > self._call_order.positional:
@@ -131,7 +126,7 @@ class Public(NativeCallable):
         keywords, _, _, positional = self._call_order
         converted = call.converted()
         named = {keyword: x for keyword, x in zip(keywords[positional:], converted[positional:]) if keyword}
-        return self(*[x for x in converted[:positional] if x is not _NO_FACTOR], **named)
+        return self(*[x for x in converted[:positional] if x is not NO_FACTOR], **named)
 
 
 class BuiltIn(Public):
@@ -163,7 +158,7 @@ class BuiltIn(Public):
         more = (f"more[{k}]" for k in itertools.count())
         parameters = [p if p.name in named else p._replace(title=next(more)) for p in parameters_of(formula)]
         if "more" in named:
-            parameters = [p._replace(absent=_NO_FACTOR) if p.optional else p for p in parameters]
+            parameters = [p._replace(absent=NO_FACTOR) if p.optional else p for p in parameters]
         function = Function(self.__name__, formula, rule, parameters, warm=warm)
         function.is_private = isinstance(self, _Private)
         return function
@@ -171,7 +166,7 @@ class BuiltIn(Public):
     def _python_path(self, /, *args: object, **kwargs: object) -> object:
         """More factors than the formula has go into it a few at a time."""
         most = self._call_order.positional
-        has_more = self._call_order.defaults[most - 1] is _NO_FACTOR
+        has_more = self._call_order.defaults[most - 1] is NO_FACTOR
         if has_more and any(factor is None for factor in args[1:]):
             raise TypeError(f"{self.__name__}: a factor is None, but it takes an array; pass a result array as out=")
         if len(args) <= most or not has_more:

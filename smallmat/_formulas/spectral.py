@@ -5,6 +5,7 @@ farthest from the others. That one's vector splits the matrix, and a plane rotat
 """
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -233,11 +234,13 @@ def _svd_gradient(_: Symbolic, U: Symbolic, S: Symbolic, Vh: Symbolic, *cotangen
     vectors.
     """
     of_U, of_S, of_Vh = cotangents
+    # A cotangent may be zero by chance. Only that of an unused value is a constant, whose product with NaN is dropped.
+    is_unused = of_S * (S[0] * math.nan) == 0
     left, right, inner = U.T @ of_U, Vh @ of_Vh.T, traced(np.diag(of_S))
     for i, j in itertools.combinations(range(len(S)), 2):
         a, b = left[i, j] - left[j, i], right[i, j] - right[j, i]
         size = abs(of_U[:, [i, j]]).sum() + abs(of_Vh[[i, j]]).sum()
-        is_harmless = (abs(a + b) <= 64 * epsilon() * size) & (of_S[i] == 0) & (of_S[j] == 0)
+        is_harmless = (abs(a + b) <= 64 * epsilon() * size) & is_unused[i] & is_unused[j]
         together = _over_gap((a + b) * 0.5, S[j] - S[i], S[0])
         apart = _over_gap((a - b) * 0.5, S[j] + S[i], S[0])
         lost = _undefined((_is_tied(S[j] - S[i], S[0]) & ~is_harmless) | _is_tied(S[j] + S[i], S[0]), size)

@@ -53,6 +53,8 @@ def parse(source: Source) -> Element:
     # After one fault, the parser says nothing of a file that ends early, and it stops at a byte that it cannot decode.
     if faults.filter_from_fatals() and not re.search(rb"</(\w+:)?robot\s*>", data):
         raise ValueError("it is not well-formed XML (it ends without </robot>)")
+    if re.search(rb"(?s)</robot\s*>.*<(link|joint)\s", data.rsplit(b"<robot", 1)[-1]):
+        raise ValueError("it has a <link> or a <joint> after </robot>")
     document = root.getroottree().docinfo
     if faults.filter_types([etree.ErrorTypes.ERR_INVALID_ENCODING]) and document.encoding.upper() not in _UTF_8:
         raise ValueError(f"it is not in the encoding that it declares, {document.encoding}")
@@ -65,6 +67,9 @@ def parse(source: Source) -> Element:
             raise ValueError(f"it has <xacro:{re.split('[:}]', element.tag)[-1]}>, so {_XACRO}")
         if prefix and re.fullmatch(re.escape(prefix) + r"\w+", element.tag):
             element.tag = element.tag.removeprefix(prefix)
+    for text in root.xpath("joint/text()[contains(., '=')] | link/inertial/text()[contains(., '=')]"):
+        owner = text.getparent().getparent() if text.is_tail else text.getparent()
+        raise ValueError(f"{title_of(owner)} has the text {text.strip()!r} outside any tag")
     if root.tag != "robot":
         raise ValueError(f"it starts with <{root.tag}>, but a URDF file starts with <robot>")
     return root

@@ -1,5 +1,7 @@
 """Mistakes that could give a plausible wrong array. Each gives an error, NaN or the right answer, on every path."""
 
+import functools
+
 import numpy as np
 import pytest
 from backends import on
@@ -347,3 +349,50 @@ def test_the_second_derivative_of_a_singular_determinant_is_right_or_nan():
         for row, column in ((k, 2), (2, k)):
             (second,) = torch.autograd.grad(cofactors[row, column], m, retain_graph=True)
             assert second[column, row].nan_to_num(-24 / diagonal[2]) == -24 / diagonal[2]
+
+
+def test_the_values_of_svd_may_weigh_its_vectors_even_where_their_cotangent_is_zero():
+    torch = pytest.importorskip("torch")
+
+    def rebuilt(A):
+        U, S, Vh = sm.svd(A)
+        return (U * S @ Vh)[0, 1]
+
+    def polar(A):
+        U, _, Vh = sm.svd(A)
+        return (U @ Vh)[0, 1]
+
+    eye = torch.eye(2, dtype=torch.float64, requires_grad=True)
+    compiled = functools.partial(torch.compile, backend="aot_eager")
+    for run in (lambda f: f, compiled, lambda f: lambda A: torch.vmap(f)(A[None])[0]):
+        assert torch.autograd.grad(run(rebuilt)(eye), eye)[0][0, 1].nan_to_num(1) == 1
+        assert torch.autograd.grad(run(polar)(eye), eye)[0][0, 1] == 0.5
+    hessian = torch.autograd.functional.hessian(lambda A: sm.svd(A)[1].square().sum(), eye)
+    assert hessian.reshape(4, 4).diagonal().nan_to_num(2).tolist() == [2] * 4
+
+
+def test_neighbours_of_those_mistakes_are_refused_too():
+    with pytest.raises(ValueError, match="transposed"):
+        sm.matrix_to_se2(sm.se2_to_matrix([1, 2, 0.3]).T)
+    pixels, depth = np.ones((2, 4, 5, 2)), np.ones((2, 1, 4, 5))
+    assert sm.unproject(pixels[None], depth, K).shape == (2, 2, 4, 5, 3)
+    assert sm.unproject(pixels[0], depth, K).shape == (2, 1, 4, 5, 3)
+    with pytest.raises(ValueError, match=r"depth\[:, 0\]"):
+        sm.unproject(pixels, depth, K)
+    for call in (sm.so3_exp, sm.se2_invert, lambda x: sm.transform_points(POSE, x)):
+        with pytest.raises(TypeError, match="is a Rotation"):
+            call(TURN)
+    with pytest.raises(ValueError, match="each eigenvalue alone"):
+        sm.map_eigenvalues(lambda w: np.maximum(w, 0.6 * np.max(w)), K)
+    assert sm.transform_vectors(TURN, POINTS.astype(np.float32)).dtype == np.float32
+
+
+def test_map_eigenvalues_notices_a_constant_that_has_changed():
+    def clamp(x):
+        return np.maximum(x, least)
+
+    least = 1.0
+    assert_close(sm.map_eigenvalues(clamp, np.diag([0.0, 2])), np.diag([1, 2]))
+    least = 3.0
+    with pytest.raises((ValueError, RuntimeError), match="least"):
+        sm.map_eigenvalues(clamp, np.diag([0.0, 2]))

@@ -79,3 +79,7 @@ def test_every_kind_of_object_that_a_release_pickled_opens(folder):
         assert (stored["summed"](rows), stored["grouped"](rows).tolist()) == (8, [1, 7])
         assert_close(stored["equations"](sm.se3_exp([4.0, 0, 0, 0, 0, 0])).cost, 6.0)
         assert sm.hat(stored["take"])[0, 0, 1] == -1
+
+
+def test_a_robots_method_that_cloudpickle_stored_finds_its_function():
+    assert pickle.loads(b"\x80\x04csmallmat._api.robot_class\nRobot.pose\n.") is sm.Robot.pose

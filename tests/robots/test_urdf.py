@@ -150,3 +150,17 @@ def test_a_huge_file_is_not_read_to_its_end():
     with pytest.raises(ValueError, match="larger than 16 MiB"):
         sm.Robot.from_urdf(huge)
     assert huge.tell() == 2**24 + 1
+
+
+@pytest.mark.parametrize(
+    ("inside", "after", "complaint"),
+    [
+        ('<origin xyz="1 2 3"/> rpy="0 0 1"/>', "", "joint 'j' has the text 'rpy="),
+        ('origin xyz="1 2 3"/>', "", "joint 'j' has the text 'origin"),
+        ("", '<link name="c"/></robot>', "after </robot>"),
+    ],
+)
+def test_a_tag_that_is_closed_too_early_loses_nothing_in_silence(inside, after, complaint):
+    joint = f'<joint name="j" type="fixed"><parent link="a"/><child link="b"/>{inside}</joint>'
+    with pytest.raises(ValueError, match=complaint):
+        sm.Robot.from_urdf(io.StringIO(f'<robot name="r"><link name="a"/><link name="b"/>{joint}</robot>{after}'))

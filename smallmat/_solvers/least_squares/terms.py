@@ -139,7 +139,10 @@ class Term:
             if function.parameters[k].record is None:
                 raise TypeError(f"Term: {function.names[k]} of {function.name} is an option, so it cannot be unknown")
         self._loss_scale, wrt = loss_scale, [function.names[k] for k in self._positions]
-        normal_equations(f, wrt=wrt, loss=loss, loss_scale=loss_scale)  # which checks the loss
+        try:
+            normal_equations(f, wrt=wrt, loss=loss, loss_scale=loss_scale)  # which checks the loss
+        except (TypeError, ValueError) as error:
+            raise type(error)(str(error).replace("normal_equations:", "Term:")) from None
 
     def __repr__(self) -> str:
         return f"<Term of {self._function.name}>"
