@@ -15,9 +15,8 @@ from .._batch.scan import Scan, parent_positions
 from .._dispatch.batch_rules import Lacking
 from .._dispatch.dispatcher import Binding, Call
 from .._dispatch.errors import ArgumentError, ArgumentTypeError, integer
-from .._dispatch.function import Function, Variant
+from .._dispatch.function import Function
 from .._dispatch.public import Public
-from .._dispatch.request import Pack
 from .._dispatch.signature import require
 from .._graph.arrays import Symbolic, cast, traced, where
 from .._graph.opcodes import Type
@@ -60,13 +59,9 @@ def _standing_still(step: Routine, states: tuple[int, ...]) -> Routine:
 class _Scanned(Function):
     def __init__(self, function: Function, states: Sequence[str], axis: int, last: bool) -> None:
         rule = Lacking(function.rule, states, (axis,))
-        super().__init__(
-            f"scan({function.name})", function.formula, rule, function.parameters, function.results, function.warm
-        )
+        name, results = f"scan({function.name})", function.results
+        super().__init__(name, function.formula, rule, function.parameters, results, function.warm, function._form)
         self._origin, self._states, self._axis, self._last = function, states, axis, last
-
-    def pack(self, variant: Variant) -> Pack | None:
-        return self._origin.pack(variant)
 
     def _check_states(self, step: Routine, states: Sequence[int]) -> None:
         require(
@@ -74,18 +69,18 @@ class _Scanned(Function):
             f"it has {len(states)} states, but step has only {len(step.outputs)} results",
         )
         for place, (name, k, (shape, type)) in enumerate(zip(self._states, states, step.outputs)):
-            is_pose = (step.inputs[k], shape) == ((3, 4), (4, 4)) and self.parameters[
-                self.names.index(name)
-            ].record.expects(shape)  # type: ignore[union-attr]
+            record = self.parameters[self.names.index(name)].record
+            is_pose = (step.inputs[k], shape) == ((3, 4), (4, 4)) and record is not None and record.expects(shape)
             if step.inputs[k] != shape and not is_pose:
                 raise ArgumentError(
                     f"the state {name} has records of shape {step.inputs[k]}, but result {place} of step, which is its "
                     f"next value, has {shape}"
                 )
             if type is not step.types[k] and type is not Type.BOOL:
+                own, following = ("in the call's dtype" if x is Type.REAL else x.value for x in (step.types[k], type))
                 raise ArgumentTypeError(
-                    f"the state {name} is {step.types[k].value}, but result {place} of step, which is its next value, "
-                    f"is {type.value}; cast one to the other's type"
+                    f"the state {name} is {own}, but result {place} of step, which is its next value, is {following}; "
+                    "cast one to the other's type"
                 )
 
     def _mapped(self, call: Call) -> tuple[Binding, int, tuple[int, ...]]:

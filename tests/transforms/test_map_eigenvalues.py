@@ -13,7 +13,7 @@ def with_values(*values):
     return (Q * values) @ Q.T
 
 
-@pytest.mark.parametrize("values", [(2,), (1, 3), (4, 4, 9), (1, 2, 2, 5)])
+@pytest.mark.parametrize("values", [(2,), (1, 3), (4, 4, 9), pytest.param((1, 2, 2, 5), marks=pytest.mark.slow)])
 def test_values(values):
     m = with_values(*values)
     assert_close(sm.map_eigenvalues(np.sqrt, np.tril(m)), scipy.linalg.sqrtm(m))
@@ -69,3 +69,15 @@ def test_under_compile():
 def test_other_shapes_are_refused(shape):
     with pytest.raises(ValueError, match="n up to 4"):
         sm.map_eigenvalues(np.sqrt, np.ones(shape))
+
+
+def test_a_constant_that_has_changed_is_not_used_in_silence():
+    scale = 2.0
+
+    def f(w):
+        return w * scale
+
+    assert_close(sm.map_eigenvalues(f, np.eye(2)), 2 * np.eye(2))
+    scale = 3.0
+    with pytest.raises((RuntimeError, ValueError, TypeError), match="scale"):
+        sm.map_eigenvalues(f, np.eye(2))

@@ -46,7 +46,7 @@ def test_values(how, axes, dtype, backend):
 
 
 @on("numpy", "cpu", "interpreter", "cuda")
-@pytest.mark.parametrize(("how", "axis"), [("min", -1), ("max", 1)])
+@pytest.mark.parametrize(("how", "axis"), [("min", -1), pytest.param("max", 1, marks=pytest.mark.slow)])
 def test_the_first_of_equal_values_wins_and_nan_propagates(how, axis, backend):
     a, b = (x.round() for x in pairs(45, 70))
     a[0, 3], b[1, 0, 5] = np.nan, np.nan
@@ -169,6 +169,26 @@ def test_where_jax_has_no_kernels(f, monkeypatch):
     jax.clear_caches()
     assert_close(np.asarray(values), f(a, b).min(-1), np.float32)
     assert np.array_equal(positions, f(a, b).argmin(-1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["min", "logsumexp"])
+def test_the_parameters_of_a_torch_module_get_gradients(how):
+    torch = pytest.importorskip("torch")
+
+    class Metric(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale = torch.nn.Parameter(torch.tensor([1.0, 2, 3]))
+
+        def forward(self, a, b, power=2):
+            return (self.scale * (a - b).abs() ** power).sum(-1)
+
+    metric, (a, b) = Metric().double(), map(torch.tensor, pairs(5, 6))
+    found = sm.reduced(sm.fuse(metric, shapes=(sm.Vec3, sm.Vec3)), how, batch_axis=-1)(a, b, power=3)
+    expected = (torch.amin if how == "min" else torch.logsumexp)(metric(a, b, 3), -1)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), metric.scale) for y in (found, expected)))
 
 
 def test_it_pickles():

@@ -82,6 +82,14 @@ def test_a_built_in_function_is_a_step(rows):
     assert_close(found, sm.accumulate(poses)[:, 1:])
 
 
+def test_whole_numbers_are_carried_exactly():
+    @sm.fuse
+    def clock(now: sm.Int, tick: sm.Int) -> sm.Int:
+        return now + tick
+
+    assert sm.scan(clock, state="now")(2**60, np.arange(5)).tolist() == (2**60 + np.arange(5).cumsum()).tolist()
+
+
 @pytest.mark.slow
 def test_steps_may_be_takes():
     x, energy, push, dt = inputs((3, 6))
@@ -179,6 +187,41 @@ def test_dask_needs_time_in_one_chunk():
         assert_close(f(x, energy, da.from_array(push, (4, 8)), dt)[0].compute(), f(x, energy, push, dt)[0])
     with pytest.raises(ValueError, match="chunk"):
         f(x, energy, da.from_array(push, (6, 4)), dt)
+
+
+@pytest.mark.slow
+def test_a_torch_module_is_a_step_whose_parameters_get_gradients():
+    torch = pytest.importorskip("torch")
+
+    class Cell(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.tensor([[0.5, -1], [0.3, 0.8]]))
+
+        def forward(self, h, x, gain=1.0):
+            return torch.tanh(self.weight @ h + gain * x)
+
+    cell, h, xs = Cell(), torch.zeros(2), torch.linspace(-1, 1, 10).reshape(5, 2)
+    found = sm.scan(sm.fuse(cell, shapes=(sm.Vec2, sm.Vec2)), state="h", last=True)(h, xs, gain=2.0)
+    for x in xs:
+        h = cell(h, x, 2.0)
+    torch.testing.assert_close(found, h)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), cell.weight) for y in (found, h)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+def test_results_have_the_dtypes_of_the_step(dtype):
+    torch = pytest.importorskip("torch")
+
+    @sm.fuse
+    def step(x: sm.Scalar, u: sm.Scalar):
+        return (x.float() + u).to(u.dtype), u.float(), u.double(), u > 0
+
+    u = torch.ones(3, dtype=getattr(torch, dtype))
+    found = sm.scan(step, state="x")(u[0], u)
+    assert [y.dtype for y in found] == [y.dtype for y in step(u, u)]
+    assert found[0].tolist() == [2, 3, 4]
 
 
 def test_it_pickles():
