@@ -109,7 +109,7 @@ def _warm(f: Public, dtypes: Sequence[str], device: object, backward: bool) -> N
                     cpu.plan(call.computation, call.real, call.inputs, call.results, call.sizes).schedule.spec
                 )
             if backward or not on_host or "torch" in sys.modules:
-                for length in _LENGTHS:
+                for length in _LENGTHS if on_host else _LENGTHS[1:]:  # A GPU is seldom given one point.
                     usual = functools.partial(_usual_call, f, function, variant, length)
                     _torch_side().warm_usual(usual, dtype, device, backward)
 

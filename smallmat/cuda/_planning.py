@@ -115,6 +115,8 @@ def _lay_out(
             for at, level in enumerate(levels)
         )
         dense = not (is_uniform or division.is_scan or k in supplied) and lookup is None and _is_dense(walk, lanes)
+        if dense:  # So that one record takes the kernel of many.
+            moves = tuple(own or at in in_lanes for at, own in enumerate(moves))
         packed = walk.within == tuple(math.prod(walk.record[a + 1 :]) * (n > 1) for a, n in enumerate(walk.record))
         could_align = packed and _could_align(walk, form) and apart.get(k, 0) * ITEMSIZE[walk.dtype] % 16 == 0
         accesses.append(

@@ -129,7 +129,7 @@ def test_warmup_compiles_the_usual_calls_and_leaves_others_their_own_kernels(bac
     sm.warmup(sm.transform_points, dtypes=["float32"], device="cuda")
     warmed, (T, points, _) = len(launcher._runners), map(backend.put, scene(0, 1100))
     sm.transform_points(T[0], points)
-    assert len(launcher._runners) == warmed <= 6
+    assert len(launcher._runners) == warmed == 2  # for poses of three rows and of four
     sm.transform_points(T[0].numpy(), T[:, 0, :3])
     assert len(launcher._runners) == warmed + 1
 
