@@ -15,6 +15,7 @@ from .._core.records import Dims, Record
 from .._core.take import Take, TakeOptions
 from .._graph import zeros
 from .._graph.arrays import Symbolic
+from .._graph.nodes import building_with
 from .._graph.opcodes import Type
 from .._graph.routines import Routine, trace
 from .._graph.session import current
@@ -85,7 +86,8 @@ class Function(Dispatcher):
                 return self.formula(*args, *([records[len(given) :]] if self.rule.supplied else []))
 
             shapes = [variant[k] for k in given] + [()] * self.rule.supplied
-            routine = trace(self.name, formula, shapes, [type_of(self.parameters[k].record) for k in given])
+            with building_with(None):  # A formula is the same whether or not a user's function is first to call it.
+                routine = trace(self.name, formula, shapes, [type_of(self.parameters[k].record) for k in given])
             self._routines.setdefault(key, routine)
         return self._routines[key]
 

@@ -25,7 +25,6 @@ from .._tracing import ufuncs
 from .._tracing.indexing import LONG_TABLE
 from .._tracing.interception import Copies
 from .._tracing.literal import LiteralBuilder
-from .._tracing.protocols import narrow_dtype
 from . import batches
 from .captured import Captured, is_tensor
 from .definition import CONDITION, Definition, completed, traced_shape
@@ -49,9 +48,10 @@ class _Failure(Exception):
 def _compiled_cost(graph: Graph) -> int:
     """Roughly how many instructions the kernel has, where a product and the sum that takes it are one."""
     steps = graph.instructions
+    own = sum(_compiled_cost(x.loop.body) if x.opcode is Opcode.LOOP else x.opcode.cost for x in steps)
     uses = Counter(arg for step in steps for arg in step.args)
     sums = (step for step in steps if step.opcode in (Opcode.ADD, Opcode.SUB))
-    return graph.cost - sum(any(steps[i].opcode is Opcode.MUL and uses[i] == 1 for i in step.args) for step in sums)
+    return own - sum(any(steps[i].opcode is Opcode.MUL and uses[i] == 1 for i in step.args) for step in sums)
 
 
 def _state_of(generator: object) -> str:
@@ -211,7 +211,7 @@ class Run:
         nesting, results = self._call(given, adapts=True)
         if any(map(is_tensor, results)):
             raise TypeError("it returns a tensor for NumPy's arrays")
-        return nesting, [(ufuncs.converted(x, ufuncs.type_of(x)), narrow_dtype(x)) for x in map(traced, results)]
+        return nesting, [(ufuncs.converted(x, ufuncs.type_of(x)), ufuncs.narrow_dtype(x)) for x in map(traced, results)]
 
     def _on_torch(
         self, stand_ins: _StandIns, given: Mapping[str, Symbolic], live: Mapping[str, Symbolic]

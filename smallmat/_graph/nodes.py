@@ -65,6 +65,11 @@ def building_with(builder: Callable[..., Node] | None) -> Iterator[None]:
         _recording.builder = before
 
 
+def is_literal() -> bool:
+    """Whether the code that is being traced is a user's, whose arithmetic must mean just what it says."""
+    return _recording.builder is not None
+
+
 def apply(opcode: Opcode, *args: Real) -> Node:
     """An operation that Python code spells out, as opposed to one that is copied from a graph."""
     if opcode in _ON_BOOLEANS and lift(args[0]).is_boolean and lift(args[1]).is_boolean:

@@ -12,7 +12,7 @@ from .._graph.arrays import Symbolic, Traced, elementwise, is_boolean, is_traced
 from .._graph.nodes import Node, lift, select
 from .._graph.opcodes import Opcode
 from .elementary import whole
-from .ufuncs import Operand, converted, type_of, unsupported
+from .ufuncs import Operand, cast, converted, narrow_dtype, type_of, unsupported
 
 LONG_TABLE = (
     "for a long table, return the indices from one fused function, and give the next smallmat.take(table, indices)"
@@ -175,6 +175,7 @@ def put(x: Traced, key: object, value: Operand) -> None:
     array = plain(x)
     if not array.flags.writeable:
         raise unsupported("a write to a read-only array, or to the row that a traced index picked,", "write to a copy")
+    narrow = narrow_dtype(array.flat[:1])
     value = converted(value, type_of(array.flat[:1]))
     if not is_traced(key):
         array[key] = value  # type: ignore[call-overload]
@@ -187,3 +188,5 @@ def put(x: Traced, key: object, value: Operand) -> None:
         array[...] = where(mask[(..., *[None] * (x.ndim - mask.ndim))], value, x)
     else:
         array[...] = scattered(array.ravel(), [positions(x.shape, key)], value).reshape(x.shape)
+    if narrow or narrow_dtype(value):
+        array[...] = cast(x, narrow or type_of(x).value.replace("real", "object"))

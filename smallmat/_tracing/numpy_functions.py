@@ -26,6 +26,7 @@ from .ufuncs import (
     cast,
     converted,
     into,
+    narrow_dtype,
     on_floats,
     reduce,
     summed_from_zero,
@@ -142,8 +143,9 @@ def _isclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8,
 def _where(condition: Operand, *arms: Operand) -> Symbolic:
     if len(arms) != 2:
         raise unsupported("np.where(mask), whose shape depends on the values,", "use np.where(mask, a, b)")
-    is_whole = elementary.are_whole(*(lift(item) for arm in arms for item in plain(arm).flat))
-    return where(condition, *(cast(arm, int if is_whole else None) for arm in arms))
+    items = [lift(item) for arm in arms for item in plain(arm).flat]
+    is_whole = elementary.are_whole(*items)
+    return cast(where(condition, *(cast(arm, int if is_whole else None) for arm in arms)), narrow_dtype(items))
 
 
 def _filled(shape: int | Sequence[int], fill_value: Operand, dtype: DTypeLike | None = None) -> Symbolic:

@@ -14,7 +14,7 @@ from .._graph.protocols import rules
 from .._graph.session import current
 from . import indexing
 from .numpy_functions import FUNCTIONS, apply_function, checked_call
-from .ufuncs import apply_ufunc, type_of
+from .ufuncs import apply_ufunc, narrow_dtype, type_of
 
 
 def _method(name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
@@ -28,13 +28,6 @@ def _method(name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> 
 
 def _get(x: Symbolic, key: object) -> Symbolic:
     return traced(plain(x)[key]) if isinstance(x, Node) else indexing.get(x, key)
-
-
-def narrow_dtype(x: Symbolic) -> str | None:
-    """NumPy's dtype of traced values, if it is one that no node has, such as int32."""
-    narrow = current.session.narrow if current.session else {}
-    found = {narrow.get(node.serial) for node in plain(traced(x)).flat}
-    return found.pop() if len(found) == 1 else None
 
 
 def _dtype(x: Symbolic) -> np.dtype:

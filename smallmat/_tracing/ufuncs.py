@@ -25,6 +25,7 @@ Operand: TypeAlias = "np.ndarray | Node | float | Sequence[Operand]"
 """What NumPy takes for an array: any nesting of nodes and numbers."""
 Axes: TypeAlias = int | Sequence[int] | None
 Rule: TypeAlias = Callable[..., Node]
+_WEAK = Opcode.CONST, Type.REAL
 
 
 def _on(convert: Callable[[Node], Node], rule: Rule) -> Rule:
@@ -144,16 +145,31 @@ def converted(x: Operand, type: Type) -> Symbolic:
     return elementwise(convert, x)
 
 
+def narrow_dtype(x: Operand) -> str | None:
+    """NumPy's dtype of traced values, if it is one that no node has, such as int32. Python's numbers do not count."""
+    if current.session is None or not current.session.narrow:
+        return None
+    items = [item for item in map(lift, plain(x).flat) if (item.opcode, item.type) != _WEAK]
+    found = {current.session.narrow.get(item.serial) for item in items if not item.is_boolean}
+    return found.pop() if len(found) == 1 else None
+
+
+def _widened(node: Node) -> Node:
+    """The same value in a node that is not known to be narrow. The next rewrite folds the product away."""
+    return Node(Opcode.MUL, (node, constant(1, node.type))) if narrow_dtype(node) else node
+
+
 def cast(x: Operand, dtype: DTypeLike | None) -> Symbolic:
     """A traced array's own dtype is marked with its type, since that may be whichever float the call has."""
     if dtype is None:
         return traced(x)
     dtype = np.dtype(dtype)
-    if dtype.metadata or dtype.kind == "O":
-        return converted(x, Type(dict(dtype.metadata or ()).get("traced", "real")))
+    marked = dict(dtype.metadata or ()).get("traced")
+    if marked == "real" or dtype.kind == "O":
+        return converted(x, Type.REAL)
     if dtype.name in ("bool", "int64", "float32", "float64"):
-        return converted(x, Type(dtype.name))
-    if dtype.kind in "iu" and is_boolean(x):
+        return elementwise(_widened, converted(x, Type(dtype.name)))
+    if dtype.kind in "iu" and dtype != np.int32 and is_boolean(x):
         return converted(x, Type.INT64)
     if dtype.name not in ("float16", "int32"):
         raise unsupported(f"the dtype {dtype}", "use float, int or bool")
@@ -163,6 +179,7 @@ def cast(x: Operand, dtype: DTypeLike | None) -> Symbolic:
             e.wrapped(node, 32, True) if dtype.kind == "i" else e.narrowed(nodes.cast(node, Type.FLOAT32), dtype.name)
         )
         if current.session is not None:
+            node = node if node.args else Node(node.opcode, (), node.detail, node.type)  # Constants are shared.
             current.session.narrow[node.serial] = dtype.name
         return node
 
@@ -199,7 +216,7 @@ def _operands(ufunc: np.ufunc, x: Operand, dtype: DTypeLike | None) -> Symbolic:
     """Reductions count booleans, or test numbers."""
     if ufunc.__name__.startswith("logical"):
         return as_conditions(x)
-    counts = dtype is None and ufunc in (np.add, np.multiply) and np.size(plain(x)) and is_boolean(x)
+    counts = dtype is None and ufunc in (np.add, np.multiply) and np.size(plain(x)) and not type_of(x).is_float
     return cast(x, int if counts else dtype)
 
 
@@ -239,13 +256,20 @@ def _call(ufunc: np.ufunc, *inputs: Operand, dtype: DTypeLike | None = None) -> 
     if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64, object):
         raise unsupported(f"np.{ufunc.__name__} with dtype={np.dtype(dtype)}", "call astype on its arguments")
     operands = [cast(x, dtype) for x in inputs]
+    types = list(map(type_of, operands)) if nodes.is_literal() else []
+    is_int32 = Type.INT64 in types and narrow_dtype([x for operand in operands for x in plain(operand).flat]) == "int32"
+    if Type.INT64 in types and Type.BOOL in types:
+        operands = [converted(x, Type.INT64) if is_boolean(x) else x for x in operands]
+    elif Type.FLOAT32 in types and any(x.type is Type.INT64 for operand in operands for x in plain(operand).flat):
+        operands = [converted(x, Type.REAL) for x in operands]  # NumPy does not round whole numbers to float32.
     if ufunc.__name__ == "vecdot":
         return reduce(np.add, np.multiply(*operands), -1, bool if all(map(is_boolean, operands)) else None)
     if ufunc.__name__ == "clip":  # which the method of a constant array calls
         return np.clip(*operands)
     if ufunc is np.matmul:
         return summed_from_zero(np.matmul(*map(plain, operands)))
-    return elementwise(RULES[ufunc.__name__], *operands)
+    result = elementwise(RULES[ufunc.__name__], *operands)
+    return cast(result, np.int32) if is_int32 and type_of(result) is Type.INT64 else result
 
 
 def _outer(ufunc: np.ufunc, a: Operand, b: Operand) -> Symbolic:

@@ -106,6 +106,17 @@ def test_casts_mean_what_they_say():
     torch.testing.assert_close(sm.fuse(pixel, shapes=[Vec3])(p), pixel(p))
 
 
+@pytest.mark.parametrize("new", [torch.zeros_like, lambda p: torch.zeros(3, dtype=p.dtype)], ids=["like", "dtype"])
+def test_a_wide_tensor_that_is_filled_stays_wide(new):
+    def f(p):
+        wide = new(p.double())
+        wide[:] = 1 + 1e-9 * p.double()
+        return wide - 1
+
+    p = torch.tensor(POINTS[0])
+    torch.testing.assert_close(sm.fuse(f, shapes=[Vec3])(p), f(p), rtol=1e-6, atol=0)
+
+
 def test_whole_numbers_are_exact_and_keep_their_dtype():
     def voxel(p):
         i = (p * 512).floor().long()

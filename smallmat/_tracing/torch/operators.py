@@ -184,12 +184,7 @@ class Operators:
             with self.active():  # autograd, which usually takes these apart, is already behind us
                 return operator.decompose(*args, **kwargs)
         if not any(x in self.memory for x in inputs) or name in _READS_NO_VALUES or name.startswith("new_"):
-            result = operator(*args, **kwargs)
-            if name.removeprefix("new_").startswith("empty"):  # What was in the memory would become a constant.
-                result.zero_()
-            if (not inputs and kwargs.get("dtype") is None) or name == "lift_fresh":
-                self.weak.update(address(x) for x in tensors_in(result))
-            return self.picks.carry(name, arguments, inputs, result)
+            return self.picks.carry(name, arguments, inputs, self._constant(name, operator, arguments))
         changes_shape = torch.Tag.inplace_view in operator.tags and not name.startswith(("resize", "set_"))
         if operator.is_view or changes_shape or name in _ALIASES:
             if operator is torch.ops.aten.view.dtype:
@@ -209,6 +204,23 @@ class Operators:
             self._overwrite(name, target, result, inputs)
         return written[0] if len(written) == 1 else tuple(written)
 
+    def _constant(self, name: str, operator: Operator, arguments: _Arguments) -> object:
+        """The results of an operator that reads no traced value, which torch itself computes."""
+        result, inputs = operator(*arguments[0], **arguments[1]), tensors_in(arguments)
+        if name.removeprefix("new_").startswith("empty"):  # What was in the memory would become a constant.
+            result.zero_()
+        is_chosen = arguments[1].get("dtype") is not None or any(map(self._has_own_dtype, inputs))
+        for x in (x for x in tensors_in(result) if x.is_floating_point()):
+            if name == "lift_fresh" or not is_chosen:
+                self.weak.add(address(x))
+            elif x.dtype is not self.dtype and any(like in self.memory for like in inputs):
+                self.memory.write(x, self.memory.converted(self.memory.nodes(x), x.dtype))
+        return result
+
+    def _has_own_dtype(self, tensor: Tensor) -> bool:
+        """Whether it is a float whose dtype the function chose, as opposed to one that takes the call's."""
+        return tensor.is_floating_point() and address(tensor) in self.made and address(tensor) not in self.weak
+
     def _overwrite(self, name: str, target: Tensor, result: Tensor, inputs: Sequence[Tensor]) -> None:
         if address(target) in self.read_only:
             raise unsupported(f"a write to {self.read_only[address(target)]}", "write to a clone of it")
@@ -217,7 +229,7 @@ class Operators:
         if target.shape != result.shape and not target.numel():
             self.made.add(address(target.resize_(result.shape).zero_()))
         self.picks.check_write(target, result)
-        dtype = self.dtype if self.is_weak(target) else target.dtype
+        dtype = self.dtype if self.is_weak(target) and not self._has_own_dtype(target) else target.dtype
         values = self.memory.nodes(result)
         values = values if result.dtype is dtype and result in self.memory else self.memory.converted(values, dtype)
         if not self.obeys_autograd or (torch.is_grad_enabled() and any(x.requires_grad for x in inputs)):
