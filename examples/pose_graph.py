@@ -43,7 +43,7 @@ class PoseGraph(NamedTuple):
 
 def read_graph(path):
     vertices, edges, held, lines = {}, [], [], data_lines(path)
-    kind = "SE2" if any(line.fields[0] == "VERTEX_SE2" for line in lines) else "SE3:QUAT"
+    kind = "SE2" if any(line.fields[0].endswith("_SE2") for line in lines) else "SE3:QUAT"
     size, n = KINDS[kind]
     for line in lines:
         tag, *fields = line.fields

@@ -318,7 +318,7 @@ def _depth_to_points(
     model: Model | None,
     fill: Scalar,
     supplied: tuple[Scalar, ...],
-) -> Symbolic:
+) -> OneOrMore:
     return _unproject(supplied[:2], depth, K, world_from_cam, dist, model, fill, return_valid=False)
 
 

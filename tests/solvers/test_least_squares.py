@@ -332,3 +332,42 @@ def test_bad_options(options):
 def test_a_solution_knows_only_its_own_unknowns():
     with pytest.raises(KeyError, match="not an Unknown of the terms"):
         least_squares(Term(offset, Unknown(0), 1))[Unknown(0)]
+
+
+@sm.fuse
+def eight_columns(x: Shape(8), a: Shape(8), b: Scalar) -> Scalar:
+    return x @ a - b
+
+
+@pytest.mark.parametrize("columns", ["powers", "exponentials", "correlated"])
+def test_bounds_on_columns_that_are_nearly_alike(columns):
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, 40)[:, None]
+    correlated = rng.normal(size=(40, 8)) + 1000 * rng.normal(size=(40, 1))
+    A = {"powers": t ** np.arange(8), "exponentials": np.exp(-t * np.arange(1, 9)), "correlated": correlated}[columns]
+    b = rng.uniform(-0.3, 1, (100, 8)) @ A.T + rng.normal(0, 0.01, (100, 40))
+    solution = least_squares(Term(eight_columns, Unknown(np.zeros((100, 1, 8)), lower=0, upper=0.7), A[None], b))
+    best = [optimize.lsq_linear(A, own, (0, 0.7), method="bvls", tol=1e-14).cost for own in b]
+    assert solution.converged.all() and (solution.cost[:, 0] < np.multiply(best, 1 + 1e-6)).all()
+
+
+@pytest.mark.parametrize("outlier", [1e10, 3.4e38])
+def test_one_huge_outlier_does_not_end_the_search(outlier):
+    points = np.random.default_rng(0).uniform([-2, -2, 4], [2, 2, 8], (50, 3))
+    pixels, T = sm.project(points, K), Unknown(sm.se3_exp([0.5, 0.5, -0.5, 0.3, 0.3, -0.2]))
+    pixels[0] = outlier
+    solution = least_squares(Term(reprojection, T, points, K, pixels, loss="huber"))
+    assert solution.converged and abs(solution[T] - np.eye(4)).max() < 0.005
+
+
+def test_a_cost_that_is_flat_because_no_record_has_weight_has_not_converged():
+    with pytest.warns(RuntimeWarning, match="none has weight"):
+        assert not least_squares(Term(offset, Unknown(10.0), [0.1, -0.2], loss="tukey")).converged
+
+
+def test_the_start_of_a_pose_is_one():
+    points, truth = np.random.default_rng(0).uniform([-2, -2, 4], [2, 2, 8], (50, 3)), sm.se3_exp([0.1] * 6)
+    pixels = sm.project(points, K, cam_from_world=truth)
+    np.testing.assert_allclose(solved(reprojection, truth.round(2), points, K, pixels), truth, atol=1e-9)
+    for start in (np.zeros((4, 4)), np.diag([1.0, -1, 1, 1]), np.diag([2.0, 2, 2, 1])):
+        with pytest.raises(ValueError, match="is not a pose"):
+            solved(reprojection, start, points, K, pixels)

@@ -34,6 +34,7 @@ class State(NamedTuple):
     wait: Symbolic | float = 0.0  # the steps to take before it may hurry again
     penalty: Symbolic | float = 0.0  # the wait that the next failure to hurry will bring
     first_cost: Symbolic | float = 0.0
+    patience: Symbolic | float = 20.0  # how many more times a large step may keep it from ending
 
 
 @kernel()
@@ -76,14 +77,14 @@ def judge(
     For the damped step d, `descent` is -g'd and `length` is d' diag(scale) d. `share` is the square of its size over
     the point's. The cost of records that the step made valid is not held against it.
     """
-    damping, least_damping, growth, is_blocked, was_hurrying, wait, penalty, first_cost = state
+    damping, least_damping, growth, is_blocked, was_hurrying, wait, penalty, first_cost, patience = state
     has_lost, has_gained, was_hurrying = has_lost != 0, has_gained != 0, was_hurrying != 0
     gain, predicted = cost - (tried_cost - gained_cost), (descent + damping * length) * 0.5
     is_solved = np.isfinite(predicted) & (descent >= 0)
     # A step that is too small for the cost to show is still the best guess, and gives the answer its last digits.
     is_unseen = predicted <= NOISE * cost
     is_better = is_solved & ~has_lost & ((gain > 0) | (is_unseen & (gain >= -1000 * NOISE * cost)))
-    quality = where(is_better & (is_cut != 0), 1, gain / predicted)
+    quality = where(is_better & ((is_cut != 0) | is_unseen), 1, gain / predicted)
     is_good = is_better & (quality > 0.25)
 
     # Damping alone can make any step's gain small, so the gain that was predicted is judged without it.
@@ -92,7 +93,10 @@ def judge(
     is_singular = (cost < NOISE**2 * first_cost) & (damping <= least_damping) & (damping * length > descent * 0.5)
     is_tiny = share * where(is_good, (1 + damping) ** 2, 1) <= NOISE**2
     is_rounding = is_unseen | is_singular | is_tiny
-    has_ended = is_solved & (is_slight | is_rounding) & ~(is_better & has_gained)
+    # One huge outlier makes every gain a slight share of the cost, even while the point is still far off.
+    is_moving = (share > 1e-6) & (predicted > tolerance * np.minimum(cost, 1))
+    could_end = is_solved & (is_slight | is_rounding)
+    has_ended = could_end & ~(is_moving & (patience > 0)) & ~(is_better & (has_gained | ((is_cut != 0) & ~is_rounding)))
     # Short steps along the edge of what is valid say nothing about a minimum.
     is_blocked = ((is_blocked != 0) | has_lost) & (damping > 1)
 
@@ -111,6 +115,7 @@ def judge(
         wait=where(has_stumbled, penalty, wait - 1),
         penalty=where(has_stumbled, 3 * penalty + 2, where(was_hurrying & (quality > 2), 0, penalty)),
         first_cost=np.maximum(first_cost, cost),
+        patience=patience - as_numbers(could_end),
     )
     next_cost = where(gain < 0, cost + gained_cost, tried_cost)
-    return traced(list(after)), next_cost, is_better, has_ended, has_ended & ~is_blocked
+    return traced(list(after)), next_cost, is_better, has_ended, has_ended & ~is_blocked & ~(is_moving & is_unseen)

@@ -13,7 +13,9 @@ from . import control
 from .problem import Linearisation, Point, Problem
 from .workspace import Local
 
-_MOST_SOLVES = 4  # for one step, while bounds keep stopping more of its directions
+_MOST_EXACT = 32  # Up to so many directions, a step meets its bounds one at a time, with a solve for each.
+_MOST_SOLVES = 4  # A larger problem stops all the directions that cross a bound at once, at most so many times.
+_STIFFNESS = 1e30  # This much damping pins a direction to where it is pulled.
 _Kept = TypeVar("_Kept")
 
 
@@ -36,21 +38,32 @@ class Outcome(NamedTuple):
 def _damped_step(
     problem: Problem, solver: LinearSolver, point: Point, now: Linearisation, scale: Local, damping: Local
 ) -> Local:
-    """A direction at a bound stays there if the gradient or the step would take it further."""
+    """Within bounds, by the inner loop of Lawson and Hanson (1974).
 
-    def solve(is_fixed: Local) -> Local:
-        return solver.solve(now.blocks, control.added_diagonal(scale, is_fixed, damping[..., None]), -now.g)
-
+    A step that was merely clipped would leave the other directions where only the whole step wanted them. So it goes
+    as far as the first bound, pins that direction there, and solves for the rest again.
+    """
     if not problem.has_bounds:
-        return solve(problem.is_fixed)
-    at_lower, at_upper = problem.at_bounds(point)
-    is_fixed = problem.is_fixed | (at_lower & (now.g > 0)) | (at_upper & (now.g < 0))
-    for _ in range(_MOST_SOLVES):
-        step = solve(is_fixed)
-        is_stopped = (at_lower & (step < 0)) | (at_upper & (step > 0))
-        if not is_stopped.any():
+        return solver.solve(now.blocks, control.added_diagonal(scale, problem.is_fixed, damping[..., None]), -now.g)
+    xp, is_exact = problem.space.xp, problem.size <= _MOST_EXACT
+    down, up = problem.room(point)
+    is_fixed = problem.is_fixed | ((down >= 0) & (now.g > 0)) | ((up <= 0) & (now.g < 0))
+    added = control.added_diagonal(scale, is_fixed, damping[..., None])
+    reached, is_pinned = xp.zeros_like(down), xp.zeros_like(is_fixed)
+    for _ in range(problem.size + 1 if is_exact else _MOST_SOLVES):
+        stiffness = xp.where(is_pinned, _STIFFNESS * scale, 0)
+        step = solver.solve(now.blocks, added + stiffness, stiffness * reached - now.g)
+        # A pinned direction goes a little too far, so that rounding cannot leave it just short of its bound.
+        step = xp.where(is_pinned, reached * (1 + 1e-12), step)
+        crosses = ((step < down) | (step > up)) & ~(is_pinned | is_fixed)
+        if not crosses.any():
             break
-        is_fixed = is_fixed | is_stopped
+        bound = xp.where(step < down, down, up)
+        shares = xp.where(crosses, (bound - reached) / (step - reached), 1)
+        share = xp.amin(shares, -1)[..., None]
+        stops = crosses & (shares <= share) if is_exact else crosses
+        reached = xp.where(stops, bound, xp.where(is_pinned, reached, reached + share * (step - reached)))
+        is_pinned = is_pinned | stops
     return step
 
 
@@ -93,6 +106,8 @@ def _progress(problem: Problem, solver: LinearSolver, tolerance: float) -> Itera
         )
         is_taken, tried = is_better & is_active, tried._replace(cost=cost)
         point, now = _chosen(problem, is_taken, moved, point), _chosen(problem, is_taken, tried, now)
+        # Where no record has any weight, as when all lie beyond Tukey's scale, the cost is flat but has no minimum.
+        has_converged = has_converged & ((now.diagonal.sum(-1) > 0) | (now.cost == 0))
         steps, converged = steps + is_active, converged | (has_converged & is_active)
         is_active = is_active & ~has_ended
 

@@ -238,14 +238,14 @@ class Problem:
             lost = lost | (now < was)
         return [lost, gained, cost]
 
-    def at_bounds(self, point: Point) -> tuple[Local, Local]:
-        """Flat masks of the directions that are at their lower bound, and at their upper one."""
-        at_lower, at_upper = (self.space.full((*self.shape, self.size), False) for _ in range(2))
+    def room(self, point: Point) -> tuple[Local, Local]:
+        """The least and the greatest flat step that the bounds allow."""
+        down, up = (self.space.full((*self.shape, self.size), x) for x in (-math.inf, math.inf))
         for variable, (lower, upper) in self._bounds.items():
             x, span = point[variable.unknown].reshape(lower.shape), self.spans[variable]
-            at_lower[..., span] = (x <= lower).reshape(at_lower[..., span].shape)
-            at_upper[..., span] = (x >= upper).reshape(at_upper[..., span].shape)
-        return at_lower, at_upper
+            down[..., span] = (lower - x).reshape(down[..., span].shape)
+            up[..., span] = (upper - x).reshape(up[..., span].shape)
+        return down, up
 
     def moved(self, point: Point, step: Local) -> tuple[Point, Local | bool]:
         """The point after a flat step, and whether a bound cut that step short."""

@@ -66,7 +66,8 @@ def _trouble(cost: float, used: int, steps: int, max_steps: int) -> str:
     if not math.isfinite(cost):
         return f"has not converged, as {f'the cost is {cost}' if used else 'it found no valid record'} at the start"
     if steps < max_steps:
-        return f"has not converged after {steps} steps, as every further step would make a record invalid"
+        causes = "every further step would make a record invalid, none has weight, or one swamps the cost"
+        return f"has not converged after {steps} steps, as {causes}"
     return f"has not converged after {steps} steps; raise max_steps, or start nearer"
 
 

@@ -69,12 +69,29 @@ class Variable:
         self.n, self._move = _GROUPS.get(meaning) or (math.prod(self.record), None)
         self.is_fixed = self._held()[..., None] | self._locked()
         self.start, self.bounds = unknown._values.copy(), None
+        if self._move is not None and len(self.record) == 2:
+            self._make_rigid()
         if unknown._bounds is not None:
             if self._move is not None:
                 raise ValueError(f"least_squares: {name} is {meaning}, so it cannot have lower or upper; see locked")
             self.bounds = [bound.reshape(self.is_fixed.shape) for bound in unknown._bounds]
             start = self.start.reshape(self.is_fixed.shape)
             np.clip(start, *self.bounds, out=start, where=~self.is_fixed)
+
+    def _make_rigid(self) -> None:
+        """Steps keep whatever is wrong with a rotation, so a bad one is refused and a rounded one is mended."""
+        R = self.start[..., :3, :3]
+        gram = R.swapaxes(-1, -2) @ np.ascontiguousarray(R)
+        size = np.einsum("...ii", gram)[..., None, None] / 3 if self.meaning == "a similarity" else np.ones((1, 1))
+        error = abs(gram - size * np.eye(3)).reshape(*self.batch, 9).max(-1) / np.maximum(size[..., 0, 0], 1e-300)
+        is_free = ~self.is_fixed.all(-1)
+        is_wrong = is_free & ((error > 0.05) | (np.einsum("...i,...i", R[..., 0], np.cross(R[..., 1], R[..., 2])) <= 0))
+        if is_wrong.any():
+            place = np.argwhere(is_wrong)[0].tolist() or ""
+            raise ValueError(f"least_squares: the start of {self.name}{place} is not {self.meaning}; try the identity")
+        if (is_rounded := is_free & (error > 1e-5)).any():
+            U, _, Vh = np.linalg.svd(R[is_rounded])
+            R[is_rounded] = U @ Vh * np.broadcast_to(size, gram.shape)[is_rounded] ** 0.5
 
     def _held(self) -> np.ndarray:
         held = self.unknown._held
