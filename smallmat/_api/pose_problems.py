@@ -1,5 +1,6 @@
 """The two estimators' kernels, and their tests of whether the inliers determine the pose."""
 
+import functools
 import math
 from typing import Annotated
 
@@ -8,15 +9,17 @@ import numpy as np
 from .._core.records import Mat3, Mat4, Record, Scalar, Vec3
 from .._dispatch.batch_rules import OverPoints
 from .._dispatch.public import kernel
-from .._formulas import consensus, procrustes
+from .._formulas import consensus, procrustes, se3
+from .._formulas.elimination import solve_definite
 from .._formulas.linear import all_finite, unit
 from .._graph.arrays import Symbolic, as_numbers, traced, where
-from .._solvers.ransac import Fit, Model, could_be_chance
+from .._solvers.ransac import Fit, Model, could_be_chance, noise_of
 from .matches import decompose_essential, essential_5pt, p3p
 
 _Match = Annotated[Symbolic, Record((6,))]
 _System = Annotated[Symbolic, Record((6, 7))]
 _OVER_MATCHES = OverPoints("matches")
+_MOST_COMPARED = 64
 _PAIRS = np.outer([0.7548777, 0.5698403], np.arange(1, 17)) % 1  # spread evenly over the unit square
 
 
@@ -97,6 +100,11 @@ def _cell(ray: Vec3, width: Scalar) -> Scalar:
     return np.floor(ray * (1 / width)) @ traced([1, math.sqrt(2), math.pi])
 
 
+@kernel()
+def _squared_gap(a: Vec3, b: Vec3) -> Scalar:
+    return (a - b) @ (a - b)
+
+
 @kernel(_OVER_MATCHES)
 def _weighted_correlation(R: Mat3, matches: _Match, scale: Scalar) -> Mat3:
     gap = (R @ matches[:3] - matches[3:]) * (1 / scale)
@@ -116,9 +124,29 @@ def _parallax_totals(R: Mat3, pose: Mat4, matches: _Match, noise: Scalar) -> Sym
     return where(nearness < 0.4, traced([consensus.ray_misfit(pose, matches) < noise * noise, 1, nearness]), 0)
 
 
-def _noise(fit: Fit, free: int, limit: float) -> float:
-    """An angle that nearly all the inliers' errors are within, given how many of them any pose could fit exactly."""
-    return min(limit, max(2 * math.sqrt(fit.squared_error / (fit.inliers - free)), 1e-12))
+@kernel(_OVER_MATCHES)
+def _plane_terms(pose: Mat4, n: Vec3, matches: _Match, scale: Scalar) -> Symbolic:
+    return consensus.plane_terms(pose, n, matches, scale)
+
+
+@kernel()
+def _plane(terms: Annotated[Symbolic, Record((3, 4))]) -> Vec3:
+    return solve_definite(terms[:, :3], terms[:, 3])
+
+
+@kernel()
+def _twins(pose: Mat4, n: Vec3) -> Symbolic:
+    """With either sign of the translation."""
+    other = consensus.twin(pose, n)
+    return traced([other, se3.join(other[:3, :3], -other[:3, 3])])
+
+
+def _rivals(pose: np.ndarray, inliers: np.ndarray, limit: float) -> np.ndarray:
+    """If most points lie in a plane, a second pose fits those as well, and only the rest can decide."""
+    n = np.zeros(3)
+    for scale in (1e6, 10, 3):
+        n = _plane(_plane_terms(pose, n, inliers, scale * limit))
+    return _twins(pose, n)
 
 
 def _spread(matches: np.ndarray) -> float:
@@ -127,11 +155,19 @@ def _spread(matches: np.ndarray) -> float:
     return math.sqrt(max(1 - (x * x + y * y + z * z) / len(matches) ** 2, 1e-30))
 
 
-def _distinct(rays: np.ndarray, noise: float) -> int:
-    """Matches with one ray are one piece of evidence."""
-    cells = _cell(rays, noise)
-    cells.sort()
-    return 1 + int(np.count_nonzero(cells[1:] != cells[:-1]))
+def _apart(rays: np.ndarray, angle: float) -> np.ndarray:
+    """The positions of rays that are not within about that angle of each other. The rest repeat their evidence."""
+    kept = np.unique(_cell(rays, angle), return_index=True)[1]
+    if len(kept) > _MOST_COMPARED:
+        return kept
+    own = rays.take(kept, axis=0)  # A grid splits some clusters, which matters only when there are few.
+    return kept[(_squared_gap(own[:, None], own[None]) <= angle * angle).argmax(1) == np.arange(len(kept))]
+
+
+def _thinned(matches: np.ndarray, angle: float, views: tuple[slice, ...]) -> np.ndarray:
+    for view in views:
+        matches = matches.take(_apart(matches[:, view], angle), axis=0)
+    return matches
 
 
 def _some_pairs(inliers: np.ndarray) -> np.ndarray:
@@ -139,10 +175,10 @@ def _some_pairs(inliers: np.ndarray) -> np.ndarray:
     return inliers.take((_PAIRS * len(inliers)).astype(np.intp), axis=0)
 
 
-def _determines_pose(fit: Fit, matches: np.ndarray, inliers: np.ndarray, limit: float) -> bool:
+def _determines_pose(fit: Fit, matches: np.ndarray, inliers: np.ndarray, distinct: int, limit: float) -> bool:
     """A line of points leaves the camera free to turn about it, which can satisfy half of one more match."""
-    noise, count, agreeing = _noise(fit, 3, limit), len(matches), len(inliers)
-    chance, distinct = (noise / _spread(matches)) ** 2, _distinct(inliers[:, 3:], noise)
+    noise, count, agreeing = noise_of(fit, 3 * len(inliers) / distinct, limit), len(matches), len(inliers)
+    chance = (noise / _spread(matches)) ** 2
     in_line = max(_points_in_line(fit.pose, *_some_pairs(inliers), inliers, 4 * noise).tolist())
     return not (
         could_be_chance(distinct, count - (agreeing - distinct), chance, 3)
@@ -159,10 +195,10 @@ def _shows_translation(pose: np.ndarray, matches: np.ndarray, inliers: np.ndarra
     return count > 0 and not could_be_chance(agreeing, count, expected / count, 2)
 
 
-def _determines_relative_pose(fit: Fit, matches: np.ndarray, inliers: np.ndarray, limit: float) -> bool:
+def _determines_relative_pose(fit: Fit, matches: np.ndarray, inliers: np.ndarray, distinct: int, limit: float) -> bool:
     """A line of points, like a pure rotation, leaves two degrees of freedom."""
-    noise, count, agreeing = _noise(fit, 5, limit), len(matches), len(inliers)
-    chance, distinct = noise / _spread(matches), min(_distinct(inliers[:, :3], noise), _distinct(inliers[:, 3:], noise))
+    noise, count, agreeing = noise_of(fit, 5 * len(inliers) / distinct, limit), len(matches), len(inliers)
+    chance = noise / _spread(matches)
     width = 4 * min(limit, noise * (1 + 10 / (fit.inliers - 5) ** 2))  # a few inliers may understate the noise
     in_line = max(_rays_in_line(*_some_pairs(inliers), inliers, width).tolist())
     return not (
@@ -183,6 +219,8 @@ ABSOLUTE = Model(
     step=_point_step,
     are_inliers=_point_inliers,
     leverage=None,
+    rivals=None,
+    thinned=functools.partial(_thinned, views=(slice(3, 6),)),
     is_determined=_determines_pose,
 )
 RELATIVE = Model(
@@ -197,5 +235,7 @@ RELATIVE = Model(
     step=_ray_step,
     are_inliers=_ray_inliers,
     leverage=_ray_leverage,
+    rivals=_rivals,
+    thinned=functools.partial(_thinned, views=(slice(3), slice(3, 6))),
     is_determined=_determines_relative_pose,
 )

@@ -9,10 +9,10 @@ import math
 import numpy as np
 
 from .._graph.arrays import Symbolic, traced, where
-from . import se3, so3
+from . import procrustes, se3, so3
 from .elimination import solve_definite
 from .epipolar import sampson_terms
-from .linear import cross, hat, mirrored
+from .linear import cross, hat, mirrored, unit
 from .losses import LOSSES
 
 
@@ -108,6 +108,25 @@ def ray_leverage(b_from_a: Symbolic, system: Symbolic, match: Symbolic, limit: S
     """From 0 for an outlier, to 1 for a match that alone fixes some direction of the pose."""
     covariance = solve_definite(_with_length_held(system, b_from_a[:3, 3]), np.eye(6))
     return (covariance * ray_equations(b_from_a, match, limit)[0][:, :6]).sum()
+
+
+def plane_terms(b_from_a: Symbolic, n: Symbolic, match: Symbolic, scale: Symbolic) -> Symbolic:
+    """[A | b] for the plane n'x = 1 that the match's point lies on. It weighs less far from the last n."""
+    R, t = se3.split(b_from_a)
+    a, across, turned = match[:3], cross(match[3:], t), cross(match[3:], R @ match[:3])
+    gap = (turned + across * (n @ a)) * (1 / scale)
+    return np.outer(a * (1 / (1 + gap @ gap)) ** 2, np.append(a * (across @ across), -(across @ turned)))
+
+
+def twin(b_from_a: Symbolic, n: Symbolic) -> Symbolic:
+    """The other pose that gives a plane the same homography, H = R + t n' (Faugeras and Lustman, 1988).
+
+    H'H - I is n w' + w n', so w serves as a normal just as n does. H is a rotation in the plane across either.
+    """
+    R, t = se3.split(b_from_a)
+    H, w = R + np.outer(t, n), unit(t @ R + n * 0.5)
+    other = procrustes.nearest(H - np.outer(H @ w, w))
+    return se3.join(other, unit((H - other) @ w))
 
 
 def points_in_line(cam_from_world: Symbolic, p: Symbolic, q: Symbolic, match: Symbolic, angle: Symbolic) -> Symbolic:

@@ -34,7 +34,9 @@ class Model(NamedTuple):
     step: Callable[..., tuple[np.ndarray, float]]  # (pose, [H | g], damping) -> the next pose, and its likely gain
     are_inliers: Callable[..., np.ndarray]  # (pose, matches, limit) -> a mask
     leverage: Callable[..., np.ndarray] | None  # (pose, [H | g], matches, limit) -> each one's share of H, or 0
-    is_determined: Callable[[Fit, np.ndarray, np.ndarray, float], bool]  # (fit, matches, inliers, limit)
+    rivals: Callable[..., np.ndarray] | None  # (pose, inliers, limit) -> poses that may fit those as well
+    thinned: Callable[[np.ndarray, float], np.ndarray]  # (matches, angle) -> those that do not repeat a ray of another
+    is_determined: Callable[..., bool]  # (fit, matches, inliers, how many of those are distinct, limit)
 
 
 class Fit(NamedTuple):
@@ -42,6 +44,11 @@ class Fit(NamedTuple):
     cost: float
     inliers: float
     squared_error: float  # of all the inliers together
+
+
+def noise_of(fit: Fit, free: float, limit: float) -> float:
+    """An angle that nearly all the inliers' errors are within, given how many of them any pose could fit exactly."""
+    return min(limit, max(2 * math.sqrt(fit.squared_error / max(fit.inliers - free, 0.1)), 1e-12))
 
 
 def _refined(model: Model, pose: np.ndarray, matches: np.ndarray, limit: float) -> Fit:
@@ -136,6 +143,21 @@ def _search(
     return best
 
 
+def _best_fit(
+    model: Model, matches: np.ndarray, limit: float, confidence: float, max_trials: int, seed: int
+) -> Fit | None:
+    fit = _search(model, matches, limit, confidence, max_trials, seed) if len(matches) > model.sample_size else None
+    if fit is None or fit.inliers <= model.sample_size:
+        return None
+    if model.rivals is not None:
+        poses = model.rivals(fit.pose, matches.compress(model.are_inliers(fit.pose, matches, limit), axis=0), limit)
+        scores = model.score(poses, matches, 3 * limit)  # which is wide, since they are not yet refined
+        if scores.max() > 0.8 * fit.inliers:
+            other = _refined(model, poses[scores.argmax()], matches, limit)
+            fit = other if other.cost < fit.cost and other.inliers > model.sample_size else fit
+    return _freed(model, fit, matches, limit)
+
+
 def estimate(
     model: Model, first: np.ndarray, second: np.ndarray, limit: float, confidence: float, max_trials: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray] | None:
@@ -143,12 +165,21 @@ def estimate(
     given = model.pair(first, second)
     is_valid = np.isfinite(given[:, 0])
     matches = given if np.count_nonzero(is_valid) == len(given) else given[is_valid]
-    fit = _search(model, matches, limit, confidence, max_trials, seed) if len(matches) > model.sample_size else None
-    if fit is None or fit.inliers <= model.sample_size:
+    evidence = matches
+    for is_thinned in (False, True):
+        fit = _best_fit(model, evidence, limit, confidence, max_trials, seed)
+        if fit is None:
+            return None
+        inliers = evidence.compress(model.are_inliers(fit.pose, evidence, limit), axis=0)
+        distinct = len(model.thinned(inliers, 2 * noise_of(fit, model.sample_size, limit)))
+        if is_thinned or distinct > 0.7 * len(inliers):
+            break
+        # Many matches of one pixel all fit a pose whose epipole is there, and can outvote the right ones.
+        evidence = model.thinned(matches, 2 * noise_of(fit, model.sample_size, limit))
+    if fit is None or distinct <= model.sample_size or not model.is_determined(fit, evidence, inliers, distinct, limit):
         return None
-    fit = _freed(model, fit, matches, limit)
-    mask = model.are_inliers(fit.pose, given, limit)
-    return (fit.pose, mask) if model.is_determined(fit, matches, given.compress(mask, axis=0), limit) else None
+    pose = _refined(model, fit.pose, matches, limit).pose if is_thinned else fit.pose
+    return pose, model.are_inliers(pose, given, limit)
 
 
 def could_be_chance(agreeing: float, count: float, probability: float, free: float) -> bool:

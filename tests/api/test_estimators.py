@@ -63,8 +63,8 @@ def test_as_accurate_as_the_peers(estimate, kind, seeds, peer):
         assert inliers[x.is_right].mean() > 0.97 and inliers[~x.is_right].mean() < 0.07
         errors.append([np.linalg.norm(T - x.b_from_a) for T in (pose, peer(estimate, x))])
     if kind == "planar" and estimate is sm.estimate_relative_pose:  # a second pose may fit as well as the true one
+        assert sum(ours < 0.1 for ours, _ in errors) >= seeds / 2
         errors = [pair for pair in errors if max(pair) < 0.1]
-        assert len(errors) > seeds / 5
     ours, theirs = np.mean(errors, axis=0)
     assert ours < (1.05 if seeds == 100 else 1.2) * theirs
 
@@ -293,3 +293,40 @@ def test_pairs_of_a_real_model_with_half_their_matches_shuffled(colmap):
                 truth = sm.compose(b_from_world, sm.invert_pose(a_from_world))
                 errors.append(abs(pose - sm.make_pose(truth[:3, :3], sm.normalize(truth[:3, 3]))).max())
     assert len(errors) >= 7 and np.max(errors) < 0.05
+
+
+def two_views(points, b_from_a, rng):
+    seen = (points, sm.transform_points(b_from_a, points))
+    return [x / x[:, 2:] + rng.normal(0, 0.5 / FOCAL, x.shape) * [1, 1, 0] for x in seen]
+
+
+def box(rng, count):
+    return rng.uniform([-2, -2, 4], [2, 2, 8], (count, 3))
+
+
+@pytest.mark.parametrize(("right", "shared"), [(100, 100), (50, 60)])
+def test_many_matches_of_one_pixel_do_not_outvote_the_right_ones(right, shared):
+    truth = sm.se3_exp([1, 0, 0.2, 0, -0.15, 0])
+    for rng in map(np.random.default_rng, range(10)):
+        a, b = two_views(box(rng, right + shared), truth, rng)
+        b[:shared] = b[0]
+        pose, inliers = sm.estimate_relative_pose(a, b, max_angle=ANGLE)
+        assert pose[:3, 3] @ sm.normalize(truth[:3, 3]) > 0.99 and inliers[shared:].mean() > 0.9
+
+
+@both_estimators
+@pytest.mark.parametrize("copies", [2, 3])
+def test_wrong_matches_that_nearly_repeat_give_no_pose(estimate, copies):
+    for rng in map(np.random.default_rng, range(10)):
+        points, wrong = (np.tile(box(rng, 30), (copies, 1)) for _ in range(2))
+        a, b = (two_views(x, np.eye(4), rng)[0] for x in (points, wrong))
+        assert_no_pose(estimate(points if estimate is sm.estimate_pose else a, b, max_angle=ANGLE, max_trials=3000))
+
+
+def test_a_few_points_off_a_plane_decide_between_its_two_poses():
+    truth = sm.se3_exp([0.5, 0, -0.5, 0, -0.1, 0])
+    for rng in map(np.random.default_rng, range(30)):
+        points = box(rng, 1000)
+        points[20:, 2] = 6 + 0.3 * points[20:, 0]
+        pose, _ = sm.estimate_relative_pose(*two_views(points, truth, rng), max_angle=ANGLE)
+        assert pose[:3, 3] @ sm.normalize(truth[:3, 3]) > 0.99
