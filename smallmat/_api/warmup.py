@@ -13,11 +13,13 @@ import numpy as np
 
 from .._batch.describing import describe
 from .._core.dtypes import FLOATS, working
+from .._core.live import Live
 from .._core.locking import importing, warming
 from .._core.views import view_of
 from .._dispatch.function import Function, Variant
 from .._dispatch.public import BuiltIn, Public, by_key, function_of
 from .._native import loading
+from .._native.callable import REQUIRED
 from .._robots.robot import Robot, kernels_of
 from ..cpu import _kernels as kernels
 from ..cpu import _run as cpu
@@ -58,7 +60,7 @@ def _usual_call(f: Public, function: Function, variant: Variant, length: int, ze
     keywords, defaults, _, positional = f._call_order
     values = []
     for parameter, choice, default in zip(function.parameters, variant, defaults):
-        if parameter.record is None or choice is None or isinstance(default, float):
+        if parameter.record is None or choice is None or isinstance(default, (float, Live)):
             values.append(
                 choice
                 if parameter.choices
@@ -67,7 +69,8 @@ def _usual_call(f: Public, function: Function, variant: Variant, length: int, ze
                 else parameter.absent
             )
         else:
-            values.append(zeros(function.rule.usual_batch(parameter.name, length) + choice))
+            shape = function.rule.usual_batch(parameter.name, length) + choice
+            values.append(np.zeros(shape, np.int64) if parameter.record.dtype is int else zeros(shape))
     args = [
         x for x, parameter in zip(values[:positional], function.parameters) if x is None or x is not parameter.absent
     ]
@@ -98,7 +101,10 @@ def _torch_side() -> Any:
 def _warm(f: Public, dtypes: Sequence[str], device: object, backward: bool) -> None:
     function, on_host = function_of(f), str(device) == "cpu"
     assert function is not None
-    for variant in function.variants(function.warm):
+    defaults = dict(zip(function.names, f._call_order.defaults))
+    if needed := [p.name for p in function.parameters if p.is_free and defaults[p.name] is REQUIRED]:
+        raise TypeError(f"warmup: the option {needed[0]} of {function.name} has no default; give a call in `calls`")
+    for variant in function.variants(function.warm, defaults):
         for dtype in dtypes:
             own = working(dtype) if dtype == "bfloat16" else dtype  # which NumPy lacks
             for length in _LENGTHS * on_host:

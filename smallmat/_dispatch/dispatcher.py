@@ -147,9 +147,7 @@ class Dispatcher:
         )
         key += (tuple(call.takes),)
         if self.source is not None:
-            options = [
-                x for x, parameter in zip(call.objects, self.parameters) if parameter.source and not parameter.record
-            ]
+            options = [x for x, parameter in zip(call.objects, self.parameters) if parameter.is_free]
             key += (current.arrays, option_key(tuple(options)))
         try:
             return self._bindings[key]

@@ -95,8 +95,9 @@ class Function(Dispatcher):
     def has_symbols(self) -> bool:
         return any(isinstance(x, str) for p in self.parameters if p.record for shape in p.record.shapes for x in shape)
 
-    def variants(self, admits: Warm) -> Iterator[Variant]:
-        """Every valid one that is admitted, and in which symbols are short."""
+    def variants(self, admits: Warm, given: Mapping[str, object] = {}) -> Iterator[Variant]:
+        """Every valid one that is admitted, and in which symbols are short. A fused function's options are `given`."""
+        choices = [(given[p.name],) if p.is_free else p.variants for p in self.parameters]
         records = [p.record for p in self.parameters if p.record]
         symbols = {
             x: record.sizes for record in records for shape in record.shapes for x in shape if isinstance(x, str)
@@ -107,7 +108,7 @@ class Function(Dispatcher):
                 tuple(dict(zip(symbols, chosen)).get(x, x) for x in v) if isinstance(v, tuple) else v for v in pattern
             )
             for chosen in lengths
-            for pattern in itertools.product(*(parameter.variants for parameter in self.parameters))
+            for pattern in itertools.product(*choices)
         ):
             if admits(dict(zip(self.names, variant))):
                 with contextlib.suppress(ArgumentError):
@@ -123,7 +124,7 @@ class Function(Dispatcher):
                 splits[k] = split(name, parameter.record, _shape(call, k), self.rule.lead(name), symbols, is_batch)
                 variant.append(splits[k].record)
             elif choices is None:
-                variant.append(value if parameter.source else None)
+                variant.append(value if parameter.is_free else None)
             elif isinstance(value, str | bool | np.bool_ | None) and value in choices:
                 variant.append(choices[choices.index(value)])
             else:

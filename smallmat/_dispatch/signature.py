@@ -41,6 +41,11 @@ class Parameter(NamedTuple):
     source: Source | None = None  # for a parameter of a fused function, whose options may have any value
 
     @property
+    def is_free(self) -> bool:
+        """Whether it is an option of a fused function, whose values cannot be listed."""
+        return self.record is None and self.source is not None
+
+    @property
     def variants(self) -> tuple[object, ...]:
         """Every record shape or option value that makes a different formula."""
         if self.record is None:

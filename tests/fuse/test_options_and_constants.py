@@ -98,6 +98,22 @@ def test_a_constant_of_an_inner_fused_function_is_watched_too():
         outer(V)
 
 
+def test_options_and_dtypes_inside_njit():
+    numba = pytest.importorskip("numba")
+    fused = sm.fuse(lambda v, axis=0: v[axis] * v.dtype.itemsize, shapes=[Vec3])
+    assert numba.njit(lambda v: (fused(v), fused(v, 2)))(V[0].astype(np.float32)) == (4, 12)
+    with pytest.raises(numba.TypingError, match="axis must be a constant"):
+        numba.njit(lambda v: fused(v, len(v) - 1))(V[0])
+
+
+def test_warmup_takes_whole_numbers_and_the_defaults_of_options():
+    fused = sm.fuse(lambda i, v, axis=1: i * v[axis], shapes=[Int, Vec3])
+    sm.warmup(fused, dtypes=["float64"])
+    assert fused(2, V).tolist() == [4, 10]
+    with pytest.raises(TypeError, match=r"the option axis .* has no default"):
+        sm.warmup(sm.fuse(lambda v, axis: v[axis], shapes=[Vec3]))
+
+
 def test_options_on_dask():
     da = pytest.importorskip("dask.array")
     assert_same(sm.fuse(picked, shapes=[Vec3])(da.from_array(V, (1, 3)), 2, scale=2).compute(), 2 * V[:, 2])

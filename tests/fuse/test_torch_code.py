@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from backends import on
 
 import smallmat as sm
 from smallmat import Mat3, Scalar, Vec3
@@ -172,6 +173,7 @@ CODE = {
     ),
     "in place": lambda v: v.mul_(2).clamp_(-1, 3).view_as(v).sort(stable=True)[0] + v.logsumexp(0),
     "transposed": lambda v: v.outer(v + 1).transpose(-2, -1) * (2 if v.requires_grad else 3),
+    "one hot": lambda v: F.one_hot(v.argmax(), 3) * v,
     "ours": lambda v: sm.where(v > 0, sm.so3_exp(v) @ v, sm.stop_gradient(v) * v),
 }
 
@@ -241,6 +243,27 @@ def test_a_modules_tensors_are_read_at_each_call(reach):
         fused(torch.ones(3, dtype=head.scale.dtype)).sum().backward()
 
 
+def test_a_network_that_is_switched_to_training_is_an_error():
+    network = torch.nn.Sequential(new_head(0), torch.nn.BatchNorm1d(3), torch.nn.Dropout()).eval()
+    fused = sm.fuse(network, shapes=[Vec3], batched=True)
+    sm.warmup(fused, dtypes=["float32"])
+    network[1].running_mean += 1
+    assert_as_eager(lambda v: network(v[None])[0], fused, list(network.parameters()), torch.float32)
+    network.train()
+    with pytest.raises(ValueError, match="training` has changed"):
+        fused(torch.ones(3))
+
+
+@on("cpu", "interpreter")
+def test_integers_and_casts_on_each_back_end(backend):
+    def f(t, p):
+        return t - 1, (p * 1000).int() * 73856093, (p.abs() * 50).to(torch.uint8), p.double() * 1e-9 + 1, p.half()
+
+    t, p = 2**62 + np.arange(3), np.float32(POINTS)
+    found = backend.call(sm.fuse(f, shapes=[sm.Int, Vec3]), t, p)
+    torch.testing.assert_close(tuple(map(torch.tensor, found)), f(torch.tensor(t), torch.tensor(p)), rtol=1e-15, atol=0)
+
+
 def test_a_copy_of_a_model_uses_its_own_tensors():
     head = new_head(0)
     head.fast = sm.fuse(head.forward, shapes=[Vec3])
@@ -275,6 +298,7 @@ def test_a_captured_tensor_that_changes_is_an_error():
     ("f", "message"),
     [
         (lambda x: x + torch.randn(3), "draws random numbers"),
+        (lambda x: torch.erfc(x), "aten::erfc cannot be traced"),
         (lambda x: F.dropout(x), "draws random numbers"),
         (lambda x: x - torch.mean(x, 0), "one record depends on another"),
         (lambda x: torch.sin(x) / len(x), "depends on how many records"),

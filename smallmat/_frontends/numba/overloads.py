@@ -19,7 +19,7 @@ from numba.core.registry import cpu_target
 from numba.extending import overload
 
 from ..._batch.body import rounded_inputs
-from ..._core.dtypes import LARGEST_COORDINATE, LARGEST_ROUNDING
+from ..._core.dtypes import INTEGERS, LARGEST_COORDINATE, LARGEST_ROUNDING
 from ..._core.records import Dims
 from ..._dispatch.dispatcher import needs_float64
 from ..._dispatch.function import Function, Variant
@@ -27,6 +27,7 @@ from ..._dispatch.public import Public, function_of
 from ..._dispatch.request import Request, packed
 from ..._dispatch.signature import Parameter
 from ..._graph.opcodes import Type
+from ..._graph.session import Arrays, tracing_for
 from ..._graph.zeros import TOLERANCE, Zeros
 from .batches import Forwarded, forwarding
 from .caching import stamping
@@ -60,7 +61,7 @@ def _known(kind: Any) -> Any:
 def _fits(name: str, parameter: Parameter, kind: Any, choice: Any) -> bool:
     """Whether an argument could be a batch of such records, or is that option."""
     if parameter.record is None:
-        if parameter.choices is not None and isinstance(kind, types.Type):
+        if (parameter.choices is not None or parameter.is_free) and isinstance(kind, types.Type):
             raise errors.TypingError(f"{name}: {parameter.name} must be a constant inside @njit")
         return parameter.choices is None or bool(kind == choice)
     if kind is None or choice is None:
@@ -90,7 +91,9 @@ class _Typing:
                 shape = (1,) * kind.ndim + (2,) * len(self.function.rule.lead(parameter.name)) + choice
                 args.append(np.zeros(shape[len(shape) - kind.ndim :], kind.dtype.name))
             elif parameter.record is not None:
-                args.append(parameter.absent if choice is None else 0)
+                args.append(parameter.absent if choice is None else 0.0 if isinstance(kind, types.Float) else 0)
+            elif parameter.is_free:
+                args.append(kind)
             else:  # an axis changes no type, and the first is always one
                 args.append(kind if parameter.choices else 0 if isinstance(kind, int | types.Integer) else None)
         try:
@@ -116,7 +119,8 @@ class _Typing:
         return [f"if {tests}:", f"    raise ValueError({f'{self.name}: {zeros.static_complaint}'!r})"]
 
     def _branch(self, k: int, variant: Variant, request: Request) -> list[str]:
-        routine, dtype = self.function.routine(variant), request.dtype or "float64"
+        with tracing_for(Arrays("numpy", dtype := request.dtype or "float64")):
+            routine = self.function.routine(variant)
         arrays = [(p.name, x) for p, x in zip(self.function.parameters, variant) if p.record and x is not None]
         dtypes, results, made = request.computation.result_dtypes(dtype, ()), list[str](), list[str]()
         lines = [line for zeros in routine.zeros for line in self._check(zeros, *arrays[zeros.operand])]
@@ -184,17 +188,17 @@ class _Typing:
     def body(self) -> list[str]:
         function = self.function
         takes = ", ".join(f"{p.name} {p.record or p.choices}" for p in function.parameters if p.record or p.choices)
-        variants = list(itertools.islice(function.variants(self._admits), _MOST_BRANCHES + 1))
+        variants = list(itertools.islice(function.variants(self._admits, self.kinds), _MOST_BRANCHES + 1))
         if not variants:
             raise errors.TypingError(f"{self.name}: inside @njit it takes arrays or numbers: {takes}")
         request = self._request(variants[0])
         if self.has_out:
             self._check_out(request)
-        if request.computation.rank or any(result.dtype == "int64" for result in request.computation.results):
+        if request.computation.rank or any(result.dtype in INTEGERS for result in request.computation.results):
             return self._on_borrowed_arrays(self._forward(request))
         has_others = len(variants) > _MOST_BRANCHES or function.has_symbols
         if has_others:
-            variants = list(function.variants(lambda x: self._admits(x) and function.warm(x)))
+            variants = list(function.variants(lambda x: self._admits(x) and function.warm(x), self.kinds))
         lines = [
             line for k, variant in enumerate(variants) for line in self._branch(k, variant, self._request(variant))
         ]

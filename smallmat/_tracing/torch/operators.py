@@ -56,11 +56,12 @@ def _each(function: Callable[[Tensor], object], arguments: _Arguments) -> _Argum
 
 
 def _written_by(operator: Operator, arguments: _Arguments) -> list[Tensor]:
-    """Batch normalisation updates its statistics without declaring it."""
+    """Batch normalisation updates its statistics just when it is training, whatever it declares."""
     parameters = private.schema_of(operator).arguments
     given = {**dict(zip((x.name for x in parameters), arguments[0])), **arguments[1]}
-    written = [x.name for x in parameters if x.alias_info and x.alias_info.is_write]
-    return tensors_in([given.get(name) for name in (*written, *["running_mean"] * bool(given.get("training")))])
+    if "running_mean" in given and "training" in given:
+        return tensors_in(given["running_mean"]) if given["training"] else []
+    return tensors_in([given.get(x.name) for x in parameters if x.alias_info and x.alias_info.is_write])
 
 
 def _out_of_place(operator: Operator, arguments: _Arguments) -> tuple[Operator, _Arguments]:
@@ -96,6 +97,7 @@ class Operators:
         self.picks = Picks(self.memory)
         self.seen: list[Tensor] = []  # every result, kept so that no address is used twice
         self.unrecorded: list[Tensor] = []  # those made with autograd off, which a custom function may then return
+        self._unfinished: list[Operator] = []  # those whose decompositions are running
         self.is_busy = False
         self.obeys_autograd = True
 
@@ -330,7 +332,7 @@ class Operators:
     def _decomposed(self, operator: Operator, arguments: _Arguments) -> object:
         """By torch's own definition of the operator in terms of simpler ones."""
         decomposition = _decomposition_of(operator)
-        if decomposition is None:
+        if decomposition is None or self._unfinished.count(operator) > 2:  # A primitive may lead back to its operator.
             raise unsupported(f"torch's operator {operator.name()}", "write it with simpler ones, or call it outside")
         dtype = self._common_float(tensors_in(arguments)) or self.dtype
 
@@ -343,8 +345,12 @@ class Operators:
             return self.picks.carry("clone", arguments, [tensor], copy)
 
         args, kwargs = _each(copied, arguments)
-        with self.ignoring_autograd(), self.active():
-            return decomposition(*args, **kwargs)
+        self._unfinished.append(operator)
+        try:
+            with self.ignoring_autograd(), self.active():
+                return decomposition(*args, **kwargs)
+        finally:
+            self._unfinished.pop()
 
     def _inlined(self, text: object, dtype: object, operands: object) -> list[Tensor]:
         """One of smallmat's own functions, which reaches the dispatcher as one operator."""

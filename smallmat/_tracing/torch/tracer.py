@@ -203,6 +203,10 @@ class Tracer(TorchFunctionMode):
             if name in _SEVERAL_VIEWS and not self._is_picked(first):
                 parts = cast("Sequence[Tensor]", function(*args, **kwargs))
                 return tuple(first.as_strided(x.shape, x.stride(), x.storage_offset()) for x in parts)
+            if function is torch.nn.functional.batch_norm:  # It refuses statistics that need gradients.
+                args[1:3] = [mapped(Tensor.detach, x) for x in args[1:3]]
+            if name == "one_hot" and isinstance(count := kwargs.get("num_classes", args[-1]), int) and count > 0:
+                return (first[..., None] == torch.arange(count)).long()  # torch would read the values to check them.
             if name == "data=":
                 raise unsupported("assigning to .data", "write x.data.copy_(y), or x + (y - x).detach()")
         if name in ("clamp", "clip", "clamp_", "clip_") and len(tensors_in((args, kwargs))) == 2:
