@@ -44,6 +44,7 @@ nav:
       - platforms.md
   - api.md
   - performance.md
+  - benchmarks.md
   - accuracy.md
   - architecture.md
 exclude_docs: |

@@ -22,6 +22,7 @@ from .benchmarks.contests import (
     forms,
     fusing,
     gpu_host,
+    jobs,
     loops,
     matches,
     matrices,
@@ -42,7 +43,8 @@ HEADLINES = {
     "3x3 products, ten million": "Ten million 3x3 products",
     "project, distorted, 100,000": "`project` with a pose and distortion, 100,000 points",
     "eigh 3x3 float32, 20,000": "`eigh` of 20,000 3x3 matrices",
-    "reproject_depth and backward": "A depth warp with its backward pass",
+    "pose graph, parking garage": "A real pose graph, to convergence",
+    "photometric loss and backward": "The whole loss of a depth warp, with its backward pass",
 }
 SECTIONS = {
     "calls": [single],
@@ -51,6 +53,7 @@ SECTIONS = {
     "rotations": [rotations],
     "matrices": [matrices],
     "transforms": [transforms],
+    "steps": [jobs],
     "solvers": [solvers],
     "matches": [matches],
     "loops": [loops],
@@ -73,11 +76,11 @@ def contest_table(rows):
             else re.sub(r"^(gpu:|stubbed launch:|form:|each size:|drop-in) ", "", row["contest"])
         )
         if "skipped" in row:
-            cells.append([name, "", row["rival"], f"skipped: {row['skipped']}", "", ""])
+            cells.append([name, "", row["rival"], f"skipped: {row['skipped']}", ""])
             continue
         ours, theirs = (compare.figure(row, side) for side in ("ours", "theirs"))
-        cells.append([name, ours if name else "", row["rival"], theirs, f"{row['ratio']:.2g}", compare.verdict(row)])
-    return table(["Call", "Ours", "Rival", "Theirs", "Ratio", "Goal"], cells)
+        cells.append([name, ours if name else "", row["rival"], theirs, f"{row['ratio']:.2g}"])
+    return table(["Call", "Ours", "Rival", "Theirs", "Ratio"], cells)
 
 
 def latency():
@@ -94,27 +97,23 @@ def latency():
 
 
 def _peaks():
-    """What, its bytes, and their limit."""
+    """What, and its bytes."""
     start, one_pose, temporaries = StartUp(), Memory(), Temporaries()
     start.setup()
-    yield "A process that composes once, cache warm", start.track_peak_memory_with_a_warm_cache(), None
-    yield "A process that compiles the largest fuse", start.track_peak_memory_compiling_the_largest_fuse(), 1e9
+    yield "A process that composes once, cache warm", start.track_peak_memory_with_a_warm_cache()
+    yield "A process that compiles the largest fuse", start.track_peak_memory_compiling_the_largest_fuse()
     for count in Memory.params[0]:
         one_pose.setup(count)
         what = f"`transform_points` on {count:,} points, beyond its result"
-        yield what, one_pose.track_bytes_beyond_the_result(count), 1e6
-        yield "Its backward pass, beyond its gradients", one_pose.track_bytes_beyond_the_gradients(count), 1e6
+        yield what, one_pose.track_bytes_beyond_the_result(count)
+        yield "Its backward pass, beyond its gradients", one_pose.track_bytes_beyond_the_gradients(count)
         for name in Temporaries.params[0]:
             what = f"With {name if ' ' in name else f'`{name}`'}, beyond the result"
-            yield what, temporaries.track_bytes_beyond_the_result(name, count), 1e6
+            yield what, temporaries.track_bytes_beyond_the_result(name, count)
 
 
 def memory():
-    rows = [
-        [what, f"{size / 1e6:.3g} MB", f"{'met' if size <= goal else 'MISSED'}: {goal / 1e6:g} MB" if goal else ""]
-        for what, size, goal in _peaks()
-    ]
-    return table(["What", "Peak", "Goal"], rows)
+    return table(["What", "Peak"], [[what, f"{size / 1e6:.3g} MB"] for what, size in _peaks()])
 
 
 def stall():
@@ -170,12 +169,12 @@ def publish(figures, docs=DOCS):
     sizes, products, each_size = (
         [row for row in rows if row["contest"].startswith(start)] for start in ("sizes:", "3x3 products", "each size:")
     )
-    jobs = [row for name in plots.JOBS for row in rows if row["contest"] == name]
+    whole = [row for name in plots.JOBS for row in rows if row["contest"] == name]
     worst = max((row for row in sizes if row["goal"]), key=lambda row: row["ratio"])
-    others = [row for row in rows if row not in sizes + products + each_size + jobs]
+    others = [row for row in rows if row not in sizes + products + each_size + whole]
     sections = {
         "hardware": figures["hardware"],
-        "jobs": contest_table(jobs),
+        "jobs": contest_table(whole),
         **{
             section: contest_table([row for row in others if row["contest"] in names])
             for section, names in zip(SECTIONS, map(names_in, SECTIONS.values()))
@@ -184,19 +183,20 @@ def publish(figures, docs=DOCS):
         "stall": figures["stall"],
         "fusing summary": figures["share"] + median_of_fused(rows),
         "products": contest_table(products),
-        "sizes": f"The largest ratio to it is {worst['ratio']:.2g}, at a batch of {worst['items']:,}; the goal is 2.",
+        "sizes": f"The largest ratio to it is {worst['ratio']:.2g}, at a batch of {worst['items']:,}.",
         "memory": figures["memory"],
     }
     if GPU_FIGURES.exists():
         gpu = json.loads(GPU_FIGURES.read_text())
         sections["gpu"] = f"{gpu['hardware']}\n\n{contest_table(gpu['rows'])}"
         rows = rows + gpu["rows"]
-    pages.rewrite(docs / "performance.md", sections)
+    pages.rewrite(docs / "performance.md", {name: sections.pop(name) for name in ("hardware", "jobs")})
+    pages.rewrite(docs / "benchmarks.md", sections)
     pages.rewrite(docs / "deployment.md", {"latency": figures["latency"]})
     pages.rewrite(docs.parent / "README.md", {"headlines": headlines(rows)})
     pages.write_speeds(rows, docs)
     plots.batch_sizes(sizes).savefig(docs / "batch_sizes.png", dpi=110)
-    plots.jobs(jobs).savefig(docs / "jobs.png", dpi=130)
+    plots.jobs(whole).savefig(docs / "jobs.png", dpi=130)
 
 
 def main():

@@ -28,9 +28,6 @@ def fork_safe_lock() -> contextlib.AbstractContextManager[bool]:
     return lock
 
 
-patching = fork_safe_lock()
-"""Held to change NumPy's and torch's modules for a trace. No other lock is taken meanwhile."""
-
 planning = fork_safe_lock()
 """Held to change a function's table of plans. No other lock is taken meanwhile."""
 

@@ -12,16 +12,12 @@ from .graph import (
     Graph,
     Instruction,
     Loop,
-    NodeRule,
-    freeze,
     items,
     iterate,
-    placeholders_like,
     replay,
-    with_tangents,
 )
 from .liveness import ALWAYS, Condition, Liveness, active_in, closed, reaching
-from .nodes import Node, Real, Series, build, cast, constant, lift, number, select
+from .nodes import Node, Real, Series, build, cast, constant, number, select
 from .opcodes import Opcode, Type
 
 
@@ -205,27 +201,3 @@ def push_forward(graph: Graph, values: list[Node], tangents: Mapping[Element, Re
 def undefined(is_so: Node, change: Node) -> Node:
     """NaN where a derivative that does not exist is needed: where `is_so` and the change is not zero. Otherwise 0."""
     return select(is_so & (change != 0), change * math.nan, 0)
-
-
-def with_cotangents(x: Sequence[Node], y: Sequence[Node], backward: NodeRule) -> list[Node]:
-    """`y`, with the gradient `gx = backward(x, y, gy)`.
-
-    Forward mode transposes that, or gives NaN if it is not linear.
-    """
-    operands = [placeholders_like(k, like) for k, like in enumerate((x, y, y))]
-    body = freeze([[cast(number(g), own.type) for g, own in zip(backward(*operands), x, strict=True)]], operands)
-
-    def transposed(x: Sequence[Node], y: Sequence[Node], dx: Sequence[Node], gy: Sequence[Node]) -> list[Node]:
-        found = pull_back(body, body.values([x, y, gy], replay), zip(body.outputs[0], dx), [2])
-        return [found[2, k] for k in range(len(y))]
-
-    def forward(x: list[Node], y: list[Node], dx: list[Node]) -> list[Node]:
-        moving = body.depending_on([2])
-        is_smooth = moving == active_in(body, [2]) and all(
-            i in moving or body.instructions[i].detail == 0 for i in body.outputs[0]
-        )
-        if is_smooth and not freeze([transposed(x, y, dx, placeholders_like(3, y))]).reads(3):
-            return transposed(x, y, dx, [constant(0, v.type) for v in y])
-        return [undefined(lift(True), number(sum(map(abs, dx))))] * len(y)
-
-    return with_tangents(x, y, forward, lambda *own: body.evaluate(own, replay)[0])

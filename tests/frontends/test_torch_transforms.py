@@ -76,7 +76,11 @@ def shared(call):
     return [first, *(x[0] for x in others)]
 
 
-@sampled_calls("transform_points", "se3_exp", "accumulate-rotations", among=[x for x in DIFFERENTIABLE if x != "where"])
+# The reference differentiates plain torch operations twice, which takes minutes for a minimal solver's loops.
+PAIRED = [x for x in DIFFERENTIABLE if x not in ("where", "p3p", "essential_5pt", "decompose_essential")]
+
+
+@sampled_calls("transform_points", "se3_exp", "accumulate-rotations", among=PAIRED)
 def test_every_pair_of_transforms(call):
     for names in itertools.product(TRANSFORMS, repeat=2):
         check(call, shared(call), names)

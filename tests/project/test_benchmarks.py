@@ -135,12 +135,14 @@ def test_every_speed_marker_and_job_names_a_contest():
 
 
 def test_a_speed_marker_gets_a_sentence(tmp_path):
-    page, marker = tmp_path / "recipes/icp.md", "<!-- speed: GICP, lidar -->\n"
+    page, marker = tmp_path / "recipes/icp.md", "<!-- speed: pose graph, parking garage -->\n"
     page.parent.mkdir()
     page.write_text(f"Before.\n{marker}<!-- end -->\nAfter.\n")
-    rows = [made_up_row("GICP, lidar", *x) for x in (("A", 0.004), ("B", 1.02), ("C", 2))]
+    rows = [made_up_row("pose graph, parking garage", *x) for x in (("A", 0.004), ("B", 1.02), ("C", 2))]
     for _ in range(2):
-        pages.write_speeds([*rows, {"contest": "GICP, lidar", "rival": "D", "skipped": "needs d"}], tmp_path)
+        pages.write_speeds(
+            [*rows, {"contest": "pose graph, parking garage", "rival": "D", "skipped": "needs d"}], tmp_path
+        )
     assert page.read_text(encoding="utf-8") == (
         f"Before.\n{marker}\nsmallmat takes 2 µs, which is 250 times as fast as A (500 µs), "
         "about as fast as B (1.96 µs) and 2 times as slow as C (1 µs).\n\n<!-- end -->\nAfter.\n"
@@ -199,7 +201,7 @@ def test_every_contest_is_published(tmp_path, monkeypatch):
         },
         docs,
     )
-    text = (docs / "performance.md").read_text(encoding="utf-8")
+    text = "".join((docs / name).read_text(encoding="utf-8") for name in ("performance.md", "benchmarks.md"))
     shown = [row for row in rows if not row["contest"].startswith(("sizes:", "each size:"))]
     assert text.count("| 16.3 µs | 0.12 |") == len(shown) + 6  # the worst sizes of three functions, singly and not
     assert readme.read_text(encoding="utf-8").count("8.1 times as fast") == len(report.HEADLINES)

@@ -70,6 +70,51 @@ def _numpy_filter(names):
     return {"by_numpy": step}
 
 
+def _numba_filter(names):
+    """As plain loops, which skip the zeros of the transition."""
+    import numba
+
+    @numba.njit
+    def product(a, b):
+        c = np.zeros((a.shape[0], b.shape[1]))
+        for i in range(a.shape[0]):
+            for k in range(a.shape[1]):
+                if a[i, k] != 0:
+                    for j in range(b.shape[1]):
+                        c[i, j] += a[i, k] * b[k, j]
+        return c
+
+    @numba.njit
+    def hat(v):
+        return np.array(((0.0, -v[2], v[1]), (v[2], 0.0, -v[0]), (-v[1], v[0], 0.0)), np.float64)
+
+    @numba.njit
+    def exp(w):
+        angle, W = np.sqrt(w[0] ** 2 + w[1] ** 2 + w[2] ** 2) + 1e-300, hat(w)
+        return np.eye(3) + np.sin(angle) / angle * W + 2 * (np.sin(angle / 2) / angle) ** 2 * product(W, W)
+
+    @numba.njit
+    def step(x, R, P, accel, gyro, fix):
+        force, turn = accel - x[2], exp((gyro - x[3]) * _DT)
+        change, x, F = (product(R, force.reshape(3, 1))[:, 0] + _GRAVITY) * _DT, x.copy(), _STEADY.copy()
+        for i in range(3):
+            x[0, i] += (x[1, i] + change[i] / 2) * _DT
+            x[1, i] += change[i]
+        turned = product(R, hat(force))
+        for i in range(3):
+            for j in range(3):
+                F[3 + i, 6 + j], F[3 + i, 9 + j], F[6 + i, 6 + j] = -_DT * turned[i, j], -_DT * R[i, j], turn[j, i]
+        P = product(F, product(F, P).T.copy()) + _PROCESS_NOISE
+        gain = product(np.linalg.inv(P[:3, :3] + _FIX_NOISE), P[:3]).T.copy()
+        error = product(gain, (fix - x[0]).reshape(3, 1)).reshape(5, 3)
+        for i in range(4):
+            for j in range(3):
+                x[i, j] += error[i + (i > 1), j]
+        return x, product(product(R, turn), exp(error[2])), P - product(gain, P[:3])
+
+    return {"by_numba": step}
+
+
 def _filter():
     rng = np.random.default_rng(0)
     root = rng.standard_normal((15, 15)) / 10
@@ -131,8 +176,11 @@ def _trajectories():
 
 
 def _navigation():
-    rival = Rival("NumPy", "by_numpy(*given)", None, _numpy_filter)
-    yield Contest("error-state filter, one step", _filter, "step(*given)", [rival])
+    rivals = [
+        Rival("Numba loops", "by_numba(*given)", None, _numba_filter, is_slow=True),
+        Rival("NumPy", "by_numpy(*given)", None, _numpy_filter),
+    ]
+    yield Contest("error-state filter, one step", _filter, "step(*given)", rivals)
     rivals = [Rival("NumPy", "by_numpy(truth, estimate)"), Rival("SciPy", "by_scipy(truth, estimate)")]
     yield Contest("trajectory error, 10,000 poses", _trajectories, "errors(truth, estimate)", rivals, 10_000)
 

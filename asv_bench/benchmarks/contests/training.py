@@ -20,6 +20,20 @@ def _depth_warp():
     return {**names, "K": K}
 
 
+def _photometric():
+    """The whole loss, on smooth images. Most of its time is `grid_sample`'s, whoever finds the coordinates."""
+    import torch
+
+    def loss(pixels, image):
+        grid = (pixels + 0.5) * torch.tensor([2 / 640, 2 / 192]) - 1
+        rebuilt = torch.nn.functional.grid_sample(image, grid, padding_mode="border", align_corners=False)
+        return (rebuilt - image).square().mean()
+
+    rows, columns = np.indices((192, 640))
+    waves = [np.cos(rows * np.pi / 191 * k) * np.cos(columns * np.pi / 639 * k) for k in (1, 2, 3)]
+    return {**_depth_warp(), "image": np.tile(np.float32(waves), (4, 1, 1, 1)), "loss": loss}
+
+
 def _edges(count, dtype):
     names = arrays(count, dtype, Z=makers.small_poses, a=makers.small_poses, b=makers.mild_poses)
     return {**names, "residual": residual, "linearise": sm.jacobian(residual, wrt=("a", "b"))}
@@ -69,6 +83,9 @@ def _training():
     yield Contest(
         "reproject_depth and backward", as_tensors(_depth_warp, "depth", "T"), expression, [rival], 4 * 192 * 640
     )
+    rival = rival._replace(expression="grad(loss(warp(depth, K, T), image), (depth, T))", goal=None, is_slow=True)
+    expression = "grad(loss(reproject_depth(depth, K, T)[0], image), (depth, T))"
+    yield Contest("photometric loss and backward", as_tensors(_photometric, "depth", "T"), expression, [rival])
 
 
 def _fusion():
