@@ -63,21 +63,21 @@ endef
 
 test-oldest:
 	$(call install_wheel,$(OLDEST_PYTHON),'numpy==1.26.*' numba==0.61.0 $(TEST_NEEDS))
-	$(call test_wheel,../bin/python,$(OLDEST_TESTS))
+	$(call test_wheel,$(FOLDER)/bin/python,$(OLDEST_TESTS))
 
 test-newest:
 	$(call install_wheel,$(NEWEST_PYTHON),jax $(TEST_NEEDS))
-	$(call test_wheel,../bin/python,$(PLATFORM_TESTS) xla_versions)
+	$(call test_wheel,$(FOLDER)/bin/python,$(PLATFORM_TESTS) xla_versions)
 
 # OpenCV has no wheel for it, so the tests that ask OpenCV are skipped.
 test-free-threaded:
 	$(FREE_THREADED_PYTHON) -c "import sys; assert not sys._is_gil_enabled()"
 	$(call install_wheel,$(FREE_THREADED_PYTHON),$(filter-out opencv%,$(TEST_NEEDS)))
-	$(call test_wheel,../bin/python,$(PLATFORM_TESTS) many_threads)
+	$(call test_wheel,$(FOLDER)/bin/python,$(PLATFORM_TESTS) many_threads)
 
 test-wine:
 	tests/wine/install.sh $(FOLDER) $(PYTHON) $(TEST_NEEDS)
-	$(call test_wheel,../python,$(PLATFORM_TESTS))
+	$(call test_wheel,$(FOLDER)/python,$(PLATFORM_TESTS))
 
 .venv-arm/usr/bin/python: tests/arm/install.sh pyproject.toml
 	tests/arm/install.sh .venv-arm $(PYTHON) lxml numpy numba $(TEST_NEEDS)

@@ -1,9 +1,9 @@
 """The oracles for matches. OpenCV finds the minimal solvers' roots, and Gauss-Newton steps give them every digit."""
 
-import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from .cameras import _cv2
 from .poses import skew
 
 
@@ -27,8 +27,8 @@ def _poses_of_a_triangle(points, rays):
     def squared_sides(corners):
         return ((corners - np.roll(corners, 1, axis=-2)) ** 2).sum(-1)
 
-    _, turns, shifts = cv2.solveP3P(points, rays[:, :2] / rays[:, 2:], np.eye(3), None, cv2.SOLVEPNP_AP3P)
-    depths = [np.linalg.norm(points @ cv2.Rodrigues(w)[0].T + t.T, axis=1) for w, t in zip(turns, shifts)]
+    _, turns, shifts = _cv2().solveP3P(points, rays[:, :2] / rays[:, 2:], np.eye(3), None, _cv2().SOLVEPNP_AP3P)
+    depths = [np.linalg.norm(points @ _cv2().Rodrigues(w)[0].T + t.T, axis=1) for w, t in zip(turns, shifts)]
     depths = _sharpened(lambda d: squared_sides(d[..., None] * _unit(rays)) - squared_sides(points), np.array(depths))
     found = np.full((4, 4, 4), np.nan)
     for T, seen in zip(found, depths[depths[:, 0].argsort(), :, None] * _unit(rays)):
@@ -47,7 +47,7 @@ def _essential_matrices(a, b):
         cubics = 2 * E @ E.swapaxes(1, 2) @ E - E
         return np.column_stack([((b @ E) * a).sum(2), cubics.reshape(-1, 9), (rows * rows).sum(1) - 1])
 
-    rough, _ = cv2.findEssentialMat(a[:, :2] / a[:, 2:], b[:, :2] / b[:, 2:], np.eye(3))
+    rough, _ = _cv2().findEssentialMat(a[:, :2] / a[:, 2:], b[:, :2] / b[:, 2:], np.eye(3))
     rows = _with_positive_largest(_sharpened(residuals, _unit(rough.reshape(-1, 9))))
     return np.vstack([rows[rows[:, 0].argsort()], np.full((10 - len(rows), 9), np.nan)])
 
