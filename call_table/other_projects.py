@@ -99,7 +99,7 @@ _KORNIA, _GSPLAT = "kornia.geometry.conversions", "gsplat.cuda._torch_impl"
 _SCALAR, _VECTOR, _IMAGE = _normal(), _normal(3), {"width": 640, "height": 480}
 _SPLATS = _one(_ahead, 2), _one(_covariance, 2), _one(_camera)
 
-ROWS = [
+FUNCTIONS = [
     *_rows(_KORNIA, "rad2deg deg2rad angle_to_rotation_matrix", _SCALAR),
     *_rows(_KORNIA, "pol2cart cart2pol", _SCALAR, _SCALAR),
     *_rows(_KORNIA, "convert_points_from_homogeneous convert_points_to_homogeneous", _ahead),

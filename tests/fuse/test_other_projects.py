@@ -2,7 +2,7 @@
 
 import pytest
 
-from call_table.other_projects import ROWS
+from call_table.other_projects import FUNCTIONS
 
 torch = pytest.importorskip("torch")
 
@@ -29,7 +29,7 @@ def outcome(row, f, dtype):
             id=f"{row.module.partition('.')[0]}-{row.name}-{dtype}",
             marks=[] if row.name in QUICK and dtype == "float64" else [pytest.mark.slow],
         )
-        for row in ROWS
+        for row in FUNCTIONS
         for dtype in ("float64", "float32")
     ],
 )

@@ -12,12 +12,12 @@ import numpy as np
 
 import smallmat as sm
 from call_table import makers
-from call_table.other_projects import ROWS
+from call_table.other_projects import FUNCTIONS
 from smallmat import Scalar, Shape, Vec3
 
 from ._contest import Contest, Rival, arrays, as_tensors
 
-SAMPLE = ROWS if os.environ.get("EVERY_FUSED") else ROWS[::8]
+SAMPLE = FUNCTIONS if os.environ.get("EVERY_FUSED") else FUNCTIONS[::8]
 EACH = "fused, 10,000: "
 
 
@@ -178,13 +178,13 @@ def count_that_fuse():
     import torch
 
     count = 0
-    for row in ROWS:
+    for row in FUNCTIONS:
         try:
             row.call(row.fused(), [torch.tensor(x, dtype=torch.float32) for x in row.arrays(2)])
             count += 1
         except (TypeError, ValueError, RuntimeError) as error:
             print(error)
-    return count, len(ROWS)
+    return count, len(FUNCTIONS)
 
 
 GROUPS = [whole_jobs, small_calls, each_function]
