@@ -135,14 +135,12 @@ def test_every_speed_marker_and_job_names_a_contest():
 
 
 def test_a_speed_marker_gets_a_sentence(tmp_path):
-    page, marker = tmp_path / "recipes/icp.md", "<!-- speed: pose graph, parking garage -->\n"
+    page, marker = tmp_path / "recipes/icp.md", "<!-- speed: a callback on tuples -->\n"
     page.parent.mkdir()
     page.write_text(f"Before.\n{marker}<!-- end -->\nAfter.\n")
-    rows = [made_up_row("pose graph, parking garage", *x) for x in (("A", 0.004), ("B", 1.02), ("C", 2))]
+    rows = [made_up_row("a callback on tuples", *x) for x in (("A", 0.004), ("B", 1.02), ("C", 2))]
     for _ in range(2):
-        pages.write_speeds(
-            [*rows, {"contest": "pose graph, parking garage", "rival": "D", "skipped": "needs d"}], tmp_path
-        )
+        pages.write_speeds([*rows, {"contest": "a callback on tuples", "rival": "D", "skipped": "needs d"}], tmp_path)
     assert page.read_text(encoding="utf-8") == (
         f"Before.\n{marker}\nsmallmat takes 2 µs, which is 250 times as fast as A (500 µs), "
         "about as fast as B (1.96 µs) and 2 times as slow as C (1 µs).\n\n<!-- end -->\nAfter.\n"

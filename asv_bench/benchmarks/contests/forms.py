@@ -96,12 +96,12 @@ def _product():
 def _history(count=100):
     names = pair_of(makers.poses, count)() | {"used": _product(), "fresh": _product()}
     patterns = [
-        (np.ones((1,) * first + (rows, 4)), np.ones((1,) * first + (4, 4), dtype))
+        (np.array(np.eye(rows, 4), ndmin=first + 2), np.array(np.eye(4), dtype, ndmin=first + 2))
         for first in range(25)
         for rows, dtype in itertools.product((3, 4), ("f4", "f8"))
     ]
     sm.warmup(names["used"])
-    for a, b in [*patterns, (names["a"][::-1], names["b"].swapaxes(-1, -2))]:
+    for a, b in [*patterns, (names["a"][::-1], names["b"].swapaxes(-1, -2).copy().swapaxes(-1, -2))]:
         names["used"](a, b)
     return names | {"in_turn": [(names["used"], *x) for x in patterns], "apart": [(_product(), *x) for x in patterns]}
 
