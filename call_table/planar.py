@@ -18,7 +18,7 @@ ROWS = [
     row(sm.se2_exp, twist=planar_poses),
     row(sm.se2_log, a=planar_poses),
     row(sm.se2_to_matrix, a=planar_poses),
-    row(sm.matrix_to_se2, m=near(np.array([[0.6, -0.8, 1], [0.8, 0.6, 2], [0, 0, 1]]), 0.4)),
+    row(sm.matrix_to_se2, m=near(np.array([[0.6, -0.8, 1], [0.8, 0.6, 2], [0, 0, 1]]), [[0.4], [0.4], [0]])),
     row(sm.se2_to_pose, a=planar_poses),
     row(sm.pose_to_se2, T=lambda rng, n: poses(rng, n, 1.3)),
 ]

@@ -132,7 +132,7 @@ def test_forking_while_another_thread_compiles():
 
 
 @posix_only
-@pytest.mark.parametrize("place", ["interception._watching", "graph.hashlib.sha256"], ids=["tracing", "hashing"])
+@pytest.mark.parametrize("place", ["interception._reaches_numpy", "graph.hashlib.sha256"], ids=["tracing", "hashing"])
 def test_forking_while_another_thread_is_held_up(place):
     run_python(
         f"""
