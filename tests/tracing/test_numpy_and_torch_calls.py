@@ -292,7 +292,8 @@ def test_composed_functions_are_accurate_and_have_the_right_slopes(dtype):
         exact = functools.partial(lambda x: stacked(x, np.longdouble(b)).T)
         expected, wide = exact(a.astype(np.longdouble)), a[smooth].astype(np.longdouble)
         expected[:, len(names)] = np.arccosh((1 + a.astype(np.longdouble) ** 2).astype(dtype).astype(np.longdouble))
-        differences = (exact(wide + 1e-7) - exact(wide - 1e-7)) / 2e-7
+        near, far = (exact(wide + step) - exact(wide - step) for step in (1e-5, 2e-5))
+        differences = (8 * near - far) / 12e-5  # A step this long also suits systems whose longdouble is a float64.
     expected[abs(a) < 1, len(names)] = values[abs(a) < 1, len(names)]  # there, the rounding of 1 + a * a decides
     np.testing.assert_allclose(values, expected.astype(dtype), rtol=8 * eps)
     np.testing.assert_allclose(

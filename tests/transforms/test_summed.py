@@ -97,10 +97,11 @@ def test_large_sums_are_accurate_and_the_same_on_every_path(first, second, optio
         found.append(f(x, scale))
     for other in found[1:]:
         assert_same(other, found[0])
-    values = scaled_and_long(x, scale)[0].astype(np.longdouble)
+    values = scaled_and_long(x, scale)[0]
     if "groups" in options:
         values, options = np.append(values, np.zeros((600, 3)), 0).reshape(-1, 1001, 3), {"batch_axis": 0}
-    np.testing.assert_allclose(found[0][0], values.sum(options.get("batch_axis", 0)), rtol=16 * np.finfo(dtype).eps)
+    exact = np.apply_along_axis(math.fsum, options.get("batch_axis", 0), values)
+    np.testing.assert_allclose(found[0][0], exact, rtol=16 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize(
