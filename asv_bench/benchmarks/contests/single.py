@@ -2,6 +2,8 @@
 
 import functools
 import math
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -133,6 +135,26 @@ def _trajectory_query():
     yield Contest("one query among 1,000 poses", setup, "interpolate_trajectory(times, T, query)", [rival])
 
 
+def _composing_on(threads, a, b):
+    def work(_):
+        own_a, own_b, compose = a.copy(), b.copy(), sm.compose
+        for _ in range(200_000 // threads):
+            product = compose(own_a, own_b)
+        return product
+
+    with ThreadPoolExecutor(threads) as executor:
+        return list(executor.map(work, range(threads)))[-1]
+
+
+def _two_threads():
+    def setup():
+        if getattr(sys, "_is_gil_enabled", lambda: True)():
+            raise ImportError("threads take turns here", name="a free-threaded Python")
+        return {**pair_of(makers.poses)(), "on": _composing_on}
+
+    yield Contest("single composes on two threads", setup, "on(2, a, b)", [Rival("one thread", "on(1, a, b)", 1 / 1.6)])
+
+
 def _start_up():
     for state, goal in (("warm", 1.6), ("empty", 6)):
         rival = Rival("import numpy", "python('import numpy')", goal, as_ours=None)
@@ -141,4 +163,4 @@ def _start_up():
         )
 
 
-GROUPS = [_one_call, _ros_callback, _trajectory_query, _start_up]
+GROUPS = [_one_call, _ros_callback, _trajectory_query, _two_threads, _start_up]
