@@ -15,7 +15,7 @@ ENTRY_NEEDS = (
     "PyObject_RichCompareBool", "PyFloat_AsDouble", "PyLong_AsLongLong", "PyLong_FromLongLong", "PyErr_Occurred",
     "PyErr_Clear", "PyErr_ExceptionMatches", "PyErr_NoMemory", "PyMem_RawMalloc", "PyMem_RawFree",
     "PyEval_SaveThread", "PyEval_RestoreThread", "PyDict_GetItemWithError",
-    *("PyList_AsTuple", "PyList_GetItemRef") * IS_FREE_THREADED,
+    *("PyList_AsTuple", "PyList_GetItemRef", "PyDict_GetItemRef") * IS_FREE_THREADED,
 )  # fmt: skip
 
 

@@ -11,6 +11,7 @@ import pytest
 from helpers import native_entry_only
 
 import smallmat as sm
+from smallmat._core.live import Live
 from smallmat._native import table
 
 ROUNDS = 2000 if getattr(sys, "_is_gil_enabled", lambda: True)() else 50_000
@@ -90,3 +91,16 @@ def test_nested_lists_are_read_whole_and_released():
     grown = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert (found == np.array(nested) @ [1, 0, 2]).all() and grown < 50_000
+
+
+def test_what_a_module_holds_may_be_replaced_during_calls():
+    holder = {"v": np.array([3.0, 4.0])}
+    live = Live(holder, "v")
+
+    def work(_):
+        for _ in range(ROUNDS):
+            assert sm.norm(live) == 5
+
+    sm.norm(live)
+    with native_entry_only():
+        while_meddling(lambda step: holder.update(v=np.array([3.0 + step % 2, 4.0 - step % 2])), work)

@@ -99,6 +99,7 @@ new_tuple, set_tuple_item = python_api("PyTuple_New", 1), python_api("PyTuple_Se
 list_as_tuple, get_list_item = python_api("PyList_AsTuple", 1), python_api("PyList_GetItemRef", 2)
 vectorcall = python_api("PyObject_VectorcallDict", 4)  # Python 3.10 does not export PyObject_Vectorcall
 get_item = python_api("PyDict_GetItemWithError", 2)  # the reference is borrowed
+get_owned_item = python_api("PyDict_GetItemRef", 3, types.int32)
 get_attribute = python_api("PyObject_GetAttr", 2)
 compare = python_api("PyObject_RichCompareBool", 3, types.int32)
 as_double, as_integer = python_api("PyFloat_AsDouble", 1, types.float64), python_api("PyLong_AsLongLong", 1)

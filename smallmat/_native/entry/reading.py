@@ -41,6 +41,7 @@ from .primitives import (
     error_occurred,
     get_attribute,
     get_item,
+    get_owned_item,
     incref,
     list_as_tuple,
     new_scratch,
@@ -102,11 +103,17 @@ def fetch_live(address: int, live: int) -> int:
     call = call_at(address, 0)
     place = words(live + runtime_at(call.runtime, 0).tuple_items)
     link = scratch(address, 16)
-    value = get_item(place[0], place[1]) if link != 0 else 0
+    if link == 0:
+        return 0
+    if IS_FREE_THREADED:  # A borrowed reference could be freed before it was counted.
+        get_owned_item(place[0], place[1], link)
+        value = words(link)[0]
+    else:
+        value = get_item(place[0], place[1])
+        incref(value)  # This ignores 0.
     if value == 0:
         clear_error()
         return 0
-    incref(value)
     words(link)[0], words(link)[1], call.copies = call.copies, value, link
     return value
 
