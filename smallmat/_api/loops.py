@@ -1,17 +1,21 @@
 """The loop of fused functions."""
 
+import contextlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from .._dispatch.errors import integer
+from .._dispatch.frontends import is_instance
 from .._graph import graph
 from .._graph.arrays import Symbolic, plain, traced
 from .._graph.nodes import Node, common_type, constant, lift
 from .._graph.nodes import cast as cast_node
 from .._graph.opcodes import Opcode, Type
-from .._graph.session import current
+from .._graph.session import Untraceable, current, is_library
 
 __all__ = ["iterate"]
 
@@ -75,6 +79,33 @@ def _traced_loop(step: Callable[[_State], tuple[_State, object]], start: _State,
         first = list(map(cast_node, first, wider))
 
 
+def _outside(f: object, depth: int = 4) -> Iterator[tuple[str, list[object]]]:
+    """Each variable from outside that a function or its helpers name, with the objects that it now consists of.
+
+    A step is traced once and runs many times, so a change to one of these would be made only once.
+    """
+    code = getattr(f, "__code__", None)
+    if not depth or code is None or is_library(f.__module__):
+        return
+    found = {name: x for name, x in getattr(f, "__globals__", {}).items() if name in code.co_names}
+    for name, cell in zip(code.co_freevars, getattr(f, "__closure__", None) or ()):
+        with contextlib.suppress(ValueError):  # It has no value yet.
+            found[name] = cell.cell_contents
+    for name, x in {**found, "self": getattr(f, "__self__", None)}.items():
+        yield f"{name} of {code.co_name}", [x, *_contents(x)]
+        yield from _outside(x, depth - 1)
+
+
+def _contents(x: object) -> list[object]:
+    if isinstance(x, np.ndarray):
+        return list(plain(x).flat) if x.dtype == object else [sys.intern(x.tobytes().hex())]
+    if is_instance(x, "torch", "Tensor"):
+        return [sys.intern(str(getattr(x, "_version", 0)))]
+    if isinstance(x, (list, dict)):
+        return list(x.values() if isinstance(x, dict) else x)
+    return [] if callable(x) or isinstance(x, (ModuleType, Node)) else list(getattr(x, "__dict__", {}).values())
+
+
 def iterate(step: Callable[[_State], tuple[_State, object]], start: _State, *, max_steps: int) -> tuple[_State, Any]:
     """Repeat `state, done = step(state)` until `done`, at most `max_steps` times, and return the last of both.
 
@@ -82,7 +113,8 @@ def iterate(step: Callable[[_State], tuple[_State, object]], start: _State, *, m
     `max_steps`, and derivatives are those of the steps that were taken. Outside `fuse` it is the plain loop.
 
     Args:
-        step: Takes the state, and gives the next one and a condition. It may use any value of the function around it.
+        step: Takes the state, and gives the next one and a condition. It may read, but not change, the values
+            around it.
         start: An array or a number, or a tuple of them. Each keeps its shape.
         max_steps: A Python integer.
 
@@ -101,7 +133,12 @@ def iterate(step: Callable[[_State], tuple[_State, object]], start: _State, *, m
     if limit and (session := current.session) is not None:
 
         def on_traced(state: object) -> tuple[object, object]:
-            return cast(tuple[object, object], session.as_traced(step(cast(_State, session.as_stand_in(state)))))
+            before = dict(_outside(step))
+            returned = session.as_traced(step(cast(_State, session.as_stand_in(state))))
+            for name, parts in _outside(step):
+                if list(map(id, parts)) != list(map(id, before.get(name, ()))):
+                    raise Untraceable(f"iterate: step changes {name}, which is outside it; make that part of the state")
+            return cast(tuple[object, object], returned)
 
         last = _traced_loop(on_traced, session.as_traced(start), limit)
         return cast(tuple[_State, object], session.as_stand_in(last))

@@ -239,6 +239,10 @@ class Computation:
         """With the same results, to which alone it rounds."""
         return dataclasses.replace(self, routine=self.routine.computing_in(Type.FLOAT64))
 
+    def rounded(self) -> Computation:
+        """For a call whose results have a narrower dtype than its arithmetic."""
+        return self
+
     @derived
     def with_largest(self, largest: float, /) -> Computation:
         """With the routine's `LARGEST` supplied."""

@@ -38,6 +38,7 @@ class Scan(Computation):
     parents: tuple[int, ...] | None = None
     reverse: bool = False
     last: bool = False
+    is_rounded: bool = False  # whether results of the call's dtype have fewer digits than the carried values
     doubling: tuple[Routine, Routine] | None = None
 
     @property
@@ -120,7 +121,8 @@ class Scan(Computation):
     def kept_as(self) -> tuple[int, ...]:
         """The result that keeps each carried value at every position. It is empty unless each has one."""
         outputs, every = self.routine.graph.outputs, tuple(range(self.rank))
-        whole = {outputs[k]: k for k, x in enumerate(self.results) if x.labels == every and not self.reverse}
+        exact = [(k, x) for k, x in enumerate(self.results) if not (self.is_rounded and x.dtype == "call")]
+        whole = {outputs[k]: k for k, x in exact if x.labels == every and not self.reverse}
         return (
             tuple(whole[outputs[j]] for j in self._carried) if all(outputs[j] in whole for j in self._carried) else ()
         )
@@ -205,7 +207,11 @@ class Scan(Computation):
     @derived
     def in_float64(self) -> Computation:
         own, combine = (x.computing_in(Type.FLOAT64) for x in self.doubling or (self.routine,) * 2)
-        return Computation.in_float64(dataclasses.replace(self, doubling=self.doubling and (own, combine)))
+        return Computation.in_float64(dataclasses.replace(self.rounded(), doubling=self.doubling and (own, combine)))
+
+    @derived
+    def rounded(self) -> Scan:
+        return dataclasses.replace(self, is_rounded=True)
 
     @cached_property
     def tour(self) -> np.ndarray:

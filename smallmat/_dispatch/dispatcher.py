@@ -99,6 +99,7 @@ class Dispatcher:
         if computation.routine.taking_largest(len(arguments)) is not computation.routine:
             result = str(getattr(out, "dtype", dtype if computation.results[0].dtype == "call" else working(dtype)))
             computation = computation.with_largest(largest(working(dtype), result.removeprefix("torch.")))
+        computation = computation if dtype == working(dtype) else computation.rounded()
         indices = {lookup.operand for lookup in computation.lookups}
         numbers = [x._replace(dtype="float32") if k in indices else x for k, x in enumerate(arguments)]
         return (

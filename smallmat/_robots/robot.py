@@ -64,7 +64,6 @@ class Robot:
         link_names: Every link, likewise, starting with the base.
         lower: Each joint's least value, or -inf. No method enforces it.
         upper: Each joint's greatest value, or inf.
-        origins: `(L, 4, 4)`, each link's pose in its parent at `q = 0`. The first, the base's, is the identity.
 
     Examples:
         >>> import io
@@ -83,7 +82,6 @@ class Robot:
     link_names: tuple[str, ...]
     lower: np.ndarray
     upper: np.ndarray
-    origins: np.ndarray
 
     def __init__(self, *args: NoReturn, **kwargs: NoReturn) -> None:
         raise TypeError("Robot: make one with Robot.from_urdf(path)")
@@ -124,12 +122,20 @@ class Robot:
         self._links = [Link(-1, np.eye(4)), *map(link_of, stored["joints"])]
         self.link_names, self.joint_names = tuple(stored["link_names"]), tuple(stored["joint_names"])
         self.lower, self.upper = _read_only(stored["lower"]), _read_only(stored["upper"])
-        self.origins = _read_only([link.origin for link in self._links])
+        self._origins = _read_only([link.origin for link in self._links])
         self._serial = str(next(_serials))
         _robots[self._serial] = self
         self._kernels: dict[_Choice, Public] = {}
         self._calls: dict[_Choice, _Call] = {}
         self._poses: dict[object, _Call] = {}  # A single pose is so quick that building its `_Choice` would show.
+
+    @property
+    def origins(self) -> np.ndarray:
+        """`(L, 4, 4)`: each link's pose in its parent at `q = 0`. The first, the base's, is the identity.
+
+        They cannot be changed. To use others, pass them to a method as `origins=`.
+        """
+        return self._origins
 
     def __repr__(self) -> str:
         return f"<Robot with {len(self.joint_names)} joints and {len(self.link_names)} links on {self.link_names[0]!r}>"

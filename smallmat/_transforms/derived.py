@@ -118,7 +118,7 @@ def as_axes(transform: str, batch_axis: int | Sequence[int] | None) -> tuple[int
 
 
 def as_names(transform: str, wrt: str | Iterable[str], option: str = "wrt") -> str | tuple[str, ...]:
-    if not isinstance(wrt, Iterable):
+    if not isinstance(wrt, Iterable) or (isinstance(wrt, (set, frozenset)) and len(wrt) > 1):  # A set has no order.
         raise TypeError(f"{transform}: {option} is {wrt!r}, but it takes a parameter's name, or a tuple of them")
     return wrt if isinstance(wrt, str) else tuple(wrt)
 

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from .._dispatch.dispatcher import Binding, Call
 from .._dispatch.errors import ArgumentTypeError
 from .._dispatch.function import Function
 from .._dispatch.public import Public, kernel
+from .._dispatch.request import Argument
 from .._dispatch.signature import Parameter, require
 from .._frontends.table import is_constant
 from .._graph.arrays import Symbolic, cast, stop_gradient, traced, where
@@ -29,7 +30,8 @@ from .._graph.routines import Routine, derived, trace
 from .derived import Derived, as_axes, derivation, per_record
 from .summed import Reduction
 
-_Pass = Literal["min", "max", "exponentials", "position", "chosen"]
+_Pass = Literal["min", "max", "shift", "exponentials", "position", "chosen"]
+_How = Literal["min", "max", "logsumexp"]
 _GIVEN = "_given"
 _NOWHERE = REDUCTIONS["min"].whole_start
 
@@ -40,8 +42,8 @@ def _shift(greatest: Symbolic) -> Symbolic:
 
 
 @kernel()
-def _log_of_total(total: Scalar, greatest: Scalar) -> Scalar:
-    return np.log(total) + _shift(greatest)
+def _log_of_total(total: Scalar, greatest: Annotated[Symbolic, Record((), dtype=np.float64)]) -> Scalar:
+    return cast(np.log(total) + _shift(greatest), Type.REAL)
 
 
 @derived
@@ -70,8 +72,10 @@ class _OnePass(Reduction):
         def formula(*args: object) -> object:
             returned = function.formula(*self.own_arguments(args))
             value, *others = map(traced, returned if isinstance(returned, tuple) else (returned,))
-            if others or value.shape or value.is_boolean or (job == "exponentials" and not value.type.is_float):
+            if others or value.shape or value.is_boolean:
                 raise ArgumentTypeError("it takes a function with one result, which is a scalar number")
+            if job == "shift" and not value.type.is_float:
+                raise ArgumentTypeError("logsumexp takes a function whose result is a float, and not a whole number")
             given = args[len(function.parameters)] if dtype else None
             if job == "position":  # a call that computes in float64 has rounded what it found
                 rounded = cast(cast(value, Type.FLOAT32), value.type) if dtype == "float32" else value
@@ -85,6 +89,14 @@ class _OnePass(Reduction):
         given = Parameter(_GIVEN, Record((), dtype=int if "int" in dtype else np.float64))
         super().__init__(f"reduced({function.name})", function, formula, [given] * bool(dtype))
         self.rule, self._job, self._axes = Lacking(function.rule, [_GIVEN], axes), job, axes
+        self.is_private = job == "shift"
+
+    def in_precision(
+        self, computation: Computation, arguments: Sequence[Argument], dtype: str, out: object
+    ) -> Computation:
+        """A shift keeps every digit of a call that computes in float64, or the exponentials could overflow."""
+        found = super().in_precision(computation, arguments, dtype, out)
+        return _unrounded(found) if self._job == "shift" else found
 
     def bind(self, call: Call) -> Binding:
         aligned = self.line_up(call)
@@ -102,7 +114,9 @@ class _OnePass(Reduction):
         if self._job in ("position", "chosen"):
             routine = _with_positions(routine, len(axes), self._job == "position")
             supplied += tuple(x for axis in axes for x in (Supplied(axis, "position"), Supplied(axis, "length")))
-        reduction = {"position": "min", "exponentials": "sum", "chosen": "sum"}.get(self._job, self._job)
+        reduction = {"position": "min", "shift": "max", "exponentials": "sum", "chosen": "sum"}.get(
+            self._job, self._job
+        )
         results = (Result.of(kept, routine.outputs[0], "working"),)
         computation = dataclasses.replace(
             computation, routine=routine, results=results, supplied=supplied, reduction=reduction
@@ -110,8 +124,14 @@ class _OnePass(Reduction):
         return binding._replace(computation=computation.interned())
 
 
+@derived
+def _unrounded(computation: Computation) -> Computation:
+    result = Result.of(computation.results[0].labels, computation.routine.outputs[0], "working")
+    return dataclasses.replace(computation, results=(result,))
+
+
 def _at_chosen(computation: Computation, axis: int) -> Computation:
-    """With the last input as an index along a loop, so that neither the value nor its gradient visits other records."""
+    """With the last input as an index along a loop, so that neither the value nor its gradient visits the rest."""
     rank, routine = computation.rank - 1, _without_last_input(computation.routine)
 
     def relabelled(labels: Labels) -> Labels:
@@ -142,9 +162,15 @@ def _one_pass_again(f: Public, job: _Pass, axes: tuple[int, ...] | None, dtype: 
 
 
 class _Reduced:
-    def __init__(self, f: Callable[..., object], how: str, axes: tuple[int, ...] | None, return_index: bool) -> None:
+    def __init__(
+        self,
+        f: Callable[..., object],
+        how: Literal["min", "max", "logsumexp"],
+        axes: tuple[int, ...] | None,
+        return_index: bool,
+    ) -> None:
         self._f, self._how, self._axes, self._return_index = f, how, axes, return_index
-        self._extreme = _one_pass(f, "min" if how == "min" else "max", axes, "")
+        self._extreme = _one_pass(f, "shift" if how == "logsumexp" else how, axes, "")
 
     @property
     def __signature__(self) -> inspect.Signature:

@@ -19,7 +19,7 @@ from .._dispatch.function import Function
 from .._dispatch.public import Public
 from .._dispatch.signature import require
 from .._graph.arrays import Symbolic, cast, traced, where
-from .._graph.opcodes import Type
+from .._graph.opcodes import Opcode, Type
 from .._graph.routines import Routine, derived, trace
 from .._native.table import Table
 from .derived import Derived, as_names, derivation, names_in, per_record
@@ -75,6 +75,12 @@ class _Scanned(Function):
                 raise ArgumentError(
                     f"the state {name} has records of shape {step.inputs[k]}, but result {place} of step, which is its "
                     f"next value, has {shape}"
+                )
+            last_row = (step.graph.instructions[i] for i in step.graph.outputs[place][12:15])
+            if record and record.expects(shape) == "pose" and any(x.opcode is not Opcode.CONST for x in last_row):
+                raise ArgumentTypeError(
+                    f"the state {name} is a pose, but result {place} of step, which is its next value, is a general "
+                    "matrix; annotate the state as Mat4, or the matrices that it is made from as Pose"
                 )
             if type is not step.types[k] and type is not Type.BOOL:
                 own, following = ("in the call's dtype" if x is Type.REAL else x.value for x in (step.types[k], type))

@@ -14,6 +14,7 @@ from .._batch.checks import check_zeros
 from .._batch.computation import Computation, Supplied
 from .._batch.keeping import KeptOnRoutine
 from .._batch.loops import LayoutKey, layout_key
+from .._batch.reductions import REDUCTIONS
 from .._batch.scan import Scan
 from .._core.records import Dims
 from .._core.views import View, view_of
@@ -84,8 +85,10 @@ def run(job: Job, *, check_first: bool, owners: object) -> None:
     schedule, views, sizes = job
     computation = schedule.key.computation
     if 0 in sizes[: computation.rank]:
+        reduction = REDUCTIONS[computation.reduction]
         for view in views[-len(computation.results) :]:
-            view.as_array()[...] = 0  # a sum over nothing
+            # This is a reduction of nothing, such as of an empty chunk of a Dask array.
+            view.as_array()[...] = reduction.whole_start if view.dtype == "int64" else reduction.start
         return
     check_zeros(computation, lambda k, index: views[k].record_at(index))
     if (

@@ -120,3 +120,24 @@ def test_second_derivatives_under_jax():
     jax = pytest.importorskip("jax")
     with jax.enable_x64(True):
         assert_close(np.asarray(jax.jit(jax.hessian(root))(np.float64(4))), -1 / 32, epsilons=1e6)
+
+
+@pytest.mark.parametrize("change", ["number", "element", "list"])
+def test_a_step_that_changes_something_outside_it_is_refused(change):
+    def f(a: sm.Vec2):
+        damping, totals, history = 1.0, a * 1, []
+
+        def step(x):
+            nonlocal damping
+            if change == "number":
+                damping *= 0.5
+            elif change == "element":
+                totals[0] += 1
+            else:
+                history.append(1)
+            return x + damping, x > 5
+
+        return sm.iterate(step, a[0], max_steps=4)[0] + totals[0] + len(history)
+
+    with pytest.raises(TypeError, match="make that part of the state"):
+        sm.fuse(f)([0, 0])

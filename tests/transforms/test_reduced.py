@@ -209,3 +209,26 @@ def test_it_pickles():
 def test_mistakes_are_named(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("chunks", [(0, 4), (1, 0, 3), (4, 0)])
+def test_an_empty_chunk_adds_nothing(chunks):
+    da = pytest.importorskip("dask.array")
+    x = da.from_array(np.array([-1003.0, -1002, -1000, -1001]), (chunks,))
+    shifted = sm.fuse(lambda a, b: a + b, shapes=[sm.Scalar] * 2)
+    for how, by, wanted in (("max", 0, (-1000, 2)), ("min", 2000, (997, 0))):
+        assert da.compute(*sm.reduced(shifted, how, batch_axis=0, return_index=True)(x, by)) == wanted
+    assert sm.reduced(shifted, "logsumexp")(x, 0).compute() == pytest.approx(np.logaddexp.reduce(x.compute()))
+
+
+def test_logsumexp_of_a_float32_call_that_computes_in_float64():
+    torch = pytest.importorskip("torch")
+
+    @sm.fuse
+    def shifted(by: sm.Scalar, x: sm.Scalar):
+        return by + x
+
+    x = torch.tensor([0.0, 1, 2], requires_grad=True)
+    found = sm.reduced(shifted, "logsumexp")(5e10 + 0.2, x)
+    assert found.dtype == torch.float32 and found == np.float32(5e10)
+    torch.testing.assert_close(torch.autograd.grad(found, x)[0], x.softmax(0))

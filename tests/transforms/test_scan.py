@@ -250,3 +250,27 @@ def halved(n: sm.Int, x: sm.Scalar) -> sm.Scalar:
 def test_mistakes_are_named(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize(("dtype", "start", "move"), [("float32", 5000000.2, 0.125), ("bfloat16", 1.0, 2.0**-12)])
+def test_a_gradient_does_not_start_from_rounded_states(dtype, start, move):
+    torch = pytest.importorskip("torch")
+
+    @sm.fuse
+    def step(x: sm.Scalar, dx: sm.Scalar, goal: sm.Scalar):
+        return x + dx, (x + dx - goal) ** 2
+
+    dx = torch.full((3,), move, dtype=getattr(torch, dtype), requires_grad=True)
+    (found,) = torch.autograd.grad(sm.scan(step, state="x")(start, dx, start)[1].sum(), dx)
+    assert found.tolist() == pytest.approx([12 * move, 10 * move, 6 * move])
+
+
+def test_states_in_no_order_and_a_pose_that_becomes_a_general_matrix_are_refused():
+    @sm.fuse
+    def product(a: sm.Pose, b: sm.Mat4):
+        return a @ b, b
+
+    with pytest.raises(TypeError, match="a tuple of them"):
+        sm.scan(product, state={"a", "b"})
+    with pytest.raises(TypeError, match="general matrix"):
+        sm.scan(product, state="a")(np.eye(4), np.ones((2, 4, 4)))
