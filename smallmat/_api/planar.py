@@ -9,7 +9,8 @@ from .._core.records import Mat3, Pose, Pose2, Record, Scalar, Vec2, Vec3
 from .._dispatch.batch_rules import LeadingAxes
 from .._dispatch.public import exposes
 from .._formulas import se2, se3
-from .._graph.arrays import Symbolic
+from .._graph.arrays import Symbolic, where
+from .._graph.zeros import TOLERANCE
 
 __all__ = [
     "matrix_to_se2",
@@ -25,7 +26,7 @@ __all__ = [
     "wrap_angle",
 ]
 
-_PlanarMatrix = Annotated[Symbolic, Record((3, 3), (2, 3), hint="for a (4, 4) pose use pose_to_se2", zeros="planar")]
+_PlanarMatrix = Annotated[Symbolic, Record((3, 3), (2, 3), hint="for a (4, 4) pose use pose_to_se2")]
 _SpatialPose = Annotated[
     Symbolic, Record((4, 4), (3, 4), rigid=True, hint="for a (3, 3) planar pose use matrix_to_se2")
 ]
@@ -151,12 +152,16 @@ def se2_to_matrix(a: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -
 
 
 def _matrix_to_se2(m: _PlanarMatrix) -> Pose2:
-    return np.append(m[:2, 2], np.arctan2(m[1, 0] - m[0, 1], m[0, 0] + m[1, 1]))
+    pose = np.append(m[:2, 2], np.arctan2(m[1, 0] - m[0, 1], m[0, 0] + m[1, 1]))
+    is_transposed = (abs(m[2:, :2]) > TOLERANCE).any() & (abs(m[:2, 2]) <= TOLERANCE).all() if len(m) == 3 else False
+    return where(is_transposed, np.nan, pose)
 
 
 @exposes(_matrix_to_se2)
 def matrix_to_se2(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The planar pose `(..., 3)` of a matrix `(..., 3, 3)` or `(..., 2, 3)`, with the nearest rotation's heading.
+
+    A matrix that is transposed, with its translation in the last row, gives NaN.
 
     Examples:
         >>> smallmat.matrix_to_se2([[0, -1, 1], [1, 0, 2], [0, 0, 1]]).round(4)

@@ -98,6 +98,14 @@ def _torch_side() -> Any:
     return warming
 
 
+def _settle(f: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+    """Compile this call, and the general kernels that stand in for others. Map coordinates need one in float64."""
+    f(*args, **kwargs)
+    call = describe(f, args, dict(kwargs))
+    for computation in [call.computation, *[call.computation.in_float64()] * (call.real == "float32")]:
+        kernels.settle(cpu.plan(computation, call.real, call.inputs, call.results, call.sizes).schedule.spec)
+
+
 def _warm(f: Public, dtypes: Sequence[str], device: object, backward: bool) -> None:
     function, on_host = function_of(f), str(device) == "cpu"
     assert function is not None
@@ -109,11 +117,9 @@ def _warm(f: Public, dtypes: Sequence[str], device: object, backward: bool) -> N
             own = working(dtype) if dtype == "bfloat16" else dtype  # which NumPy lacks
             for length in _LENGTHS * on_host:
                 _, args, kwargs = _usual_call(f, function, variant, length, functools.partial(np.zeros, dtype=own))
-                f(*args, **kwargs)
-                call = describe(f, args, dict(kwargs))
-                kernels.settle(
-                    cpu.plan(call.computation, call.real, call.inputs, call.results, call.sizes).schedule.spec
-                )
+                _settle(f, args, kwargs)
+                if "parents" in kwargs and length:  # A tree's kernel reads them, where a chain's counts.
+                    _settle(f, args, {**kwargs, "parents": (-1,) * np.shape(args[0])[-3]})
             if backward or not on_host or "torch" in sys.modules:
                 for length in _LENGTHS if on_host else _LENGTHS[1:]:  # A GPU is seldom given one point.
                     usual = functools.partial(_usual_call, f, function, variant, length)

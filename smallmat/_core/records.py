@@ -28,7 +28,7 @@ class Record:
     group: Literal["se2", "sim3"] | None = None
     check: Callable[[str, np.ndarray], None] | None = None
     dtype: type | None = None
-    zeros: Literal["pose", "camera", "planar"] | None = None
+    zeros: Literal["pose", "camera"] | None = None
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Record:
         group: Literal["se2", "sim3"] | None = None,
         check: Callable[[str, np.ndarray], None] | None = None,
         dtype: type | None = None,
-        zeros: Literal["pose", "camera", "planar"] | None = None,
+        zeros: Literal["pose", "camera"] | None = None,
     ) -> None:
         """
         Args:
@@ -59,10 +59,10 @@ class Record:
         self.mismatch_hint, self.group, self.check = mismatch_hint, group, check
         self.dtype, self.zeros = dtype, zeros
 
-    def expects(self, shape: Dims) -> Literal["pose", "camera", "planar"] | None:
+    def expects(self, shape: Dims) -> Literal["pose", "camera"] | None:
         """The kind of matrix whose zeros a record of this shape must have."""
         what = self.zeros or ("pose" if self.rigid or self.group == "sim3" else None)
-        return what if shape == ((4, 4) if what == "pose" else (3, 3)) else None
+        return what if shape == ((3, 3) if what == "camera" else (4, 4)) else None
 
     def describe(self, lead: Pattern = ()) -> str:
         """The shapes as an error names them, with the batch axes `lead` spelt out."""

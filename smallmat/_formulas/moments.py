@@ -19,7 +19,7 @@ def weighed(weight: Symbolic | None, *records: Symbolic) -> tuple[Symbolic, ...]
     A negative weight means nothing, and becomes NaN.
     """
     if weight is None:
-        return traced(1), *records
+        return traced(1.0), *records
     is_void = (weight == 0) & ~np.isfinite(sum(record.sum() for record in records))
     return weight + where(weight < 0, math.nan, 0), *(where(is_void, 0, record) for record in records)
 

@@ -16,15 +16,11 @@ import numpy as np
 from .nodes import Node
 from .opcodes import Opcode
 
-What: TypeAlias = Literal["pose", "camera", "planar"]
+What: TypeAlias = Literal["pose", "camera"]
 TOLERANCE = 0.002  # above the noise that an inverse in half precision or a printed matrix has there
-ELEMENTS: dict[What, tuple[int, ...]] = {"pose": (12, 13, 14), "camera": (3, 6, 7), "planar": (6, 7)}
+ELEMENTS: dict[What, tuple[int, ...]] = {"pose": (12, 13, 14), "camera": (3, 6, 7)}
 
-_PLACES = {
-    "pose": "among the first three of its last row",
-    "camera": "below its diagonal",
-    "planar": "among the first two of its last row",
-}
+_PLACES = {"pose": "among the first three of its last row", "camera": "below its diagonal"}
 _ANY_CAUSE = "it is transposed, a projection or a general matrix"
 _CAUSES = {
     "pose": (
@@ -52,8 +48,8 @@ class Zeros(NamedTuple):
 
     def complaint(self, record: np.ndarray) -> str | None:
         """What is wrong with one record of the operand, if anything is. NaN passes."""
-        causes = _CAUSES.get(self.what, ())
-        if not causes or self.elements != ELEMENTS[self.what]:
+        causes = _CAUSES[self.what]
+        if self.elements != ELEMENTS[self.what]:
             cause = _ANY_CAUSE
         elif self.what == "camera":
             cause = causes[bool(np.triu(record, 1).any())]

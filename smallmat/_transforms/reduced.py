@@ -165,7 +165,7 @@ class _Reduced:
     def __init__(
         self,
         f: Callable[..., object],
-        how: Literal["min", "max", "logsumexp"],
+        how: _How,
         axes: tuple[int, ...] | None,
         return_index: bool,
     ) -> None:
@@ -210,7 +210,7 @@ class _Reduced:
 
 def reduced(
     f: Callable[..., object],
-    how: Literal["min", "max", "logsumexp"],
+    how: _How,
     *,
     batch_axis: int | Sequence[int] | None = None,
     return_index: bool = False,

@@ -371,9 +371,8 @@ def test_the_values_of_svd_may_weigh_its_vectors_even_where_their_cotangent_is_z
     assert hessian.reshape(4, 4).diagonal().nan_to_num(2).tolist() == [2] * 4
 
 
-def test_neighbours_of_those_mistakes_are_refused_too():
-    with pytest.raises(ValueError, match="transposed"):
-        sm.matrix_to_se2(sm.se2_to_matrix([1, 2, 0.3]).T)
+def test_neighbours_of_those_mistakes_give_no_plausible_array():
+    assert np.isnan(sm.matrix_to_se2(sm.se2_to_matrix([1, 2, 0.3]).T)).all()
     pixels, depth = np.ones((2, 4, 5, 2)), np.ones((2, 1, 4, 5))
     assert sm.unproject(pixels[None], depth, K).shape == (2, 2, 4, 5, 3)
     assert sm.unproject(pixels[0], depth, K).shape == (2, 1, 4, 5, 3)
@@ -396,3 +395,17 @@ def test_map_eigenvalues_notices_a_constant_that_has_changed():
     least = 3.0
     with pytest.raises((ValueError, RuntimeError), match="least"):
         sm.map_eigenvalues(clamp, np.diag([0.0, 2]))
+
+
+@on_paths("native", "torch", "jit")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_fit_has_the_dtype_of_its_points(run, dtype):
+    def fits(points, R):
+        return (
+            sm.align_points(points, points),
+            sm.fit_rotation(points, points),
+            sm.mean_rotation(R),
+            *sm.covariance(points),
+        )
+
+    assert {x.dtype.type for x in run(fits, POINTS.astype(dtype), sm.so3_exp(POINTS).astype(dtype))} == {dtype}

@@ -164,6 +164,9 @@ def test_nothing_compiles_after_warmup(functions, tmp_path):
         functions = {functions}
         sm.warmup(*functions)
         machine.compile_ir = None
+        if sm.transform_points in functions:
+            assert sm.transform_points(np.eye(4, dtype='f4'), [0, 5000000.2, 0])[1] == 5e6
+            sm.accumulate(np.stack([np.eye(4)] * 3), parents=(-1, 0, 0))
         for call in (call for call in CALLS.values() if call.function in functions):
             for count in (1, 5, 500):
                 arrays = call.arguments(count)

@@ -65,8 +65,12 @@ def assert_compiles_without_spills(function, arguments, backend, folder):
 @on("recorder")
 @sampled_calls("compose", "project-radtan", "accumulate", "eigh")
 def test_compiles_without_spills(call, backend, tmp_path, request):
-    reason = "its float64 gradient keeps every step of a long series, as gpu.md says"
-    request.applymarker(pytest.mark.xfail(call.name == "sim3_log", reason=reason, raises=AssertionError, strict=True))
+    if call.name == "essential_5pt":
+        pytest.skip("it holds a 10x20 matrix, so it must spill, and takes minutes to compile six times")
+    reason = "its gradient keeps every step of a long formula, as gpu.md says"
+    request.applymarker(
+        pytest.mark.xfail(call.name in ("sim3_log", "p3p"), reason=reason, raises=AssertionError, strict=True)
+    )
     assert_compiles_without_spills(call, functools.partial(call.arguments, 256), backend, tmp_path)
 
 
