@@ -78,6 +78,8 @@ class Computation:
     lookups: tuple[Lookup, ...] = ()
     supplied: tuple[Supplied, ...] = ()
     reduction: str = "sum"  # a name in `REDUCTIONS`
+    # For each result of a user's torch code, the inputs to which torch itself would pass a gradient. The rest get None.
+    links: tuple[tuple[int, ...], ...] = dataclasses.field(default=(), kw_only=True)
 
     @cached_property
     def key(self) -> str:
@@ -179,7 +181,9 @@ class Computation:
         """Another routine over the same loops, which takes more inputs after these."""
         moved = [x._replace(operand=x.operand + len(more) * (x.operand >= len(self.inputs))) for x in self.lookups]
         inputs = (*self.inputs, *more)
-        return dataclasses.replace(self, routine=routine, inputs=inputs, results=tuple(results), lookups=tuple(moved))
+        return dataclasses.replace(
+            self, routine=routine, inputs=inputs, results=tuple(results), lookups=tuple(moved), links=()
+        )
 
     @derived
     def vjp(self, wrt: tuple[int, ...], given: tuple[int, ...], /) -> Computation:

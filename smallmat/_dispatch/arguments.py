@@ -179,15 +179,20 @@ def _integers(argument: Argument) -> Argument:
     return argument
 
 
-def check_option(name: str, value: object) -> None:
+def read_option(name: str, value: Any) -> object:
     """An option of a fused function is part of its kernel, so it must be a value that cannot change."""
-    for item in value if isinstance(value, tuple) else ():
-        check_option(name, item)
+    for symbolic, kind in (("SymFloat", float), ("SymInt", int), ("SymBool", bool)):
+        if is_instance(value, "torch", symbolic):  # torch then guards on its value
+            return kind(value)
+    if isinstance(value, tuple):
+        items = [read_option(name, item) for item in value]
+        return value if all(a is b for a, b in zip(items, value)) else getattr(value, "_make", tuple)(items)
     if not isinstance(value, Hashable) or (hasattr(value, "shape") and not isinstance(value, np.generic | np.dtype)):
         raise ArgumentTypeError(
             f"{name} is a {type(value).__name__}, but it is an option, so it takes a hashable value such as a number "
             "or a tuple; to pass an array, give the parameter a shape"
         )
+    return value
 
 
 def plain_option(value: Any) -> object:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._batch.body import rounded_inputs
 from .._batch.computation import Computation
-from .._core.dtypes import LONG_INTEGERS, largest, promote, working
+from .._core.dtypes import FLOATS, LONG_INTEGERS, largest, promote, working
 from .._core.live import Live
 from .._core.records import Record
 from .._core.take import Take
@@ -17,7 +17,7 @@ from .._graph.session import Arrays, current, tracing_for
 from .._native.plans import Example
 from .._native.table import Table
 from . import checking
-from .arguments import check_option, is_scipy_transform, plain_option, read, read_indices, read_whole, result_kind
+from .arguments import is_scipy_transform, plain_option, read, read_indices, read_option, read_whole, result_kind
 from .errors import ArgumentError, ArgumentTypeError, named
 from .frontends import frontend
 from .request import Argument, Pack, Request
@@ -119,7 +119,7 @@ class Dispatcher:
                 if type(value) is Live:
                     objects[k] = value = value.fetch()
                 if record is None and source is not None:
-                    check_option(name, value)
+                    objects[k] = read_option(name, value)
                 elif record is None:
                     objects[k] = plain_option(value)
                     is_converted |= objects[k] is not value
@@ -165,18 +165,19 @@ class Dispatcher:
         kind = result_kind(call.arrays.values())
         if kind == "traced":
             return current.arrays
-        floats = [
-            call.arrays[k]
-            for k, p in enumerate(self.parameters)
-            if k in call.arrays and p.record and not p.record.dtype
-        ]
-        dtype = promote([x.dtype for x in floats if not x.is_weak]) or frontend(kind).default_dtype()
-        return Arrays("torch" if kind == "torch" else "numpy", dtype)
+        given = [(p, call.arrays[k]) for k, p in enumerate(self.parameters) if k in call.arrays]
+        floats = {p.name: x for p, x in given if p.record and not (p.record.dtype or x.is_weak) and x.dtype in FLOATS}
+        dtype = promote([x.dtype for x in floats.values()]) or frontend(kind).default_dtype()
+        keeps = self.source is not None and self.source.keeps_dtypes and all(x.kind == kind for x in floats.values())
+        narrower = tuple([(name, x.dtype) for name, x in floats.items() if keeps and x.dtype != dtype])
+        return Arrays("torch" if kind == "torch" else "numpy", dtype, narrower)
 
     def _binding_for_source(self, source: Source, call: Call, table: Table | None) -> Binding:
         source.verify()
         with tracing_for(self.arrays_of(call)):
             binding = self._binding(call)
+        own = (k for k, p in enumerate(self.parameters) if p.source and not p.title and k in call.arrays)
+        source.admit([(call.arrays[k], record) for k in own if (record := self.parameters[k].record)])
         source.note_inlining()
         if table is not None:
             table.guard(source.guards())

@@ -28,6 +28,7 @@ from .signature import Parameter, option_key, parameters_of, record_of, require,
 
 Variant = tuple[Any, ...]  # per parameter: a record shape, an option's value, or None
 Warm = Callable[[Mapping[str, Any]], bool]
+Links = tuple[tuple[int, ...], ...]
 _SHORT_SYMBOL = 4
 
 
@@ -66,11 +67,12 @@ class Function(Dispatcher):
         results: Sequence[Record | None] | None = None,
         warm: Warm | None = None,
         form: Callable[[Variant], Form] | None = None,
+        links: Callable[[Variant], Links] | None = None,
     ) -> None:
         super().__init__(name, parameters or parameters_of(formula))
         self.formula, self.rule, self.warm = formula, rule or BatchRule(), warm or (lambda variant: True)
         self.results = results or [record_of(x) for x in result_annotations(formula.__annotations__.get("return"))]
-        self._form = form
+        self._form, self._links = form, links
         self._routines: dict[Hashable, Routine] = {}
 
     def routine(self, variant: Variant) -> Routine:
@@ -139,6 +141,8 @@ class Function(Dispatcher):
         except ArgumentError as error:
             raise _about_shared_axes(call) or error from None
         spans = [self.rule.labels(part, start, batch) for part, start in zip(splits.values(), starts)]
+        if self.source is not None:
+            self.source.admit_sharing(self.routine(variant), spans, batch)
         aligned = Alignment(variant, batch, list(splits.values()), starts, spans, list(spans), list(splits), [])
         for j, (k, part) in enumerate(splits.items()):
             if k in call.takes:
@@ -156,6 +160,10 @@ class Function(Dispatcher):
         """What makes the return value from the results, if they are not returned as they are."""
         return self._form(variant).pack if self._form else None
 
+    def links(self, variant: Variant) -> Links:
+        """As in a `Computation`."""
+        return self._links(variant) if self._links else ()
+
     def assemble(
         self, call: Call, aligned: Alignment, results: Sequence[Result], needed: Sequence[int] = ()
     ) -> Binding:
@@ -165,7 +173,14 @@ class Function(Dispatcher):
         routine = with_lookups(
             self.routine(aligned.variant), may_miss, tuple(through[: len(aligned.splits)]), tuple(needed)
         )
-        mapped = Computation(routine, rank, tuple(aligned.inputs), tuple(results), tuple(aligned.lookups))
+        mapped = Computation(
+            routine,
+            rank,
+            tuple(aligned.inputs),
+            tuple(results),
+            tuple(aligned.lookups),
+            links=self.links(aligned.variant),
+        )
         computation = self.rule.complete(mapped, aligned.splits, dict(zip(self.names, call.objects))).interned()
         return Binding(
             computation,

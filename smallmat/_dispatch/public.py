@@ -48,6 +48,7 @@ class Public(NativeCallable):
     _dispatcher: Dispatcher
     _signature: inspect.Signature
     _hidden: tuple[tuple[str, Live], ...] = ()  # the keyword of each tensor that a fused function reads from a module
+    _watch: object = None  # through which `torch.compile` notices that a fused function's constant has changed
     __name__: str
     __qualname__: str
 

@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import types
 import typing
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
-from .._core.records import Record
+from .._batch.computation import Labels
+from .._core.records import Dims, Record
+from .._graph.routines import Routine
 from .errors import ArgumentError
+from .request import Argument
 
 
 class Source(Protocol):
     """A user's own code, which is traced for each kind of array, and whose constants must not change."""
 
+    keeps_dtypes: bool  # whether each argument keeps its own dtype inside, where a call has several
+
     def verify(self) -> None: ...
+
+    def admit(self, arguments: Sequence[tuple[Argument, Record]]) -> None: ...
+
+    def admit_sharing(self, routine: Routine, spans: Sequence[Labels], batch: Dims) -> None: ...
 
     def guards(self) -> bytes: ...
 

@@ -59,6 +59,9 @@ def call_while_compiling(self: _Keyed, /, *args: object, **kwargs: object) -> ob
     """What `torch.compile` traces in place of a public function's own call."""
     import smallmat._frontends.torch.dynamo as dynamo  # Dynamo runs imports for real, which registers our operator
 
+    watch = getattr(self, "_watch", None)
+    if watch is not None and watch.complaint:
+        raise ValueError(watch.complaint)
     return dynamo.call(self._key, args, {**kwargs, **{name: x.holder[x.key] for name, x in self._hidden}})
 
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import math
-from collections.abc import Hashable, Sequence
+import re
+import types
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
 from .._graph.arrays import Symbolic
-from .._graph.graph import Graph, Instruction
+from .._graph.graph import Graph, Instruction, replay
+from .._graph.nodes import Node
 from .._graph.opcodes import COMMUTATIVE, Opcode
 from .._graph.routines import Routine, trace
 
@@ -17,8 +21,33 @@ COUNTS = (2, 3)
 """The batches that are tried. One record could not show records mixing, and `squeeze` would take its axis away."""
 
 
+MOST_TRIED = 32
+_LENGTH = r"(?:len ({0})|({0}) shape 0|({0}) size 0)"
+_SPELLED = ("LOAD_", "COMPARE_OP", "STORE_FAST", "UNPACK_")
+
+
+def thresholds(code: types.CodeType, variables: dict[str, object]) -> Iterator[tuple[str, int]]:
+    """Each name whose length the code compares with a number, and that number, where `COUNTS` lie to one side of it."""
+    words: list[object] = []
+    for x in (x for x in dis.get_instructions(code) if x.opname.startswith(_SPELLED)):
+        if x.opname == "LOAD_GLOBAL" and type(variables.get(x.argval)) is int:
+            words.append(variables[x.argval])
+        else:
+            words += {"C": ["?"], "S": ["=", x.argval], "U": []}.get(x.opname[0], [x.argval])
+    text, length = re.sub(r"[(),']", "", " ".join(map(str, words))), _LENGTH.format(r"\w+")
+    for *names, alias in re.findall(rf"(?:{length}|(\w+) shape) = (\w+)", text):
+        text = re.sub(rf"(?<!= )\b{alias}\b", f"len {''.join(names)}", text)
+    found = re.findall(rf"{length} (\d+) \?", text) + [(*x, n) for n, *x in re.findall(rf"\b(\d+) {length} \?", text)]
+    return (("".join(names), int(number)) for *names, number in found if int(number) >= max(COUNTS))
+
+
 class Mixes(ValueError):
     """The function does not treat each record of a batch on its own."""
+
+
+class Varies(Mixes):
+    def __init__(self) -> None:
+        super().__init__("the arithmetic of a record depends on how many records there are, or on its place among them")
 
 
 def _number(known: dict[Hashable, int], instruction: Instruction, args: list[int]) -> int:
@@ -28,6 +57,23 @@ def _number(known: dict[Hashable, int], instruction: Instruction, args: list[int
     meaning = [x.evaluate(None, rule) if isinstance(x, Graph) else x for x in parts]
     key = opcode, type, repr(meaning), *(sorted(args) if opcode in COMMUTATIVE else args)
     return known.setdefault(key, len(known))
+
+
+def _without_derivatives(graph: Graph) -> Graph:
+    def rule(instruction: Instruction, args: list[Node]) -> Node:
+        if instruction.opcode is Opcode.RULED:
+            return Node(Opcode.RULED, tuple(args[instruction.derivative.inputs :]), None, instruction.type)
+        if instruction.opcode is Opcode.ITEM and args[0].opcode is Opcode.RULED:
+            return args[0].args[instruction.item]
+        return args[0] if instruction.opcode is Opcode.STOP else replay(instruction, args)
+
+    return graph.rewrite(rule)
+
+
+def have_same_values(a: Routine, b: Routine) -> bool:
+    """Whatever their derivatives are."""
+    rule = functools.partial(_number, {})
+    return _without_derivatives(a.graph).evaluate(None, rule) == _without_derivatives(b.graph).evaluate(None, rule)
 
 
 def _formulas(routine: Routine, arrays: int, count: int, known: dict[Hashable, int]) -> list[list[list[int]]]:
@@ -55,22 +101,22 @@ def _formulas(routine: Routine, arrays: int, count: int, known: dict[Hashable, i
     return [[[number for number, _ in values] for values in row] for row in rows]
 
 
-def of_one_record(routines: Sequence[Routine], arrays: int) -> Routine:
-    """`routines` has a trace for each of `COUNTS`, in which the first `arrays` inputs have the batch axis."""
-    for routine, count in zip(routines, COUNTS):
+def of_one_record(routines: Sequence[Routine], counts: Sequence[int], arrays: int) -> Routine:
+    """`routines` has a trace for each of the `counts`, in which the first `arrays` inputs have the batch axis."""
+    for routine, count in zip(routines, counts):
         if shapes := [output.shape for output in routine.outputs if output.shape[:1] != (count,)]:
             raise Mixes(
                 f"a batch of {count} gives a result of shape {shapes[0]}, but with batched=True each result keeps "
                 "the batch as its first axis; reduce over the batch outside, or with smallmat.summed"
             )
     known: dict[Hashable, int] = {}
-    first, *others = [row for x, count in zip(routines, COUNTS) for row in _formulas(x, arrays, count, known)]
+    first, *others = [row for x, count in zip(routines, counts) for row in _formulas(x, arrays, count, known)]
     if any(row != first for row in others):
-        raise Mixes("the arithmetic of a record depends on how many records there are, or on its place among them")
+        raise Varies
     whole = routines[0]
 
     def formula(*records: Symbolic) -> tuple[Symbolic, ...]:
-        given = [np.stack([x] * COUNTS[0]) if k < arrays else x for k, x in enumerate(records)]
+        given = [np.stack([x] * counts[0]) if k < arrays else x for k, x in enumerate(records)]
         return tuple(result[0] for result in whole.inline(*given))
 
     return trace(whole.name, formula, [shape[k < arrays :] for k, shape in enumerate(whole.inputs)], whole.types)

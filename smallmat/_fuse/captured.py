@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dis
 import functools
 import inspect
@@ -14,17 +15,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core.live import Live
 from .._dispatch.frontends import is_instance
 from .._dispatch.public import Public
 from .._graph.session import Place, is_library
 from .._tracing.interception import python_of_script
 
 _ABSENT = object()
-_MOST_ITEMS = 4096  # of a list or a dictionary whose items are looked at
+MOST_ITEMS = 4096  # of a list or a dictionary whose items are looked at
 _MOST_OBJECTS = 1000  # whose attributes are looked at, from the nearest on
 _SOURCES_OF_CHANCE = frozenset({"default_rng", "RandomState", "Random", "SystemRandom", "urandom", "secrets", "rvs"})
 # These methods run without being named.
 _OPERATORS = frozenset(f"__{x}__" for x in ("call", "getitem", "neg", "add", "sub", "mul", "rmul", "truediv", "matmul"))
+_READERS = frozenset({"get", "items", "values", "keys", "index", "count", "copy"})  # which read a whole container
+_NUMBER_TYPES = frozenset({"float", "int", "Number", "Real", "Integral", "Tensor"})
+_CONTAINERS = dict, list, set, collections.deque
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_TABLES = ("_parameters", "_buffers", "_modules")
 _GRADIENT_CONTROLS = frozenset({"no_grad", "inference_mode", "set_grad_enabled", "decorate_context"})
 
 
@@ -45,9 +52,9 @@ class Step(NamedTuple):
     def holder(self, owner: object) -> dict[Hashable, object] | None:
         """The dictionary in which the value lies, if there is one."""
         if not self.is_attribute:
-            return owner if type(owner) is dict else None
+            return owner if isinstance(owner, dict) and type(owner).__getitem__ is dict.__getitem__ else None
         own = {} if isinstance(owner, type) else getattr(owner, "__dict__", {})
-        tables = [own.get(name, {}) for name in ("_parameters", "_buffers", "_modules")] if is_module(owner) else []
+        tables = [own.get(name, {}) for name in _TABLES] if is_module(owner) else []
         return next((table for table in (own, *tables) if isinstance(table, dict) and self.key in table), None)
 
     def follow(self, owner: object) -> object:
@@ -67,11 +74,15 @@ class Step(NamedTuple):
 
 
 class Path(NamedTuple):
-    """How a value is reached from an object that never changes, such as a module's variables or a closure's cell."""
+    """How a value is reached from an object that never changes, such as a module's variables or a closure's cell.
+
+    A second name for a tensor that is read at each call is `tied` to the place where it is read.
+    """
 
     name: str
     root: object
     steps: tuple[Step, ...] = ()
+    tied: Live | None = None
 
     def then(self, step: Step) -> Path:
         name = f"{self.name}.{step.key}" if step.is_attribute else f"{self.name}[{step.key!r}]"
@@ -94,6 +105,10 @@ class _Use(NamedTuple):
     line: int
     is_stored: bool
 
+    @property
+    def last(self) -> Hashable:
+        return [self.name, *(step.key for step in self.steps if step.is_attribute)][-1]
+
 
 @functools.lru_cache(4096)
 def _uses(code: types.CodeType) -> tuple[_Use, ...]:
@@ -115,6 +130,9 @@ def _uses(code: types.CodeType) -> tuple[_Use, ...]:
             elif one.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and (two.opname, two.argrepr) in _SUBSCRIPTS:
                 steps.append(Step(one.argval if isinstance(one.argval, int | str) else None, False))
                 at += 2
+            elif two.opname == "STORE_SUBSCR" and one.opname.startswith("LOAD"):
+                steps.append(Step(None, False))
+                is_stored = True
             else:
                 break
         *bare, name = first.argval if isinstance(first.argval, tuple) else (first.argval,)
@@ -126,6 +144,20 @@ def _uses(code: types.CodeType) -> tuple[_Use, ...]:
 
 
 _SUBSCRIPTS = (("BINARY_SUBSCR", ""), ("BINARY_OP", "[]"))
+
+
+@functools.lru_cache(4096)
+def _stores(code: types.CodeType) -> list[tuple[Hashable, int]]:
+    """The globals, attributes and constant keys that it may assign, each with its line."""
+    found: list[tuple[Hashable, int]] = []
+    starts, line, keys = dict(dis.findlinestarts(code)), code.co_firstlineno, list[str]()
+    for x in dis.get_instructions(code):
+        line, keys = (starts[x.offset], []) if starts.get(x.offset) else (line, keys)
+        if x.opname == "LOAD_CONST" and isinstance(x.argval, str):
+            keys.append(x.argval)
+        elif x.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR"):
+            found += [(name, line) for name in (keys if x.opname == "STORE_SUBSCR" else [x.argval])]
+    return found + [x for inner in code.co_consts if isinstance(inner, types.CodeType) for x in _stores(inner)]
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
@@ -147,18 +179,31 @@ def _generator_in(value: object) -> object | None:
     return owner if is_numpys or isinstance(owner, random.Random) else None
 
 
+def _is_fixed(value: object) -> bool:
+    """Whether it is a Python module, or a method that is written in C, which nobody replaces."""
+    is_method = inspect.isbuiltin(value) and not isinstance(value.__self__, types.ModuleType | type | None)
+    return is_method or inspect.ismodule(value) or isinstance(value, types.MethodWrapperType)
+
+
 class Captured:
     """All that a callable and its helpers name.
 
-    `constants` has each number, string, array and tensor, and each torch module, since that must stay the same one.
-    `owners` says where each tensor of those modules lies, and `generators` where each source of random numbers is used.
+    `constants` has each of them, be it a number, a helper or a torch module. `owners` says where each tensor of those
+    modules lies, `tensors` has every name of one, and `generators` says where each source of random numbers is used.
     """
 
     def __init__(self, f: object, options: Mapping[str, object]) -> None:
         self.constants: dict[Hashable, Path] = {}
         self.owners: dict[int, tuple[str, dict[Hashable, object], Hashable]] = {}
+        self.tensors: dict[Hashable, Path] = {}
+        self.reached: dict[int, object] = {}  # each object on the way to any of them
+        self.variables: dict[int, dict[str, object]] = {}  # the globals of the code
+        self.stores: dict[Hashable, Place] = {}  # where each name is assigned
+        self.refusal: str | None = None
+        self.asks_type: Place | None = None  # where it may ask whether an array is a number
+        self.asks_gradients: Place | None = None
         self.generators: dict[int, tuple[object, Place]] = {}
-        self.code: list[types.CodeType] = []
+        self.functions: list[types.FunctionType] = []
         self.fused: list[object] = []  # the sources of the fused functions that it calls
         self.names_torch = self.names_numpy = self.names_script = self.controls_gradients = False
         self.chance: Place | None = None  # where it may make a generator of its own
@@ -182,9 +227,24 @@ class Captured:
                 self._packages.add(package)
         return package not in self._packages
 
+    def _is_black_box(self, value: object) -> bool:
+        """Whether it is an object, such as a `Robot`, whose methods are left unread, so that it counts as a whole."""
+        is_plain = is_module(value) or isinstance(value, (types.ModuleType, type, types.SimpleNamespace, *_CONTAINERS))
+        return not is_plain and self._is_opaque(type(value).__module__)
+
     def _is_stored(self, path: Path) -> bool:
         """Something that the function itself assigns, such as a counter or a cache, is no constant."""
-        return any((id(owner), step.key) in self._stored for owner, step in zip(path.objects(), path.steps))
+        *owners, value = path.objects()
+        is_filled = isinstance(value, dict) and (id(value), None) in self._stored
+        return is_filled or any((id(owner), step.key) in self._stored for owner, step in zip(owners, path.steps))
+
+    def forget(self, owner: object, key: Hashable) -> None:
+        """For an entry of a dictionary that the function turns out to assign."""
+        self.constants = {
+            k: path
+            for k, path in self.constants.items()
+            if not any(step.key == key and step.holder(x) is owner for x, step in zip(path.objects(), path.steps))
+        }
 
     def _follow_objects(self) -> None:
         """An object that is passed on gets other names, so each attribute that any of the code reads is followed."""
@@ -200,8 +260,7 @@ class Captured:
     def _visit(self, path: Path, value: object, given: Mapping[str, Path] = {}) -> None:
         if value is _ABSENT:
             return
-        if is_value(value) or is_module(value) or isinstance(value, list | tuple):
-            self._keep(path, value)
+        self._keep(path, value)
         key = (id(value.__func__), id(value.__self__)) if isinstance(value, types.MethodType) else id(value)
         if key in self._visited or is_value(value):
             return
@@ -228,7 +287,7 @@ class Captured:
             self._visit_module(path, value, given)
         elif isinstance(value, list | tuple | dict):
             keys = list(value) if isinstance(value, dict) else range(len(value))
-            for step in (Step(key, False) for key in keys if len(value) <= _MOST_ITEMS):
+            for step in (Step(key, False) for key in keys if len(value) <= MOST_ITEMS):
                 if isinstance(value, dict) or not is_value(item := step.follow(value)) or getattr(item, "shape", None):
                     self._visit(path.then(step), step.follow(value))
         elif isinstance(value, type):
@@ -241,17 +300,36 @@ class Captured:
 
     def _keep(self, path: Path, value: object) -> None:
         objects = path.objects()
+        self.reached.update((id(x), x) for x in (*objects[1:], value))
         self.names_numpy |= isinstance(value, np.ndarray)
         self.names_torch |= is_tensor(value) or is_module(value)
+        is_librarys = any(isinstance(x, types.ModuleType) and is_library(x.__name__) for x in objects[:-1])
+        is_fixed = not path.steps and not (is_value(value) or isinstance(value, (tuple, *_CONTAINERS)))
+        if is_fixed or _is_fixed(value) or (is_librarys and not is_value(value)):
+            return
         if path.steps and is_tensor(value) and is_module(objects[-2]):
             holder = path.steps[-1].holder(objects[-2])
             if holder is not None and holder is not vars(objects[-2]):
                 self.owners.setdefault(id(value), (path.name, holder, path.steps[-1].key))
+                self.tensors.setdefault((id(path.root), path.steps), path)
                 path = path._replace(name=path.name.rpartition(".")[0], steps=path.steps[:-1])
         self.constants.setdefault((id(path.root), path.steps), path)
 
     def _visit_module(self, path: Path, module: object, given: Mapping[str, Path]) -> None:
-        names = [name for table in ("_parameters", "_buffers", "_modules") for name in vars(module)[table].keys()]  # noqa: SIM118 (TorchScript's are no dicts)
+        if is_instance(module, "torch.jit", "ScriptModule"):
+            if getattr(module, "state_dict")():  # noqa: B009
+                self.refusal = f"`{path.name}` is a TorchScript module, which hides its tensors; fuse its original"
+            return
+        own, everywhere = vars(module), vars(sys.modules["torch.nn.modules.module"])
+        if any(own[name] or everywhere[f"_global{name}"] for name in _HOOKS if "backward" in name):
+            self.refusal = f"`{path.name}` has a backward hook, which no kernel can run; use an autograd.Function"
+        for name in _HOOKS:
+            self._visit(path.then(Step(name, True)), own[name])
+            self._visit(Path(f"torch's global{name}", everywhere[f"_global{name}"]), everywhere[f"_global{name}"])
+        if hasattr(module, "__len__"):  # a container, such as Sequential, which uses all that it holds
+            for name in _TABLES:
+                self._keep(path.then(Step(name, True)), own[name])
+        names = [name for table in _TABLES for name in own[table]]
         self._visit(path.then(Step("forward", True)), Step("forward", True).follow(module), given)
         for step in (Step(name, True) for name in names):
             self._visit(path.then(step), step.follow(module))
@@ -272,6 +350,9 @@ class Captured:
             self._visit(Path(path.name, inner), inner)
         if not self._is_opaque(type(value).__module__) or type(value).__name__.endswith("Namespace"):
             self._passed_on.append((path, value))
+        elif type(value).__module__.startswith(("torch.distributions", "scipy.")):
+            for step in (Step(name, True) for name, x in own.items() if not (callable(x) or _generator_in(x))):
+                self._visit(path.then(step), step.follow(value))
 
     def _read(self, f: types.FunctionType, given: Mapping[str, Path]) -> None:
         code, module = f.__code__, str(f.__globals__.get("__name__"))
@@ -283,9 +364,12 @@ class Captured:
             for path in (path for path in given.values() if inspect.isfunction(path.root) and not path.steps):
                 self._visit(path, path.root)  # A user's function that a library's is given, and will call.
             return
-        self.code.append(code)
+        self.functions.append(f)
         names = set(_names_in(code))
-        self._attributes |= names
+        self._attributes |= names | {x for x in code.co_consts if isinstance(x, str) and "getattr" in names}
+        if not is_library(module):
+            self.variables[id(f.__globals__)] = f.__globals__
+        self.reached.update((id(cell), cell) for cell in f.__closure__ or ())
         self.controls_gradients |= bool(names & _GRADIENT_CONTROLS)
         self.names_torch |= "torch" in names
         self.names_numpy |= bool(names & {"numpy", "astype", "copy"})
@@ -296,8 +380,15 @@ class Captured:
         local = {name: Path(name, value) for name, value in defaults.items() if value is not None} | dict(given)
         for name, cell in zip(code.co_freevars, f.__closure__ or ()):
             local[name] = Path(name, cell, (Step("cell_contents", True),))
-        for use in _uses(code):
+        self.stores = {name: Place(code.co_filename, line) for name, line in _stores(code)} | self.stores
+        uses = _uses(code)
+        for k, use in enumerate(uses):
             self._place = Place(code.co_filename, use.line)
+            if use.last in ("is_grad_enabled", "is_inference_mode_enabled"):
+                self.asks_gradients = self.asks_gradients or self._place
+            is_number = use.last == "isinstance" and any(x.last in _NUMBER_TYPES for x in uses[k + 2 : k + 4])
+            if (is_number or use.last == "is_tensor") and any(x.name not in local for x in uses[k + 1 : k + 2]):
+                self.asks_type = self.asks_type or self._place
             if _SOURCES_OF_CHANCE.intersection([use.name, *(step.key for step in use.steps)]):
                 self.chance = self.chance or self._place
             if use.is_global and not is_library(module):
@@ -314,8 +405,9 @@ class Captured:
         for k, step in enumerate(use.steps, 1):
             if is_value(value) or _generator_in(value):
                 break
-            if use.is_stored and k == len(use.steps):
-                self._stored.add((id(value), step.key))
+            self.reached[id(value)] = value
+            if (use.is_stored and k == len(use.steps)) or step.key == "setdefault":
+                self._stored.add((id(value), step.key if use.is_stored else None))
                 return
             following = step.follow(value)
             if isinstance(value, types.ModuleType) and is_library(value.__name__):
@@ -323,8 +415,10 @@ class Captured:
                 self.names_numpy |= value is np
                 if is_value(following):  # such as np.pi
                     return
-            if following is _ABSENT or (isinstance(value, dict) and step.key in ("get", "items", "values")):
+            if following is _ABSENT or (isinstance(value, _CONTAINERS) and step.is_attribute and step.key in _READERS):
                 break
+            if callable(following) and self._is_black_box(value):
+                self._visit(path, value)
             if isinstance(value, type) and not is_library(value.__module__):
                 self._visit(path, value)
             path, value = path.then(step), following

@@ -2,20 +2,51 @@
 
 from __future__ import annotations
 
+import collections
 import ctypes
 import functools
+import gc
+import hashlib
+import sys
 import types
-from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, cast
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
 from .._core.dtypes import CODES, name_of
-from .._native.guards import GuardList, Guards
-from .captured import Path, Step, is_module, is_tensor, is_value
+from .._core.live import Live
+from .._native.guards import GuardList
+from .captured import MOST_ITEMS, Path, Step, is_module, is_tensor, is_value
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+StoredConstant: TypeAlias = tuple[str, object, list[tuple[Hashable, bool]], tuple | None, str]
+"""A name; the dictionary of some module's parameters; the steps from that module; a tie; and the value's digest."""
+_ON_A_DEVICE = "on a device"
+
+
+class _Object:
+    """Equal for the same object or an equal one. Its text is the same in any process."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, _Object) and type(self.value) is type(other.value):
+            with suppress(Exception):  # as from a dataclass that holds arrays
+                return self.value is other.value or (self.value == other.value) is True
+        return False
+
+    def __repr__(self) -> str:
+        own = self.value
+        names = (
+            getattr(own, name, None) for name in ("__name__", "_name_") if hasattr(type(own), name) or callable(own)
+        )
+        return repr([type(own).__name__, *(name for name in names if isinstance(name, str))])
 
 
 def _is_on_host(tensor: Tensor) -> bool:
@@ -26,7 +57,7 @@ def _stamp(tensor: Tensor) -> object:
     """This changes when a tensor is written to, and is found without waiting for its device."""
     from .._frontends.torch import private
 
-    return id(tensor), None if tensor.is_inference() else private.version_of(tensor)
+    return _ON_A_DEVICE, id(tensor), None if tensor.is_inference() else private.version_of(tensor)
 
 
 def _tensor_values(tensor: Tensor) -> object:
@@ -44,20 +75,56 @@ def _tensor_values(tensor: Tensor) -> object:
 
 
 def fingerprint(value: object) -> object:
-    """Equal for equal values. Whatever is no number, string or array counts as the same."""
+    """Equal for equal values. The arrays in a list, and the values in a dictionary, have paths of their own."""
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype.str, value.tobytes()
     if isinstance(value, list | tuple):
         return [None if is_tensor(item) or isinstance(item, np.ndarray) else fingerprint(item) for item in value]
     if is_tensor(value):
         return _tensor_values(cast("Tensor", value))
-    if is_module(value):
-        return id(value)
-    return (value if value == value else "nan") if is_value(value) else ...
+    if isinstance(value, dict | set | frozenset | collections.deque):
+        items = list(map(fingerprint, value)) if len(value) <= MOST_ITEMS else [len(value)]
+        return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
+    if isinstance(value, types.MethodType):
+        return fingerprint(value.__func__), _Object(value.__self__)
+    if isinstance(value, types.FunctionType):  # One that is defined again in the same words is the same.
+        code, cells = value.__code__, _Object([(id(x), x) for x in value.__closure__ or ()])
+        defaults = fingerprint([*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()])
+        return (
+            code.co_name,
+            _Object((code.co_code, code.co_names, code.co_consts, id(value.__globals__))),
+            cells,
+            defaults,
+        )
+    return (value if value == value else "nan") if is_value(value) else _Object(value)
+
+
+def _state_of(path: Path) -> object:
+    value = path.objects()[-1]
+    return fingerprint(value) if path.tied is None else value is path.tied.fetch()
+
+
+def _digest(state: object) -> str:
+    text = repr(state)
+    return _ON_A_DEVICE if _ON_A_DEVICE in text else hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _is_still(step: Step, owner: object, value: object) -> bool:
-    return step.follow(owner) is value
+    found = step.follow(owner)
+    return found is value or (callable(value) and fingerprint(found) == fingerprint(value))
+
+
+def _tables_up_to(owner: object, name: Hashable) -> list[dict[Hashable, object]]:
+    """The dictionaries in which Python looks for what a class defines, unless that is a slot or the like."""
+    kinds = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
+    tables = [vars(owner)] if not isinstance(owner, type) and type(getattr(owner, "__dict__", None)) is dict else []
+    for kind in kinds:
+        tables += gc.get_referents(vars(kind))  # the dictionary behind the read-only view
+        if name in tables[-1]:
+            member = tables[-1][name]
+            is_plain = isinstance(member, types.FunctionType | property | classmethod | staticmethod)
+            return tables if is_plain or not hasattr(member, "__get__") else []  # type: ignore[return-value]
+    return []
 
 
 def _guard_step(guards: GuardList, step: Step, owner: object, value: object) -> None:
@@ -67,6 +134,9 @@ def _guard_step(guards: GuardList, step: Step, owner: object, value: object) -> 
         guards.cell(owner, value)
     elif type(owner) is list:
         guards.list(owner)
+    elif step.is_attribute and (tables := _tables_up_to(owner, step.key)):
+        for table in tables:
+            guards.item(table, step.key)
     elif not isinstance(owner, tuple):
         guards.asking(functools.partial(_is_still, step, owner, value))
 
@@ -76,7 +146,15 @@ def _guard_value(guards: GuardList, value: object) -> None:
         guards.array(value)
     elif type(value) is list:
         guards.list(value)
-    elif is_tensor(value) or isinstance(value, np.ndarray | list):
+    elif isinstance(value, dict):
+        guards.length(value)
+        for key in list(value) if len(value) <= MOST_ITEMS else ():
+            guards.item(value, key)
+    elif isinstance(f := getattr(value, "__func__", value) if callable(value) else None, types.FunctionType):
+        guards.pointers(f, [x for x in (f.__code__, f.__defaults__, f.__kwdefaults__) if x])
+        if f.__kwdefaults__:
+            _guard_value(guards, f.__kwdefaults__)
+    elif is_tensor(value) or isinstance(value, np.ndarray | list | set | collections.deque):
         if is_tensor(value) and _is_on_host(tensor := cast("Tensor", value)):
             from .._frontends.torch.state import view_of
 
@@ -95,22 +173,52 @@ class Constants:
     def __init__(self) -> None:
         self.paths: dict[Hashable, Path] = {}
         self._expected: dict[Hashable, object] = {}
+        self.stored: Sequence[StoredConstant] = ()  # those of a copy, whose modules are not whole until it is called
 
     def remember(self, more: Mapping[Hashable, Path]) -> None:
         """After a trace, which may itself have changed some, as by filling a cache."""
         paths = {**self.paths, **more}
-        self._expected = {key: fingerprint(path.objects()[-1]) for key, path in paths.items()}
+        self._expected = {key: _state_of(path) for key, path in paths.items()}
         self.paths = paths
 
     def changed(self) -> str | None:
         """The name of one that has."""
+        if self.stored and (name := self._adopt()):
+            return name
         expected = self._expected
-        return next((x.name for key, x in self.paths.items() if fingerprint(x.objects()[-1]) != expected[key]), None)
+        return next((x.name for key, x in self.paths.items() if _state_of(x) != expected[key]), None)
+
+    def as_data(self) -> list[StoredConstant]:
+        """Those that lie in a torch module, which may be copied together with the function."""
+        stored: list[StoredConstant] = []
+        for key, path in self.paths.items():
+            objects = path.objects()
+            if (at := next((k for k, x in enumerate(objects[:-1]) if is_module(x)), None)) is not None:
+                steps, tied = [(x.key, x.is_attribute) for x in path.steps[at:]], path.tied and tuple(path.tied)
+                stored.append((path.name, vars(objects[at])["_parameters"], steps, tied, _digest(self._expected[key])))
+        return stored
+
+    def _adopt(self) -> str | None:
+        """Find the modules that were copied too, and watch their constants. Or else name one that differs."""
+        kind = sys.modules["torch.nn"].Module
+        modules = {id(vars(x).get("_parameters")): x for x in gc.get_objects() if issubclass(type(x), kind)}
+        paths: dict[Hashable, Path] = {}
+        for name, parameters, steps, tied, digest in self.stored:
+            if id(parameters) in modules:
+                path = Path(
+                    name, modules[id(parameters)], tuple(Step(*x) for x in steps), Live(*tied) if tied else None
+                )
+                if (found := _digest(_state_of(path))) != digest and _ON_A_DEVICE not in (found, digest):
+                    return name
+                paths[id(path.root), path.steps] = path
+        self.remember(paths)
+        self.stored = ()
+        return None
 
     def text(self) -> str:
         return repr(list(self._expected.values()))
 
-    def guards(self) -> Guards:
+    def guards(self) -> GuardList:
         """For the objects that the names have now, which may be new ones with the same values."""
         objects = [path.objects() for path in self.paths.values()]
         guards, done = GuardList(), set[tuple[int, Step]]()
@@ -119,5 +227,8 @@ class Constants:
                 if (id(owner), step) not in done:
                     done.add((id(owner), step))
                     _guard_step(guards, step, owner, value)
-            _guard_value(guards, found[-1])
-        return guards.finished()
+            if path.tied is None:
+                _guard_value(guards, found[-1])
+            else:
+                guards.item(cast("dict[Hashable, object]", path.tied.holder), path.tied.key)
+        return guards

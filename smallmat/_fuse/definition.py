@@ -9,6 +9,8 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from .._core.records import Record, Shape
 from .._dispatch.signature import record_of, result_annotations
 from .._formulas import se3
@@ -113,6 +115,8 @@ class Definition:
 
     def _own_signature(self, has_shapes: bool, names: dict[str, object]) -> inspect.Signature:
         f = python_of(self.f)
+        if isinstance(f, np.ufunc):  # Its keywords cannot all be passed at once.
+            return inspect.Signature([_Parameter("args", _Parameter.VAR_POSITIONAL)])
         try:
             return inspect.signature(f, eval_str=True, locals=names)  # type: ignore[arg-type]
         except (NameError, AttributeError) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -77,12 +78,20 @@ class Fused(Public):
             return Form(None if nesting.is_plain else nesting, dtypes)
 
         self._source, self._own_signature, self._records = source, signature, records
-        self._dispatcher = Function(source.name, formula, AllOrNone(), parameters, results, form=form)
+        self._dispatcher = Function(
+            source.name,
+            formula,
+            AllOrNone(),
+            parameters,
+            results,
+            form=form,
+            links=lambda variant: trace_for(variant).links,
+        )
         out = [inspect.Parameter("out", _KEYWORD, default=None)] * (len(results) == 1)
         hidden = [inspect.Parameter(name, _KEYWORD, default=place) for name, place in tensors.places.items()]
         self.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *out])
         self._signature = signature.replace(parameters=[*signature.parameters.values(), *hidden, *out])
-        self._hidden = tuple(tensors.places.items())
+        self._hidden, self._watch = tuple(tensors.places.items()), source.watch()
         self.__name__ = self.__qualname__ = source.name
         super().__init__(f"{source.name}:{self._identity()}")
 
@@ -93,7 +102,7 @@ class Fused(Public):
             return uuid.uuid4().hex
         defaults = [getattr(p.default, "tolist", lambda p=p: p.default)() for p in parameters.values()]
         records = [x and (x.shapes, x.rigid, x.group) for x in (*self._records.values(), *self._dispatcher.results)]
-        traces = [(x.routine.key, x.dtypes, x.nesting) for x in source.traces.values()]
+        traces = [(x.routine.key, x.dtypes, x.nesting, x.links) for x in source.traces.values()]
         meaning = repr((source.identity, traces, records, list(parameters), defaults))
         return hashlib.sha256(meaning.encode()).hexdigest()[:24]
 
@@ -128,11 +137,13 @@ def _fused(definition: Definition) -> Fused:
     defaults = {p.name: p.default for p in parameters if p.name in definition.options}
     source, results = Source(definition.name, definition, ModuleTensors()), definition.results or [None]
     captured = Captured(definition.f, {})
-    if inspect.Parameter.empty in defaults.values():
+    if not any(x is inspect.Parameter.empty for x in defaults.values()):
+        # A default of None may only say that the caller must give a value.
+        with contextlib.suppress(*[Exception] * any(x is None for x in defaults.values())):
+            first = source.trace(defaults, _first_arrays(captured), is_fresh=True)
+            results = definition.results or [None] * (1 if defaults else len(first.dtypes))
+    if not source.traces:
         source.note(captured)
-    else:
-        first = source.trace(defaults, _first_arrays(captured), is_fresh=True)
-        results = definition.results or [None] * (1 if defaults else len(first.dtypes))
     if defaults:
         source.tensors.add_all_named(captured)
         source.forget_traces_without(len(definition.records) + len(source.tensors.live))

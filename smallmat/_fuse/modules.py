@@ -54,6 +54,13 @@ class ModuleTensors:
             if not is_known and len(self.live) < _MOST_TENSORS and 0 < tensor.numel() <= _MOST_ELEMENTS:
                 self.add(title, Live(holder, key), tensor)
 
+    def refuse(self, tensor: Tensor, captured: Captured) -> None:
+        """For a trace on NumPy's stand-ins, in which a module's tensor would be frozen."""
+        if owner := captured.owners.get(id(tensor)) or next(_owners(tensor), None):
+            raise Untraceable(
+                f"{owner[0]} is a module's tensor, which NumPy would read only once; use torch's functions"
+            )
+
     def meet(self, tensor: Tensor, captured: Captured) -> None:
         """A tensor from outside is a constant unless it is a module's, or needs a gradient."""
         named = next((path for path in captured.constants.values() if path.objects()[-1] is tensor), None)
@@ -72,5 +79,8 @@ class ModuleTensors:
                 "elements; leave large layers outside, and fuse the arithmetic round them"
             )
         if self.is_fixed:
-            raise Untraceable(f"{title} is used only with these options or this dtype; pass it as an argument")
+            raise Untraceable(
+                f"{title} is used only with these options or this dtype; pass it as an argument. A module with "
+                "tensors cannot be an option, so fuse a function for each module"
+            )
         self.add(title, Live(holder, key), tensor)

@@ -21,8 +21,9 @@ from .._graph.graph import Derivative, Graph, Instruction, Loop, replay
 from .._graph.nodes import Node, build
 from .._graph.opcodes import Gives, Opcode, Type
 from .._graph.routines import Output, Routine
-from .._graph.session import Arrays
+from .._graph.session import Arrays, Assumption, Place
 from .._graph.zeros import Zeros
+from .constants import StoredConstant
 from .definition import CONDITION, Definition, traced_shape
 from .modules import ModuleTensors
 from .results import ARRAY, Nesting, Trace, flat
@@ -74,6 +75,7 @@ class _StoredTrace(TypedDict):
     zeros: list[tuple]
     nesting: tuple
     dtypes: tuple[str | None, ...]
+    links: tuple[tuple[int, ...], ...]
     uses: list[tuple[int, str, str]]  # each is a position in "options", a library, and a dtype or "" for any
 
 
@@ -93,6 +95,10 @@ class Stored(TypedDict, total=False):
     tensors: list[tuple[str, str, _Record, Mapping[Hashable, object], Hashable]]
     options: list[dict[str, object]]  # an option that is left out has a default that cannot be hashed
     traces: list[_StoredTrace]
+    constants: list[StoredConstant]
+    assumptions: dict[Assumption, list[tuple[str, int]]]
+    place: tuple[str, int]
+    keeps_dtypes: bool
     function: tuple[bytes, bool] | None  # the pickle of its name, and whether it is batched, for other options
 
 
@@ -119,18 +125,19 @@ def _trace_every_kind(source: Source) -> None:
 
 def _traces_as_data(source: Source) -> list[_StoredTrace]:
     stored: dict[Hashable, _StoredTrace] = {}
-    for (key, library, dtype), (routine, nesting, dtypes, *_) in source.traces.items():
-        if (routine.key, nesting, dtypes) not in stored:
-            stored[routine.key, nesting, dtypes] = _StoredTrace(
+    for (key, library, dtype), (routine, nesting, dtypes, *_, links) in source.traces.items():
+        if (meaning := (routine.key, nesting, dtypes, links)) not in stored:
+            stored[meaning] = _StoredTrace(
                 graph=graph_as_data(routine.graph),
                 inputs=[(shape, type.value) for shape, type in zip(routine.inputs, routine.types)],
                 outputs=[(shape, type.value) for shape, type in routine.outputs],
                 zeros=list(map(tuple, routine.zeros)),
                 nesting=nesting.as_data(),
                 dtypes=dtypes,
+                links=links,
                 uses=[],
             )
-        stored[routine.key, nesting, dtypes]["uses"].append((list(source.values).index(key), library, dtype))
+        stored[meaning]["uses"].append((list(source.values).index(key), library, dtype))
     return list(stored.values())
 
 
@@ -161,6 +168,10 @@ def as_data(
         tensors=[(k, tensors.titles[k], _record_as_data(x), *tensors.places[k]) for k, x in tensors.live.items()],
         options=[{k: x for k, x in values.items() if not isinstance(x, Default)} for values in source.values.values()],
         traces=_traces_as_data(source),
+        constants=source.constants.as_data(),
+        assumptions={key: [(x.file, x.line) for x in places] for key, places in source.assumptions.items()},
+        place=(source.place.file, source.place.line),
+        keeps_dtypes=source.keeps_dtypes,
         function=_named_function(source.definition),
     )
 
@@ -176,6 +187,7 @@ def _as_format_3(stored: Stored) -> Stored:
         zeros=[],
         nesting=(flat(len(stored["outputs"])) if len(stored["outputs"]) > 1 else ARRAY).as_data(),
         dtypes=(None,) * len(stored["outputs"]),
+        links=(),
         uses=[(0, "numpy", "")],
     )
     return Stored(
@@ -205,6 +217,9 @@ def from_data(stored: Stored) -> tuple[Source, inspect.Signature, dict[str, Reco
             title,
         )
     source = Source(stored["name"], None, tensors)
+    source.constants.stored, source.keeps_dtypes = stored.get("constants", ()), stored.get("keeps_dtypes", False)
+    source.assumptions = {key: [Place(*x) for x in places] for key, places in stored.get("assumptions", {}).items()}
+    source.place = Place(*stored.get("place", source.place))
     if named := stored["function"] if not stored["tensors"] else None:
         with contextlib.suppress(ImportError, AttributeError):
             source.definition = Definition(pickle.loads(named[0]), records, named[1], None)
@@ -220,6 +235,6 @@ def from_data(stored: Stored) -> tuple[Source, inspect.Signature, dict[str, Reco
         routine = Routine(stored["name"], graph_from_data(*x["graph"]), shapes, outputs, types, zeros)
         for k, library, dtype in x["uses"]:
             source.traces[keys[k], library, dtype] = Trace(
-                routine, Nesting.from_data(*x["nesting"]), x["dtypes"], library, not dtype
+                routine, Nesting.from_data(*x["nesting"]), x["dtypes"], library, not dtype, x.get("links", ())
             )
     return source, signature, records, [record and _record_from_data(*record) for record in stored["results"]]

@@ -75,3 +75,4 @@ class Trace(NamedTuple):
     dtypes: tuple[str | None, ...]
     library: str = "numpy"
     serves_every_dtype: bool = True
+    links: tuple[tuple[int, ...], ...] = ()  # as in a `Computation`

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import sys
 import traceback
@@ -17,24 +18,28 @@ from .._core.records import Record
 from .._dispatch.function import type_of
 from .._graph.arrays import Symbolic, as_conditions, cast, plain, traced
 from .._graph.graph import Graph, replay
+from .._graph.liveness import active_in
 from .._graph.nodes import building_with, node_limit
 from .._graph.opcodes import Opcode, Type
 from .._graph.routines import trace
-from .._graph.session import Arrays, Session, Untraceable, current, tracing_for, users_places
+from .._graph.session import Arrays, Assumption, Place, Session, Untraceable, current, tracing_for, users_places
 from .._tracing import ufuncs
 from .._tracing.indexing import LONG_TABLE
 from .._tracing.interception import Copies
 from .._tracing.literal import LiteralBuilder
 from . import batches
-from .captured import Captured, is_tensor
+from .captured import Captured, Path, Step, is_tensor
 from .definition import CONDITION, Definition, completed, traced_shape
 from .modules import ModuleTensors
 from .results import ARRAY, Nesting, Trace, flat, unnested
+from .state import without_state
 
 _StandIns: TypeAlias = Literal["numpy", "torch", "mixed"]
 _MOST_COST = 20_000  # what compiles in seconds
 _MOST_RECORDED = 200_000  # this only ends a runaway loop, so it leaves room for values that are never used
 _KINDS = (TypeError, ValueError, IndexError, AttributeError, RuntimeError, AssertionError)
+_WRITES = "a write to an argument, which the caller would not see, cannot be traced; write to a copy of it"
+_RANDOM = "it draws random numbers, which every record would share; draw them outside, and pass them in"
 _JAX = "JAX's functions cannot be traced; write np.sin for jnp.sin, and so on. The result still takes JAX's arrays"
 
 
@@ -67,9 +72,16 @@ class Run:
     ) -> None:
         self._definition, self._options, self._tensors, self._is_fresh = definition, options, tensors, is_fresh
         self.captured = Captured(definition.f, options)
+        self.assumptions: dict[Assumption, Sequence[Place]] = {}
+        self._narrower: dict[str, str] = {}
+        self._links: list[set[int]] = []  # those of the latest run on tensors
+        self._denies_gradients = False
 
     def trace(self, arrays: Arrays) -> Trace:
         """With the call's own kind of array if the function runs on that, and otherwise with one that it does."""
+        if self.captured.refusal:
+            raise self._definition.error(TypeError, self.captured.refusal)
+        self._narrower, arrays = dict(arrays.narrower), arrays._replace(narrower=())
         failures: dict[_StandIns, _Failure] = {}
         is_torchs = arrays.library == "torch" or self.captured.controls_gradients
         stand_ins: _StandIns | None = "torch" if is_torchs else "numpy"
@@ -96,13 +108,19 @@ class Run:
 
     def _without_chance(self, stand_ins: _StandIns, arrays: Arrays) -> Trace:
         generators = [(x, place, _state_of(x)) for x, place in self.captured.generators.values()]
-        found = self._apart(stand_ins, arrays)
-        places = [place for generator, place, state in generators if _state_of(generator) != state]
-        if not places and self.captured.chance and self._apart(stand_ins, arrays).routine.key != found.routine.key:
-            places = [self.captured.chance]
-        if places:
-            message = "it draws random numbers, which every record would share; draw them outside, and pass them in"
-            raise self._definition.error(TypeError, message, places[:1])
+        chance = [self.captured.chance] if self.captured.chance else []
+
+        def drawn() -> list[Place]:
+            return [place for generator, place, state in generators if _state_of(generator) != state]
+
+        try:
+            found = self._apart(stand_ins, arrays)
+        except _Failure as failure:
+            if isinstance(failure.error.__cause__, batches.Varies) and (places := drawn() or chance):
+                raise self._definition.error(TypeError, _RANDOM, places[:1]) from None
+            raise
+        if drawn() or (chance and self._apart(stand_ins, arrays).routine.key != found.routine.key):
+            raise self._definition.error(TypeError, _RANDOM, (drawn() or chance)[:1])
         graph = found.routine.graph
         if graph.cost > _MOST_COST and (cost := _compiled_cost(graph.rewrite(replay))) > _MOST_COST:
             raise self._definition.error(
@@ -130,16 +148,33 @@ class Run:
             try:
                 with tracing_for(arrays._replace(library="numpy" if stand_ins == "numpy" else "torch"), session):
                     found = self._traced(stand_ins)
+                    if stand_ins != "numpy":
+                        self._note_questions(stand_ins, found, session)
                 if session.refusals:
                     refusal = session.refusals[0]
-                    refusal.args = (f"{refusal}. The function caught this error, which real arrays do not raise",)
+                    if users_places(traceback.walk_tb(refusal.__traceback__)):  # torch's operators also catch errors.
+                        refusal.args = (f"{refusal}. The function caught this error, which real arrays do not raise",)
                     raise refusal
             except Exception as error:
                 if len(self._tensors.live) == count:
                     raise self._failure(error, session) from None
             else:
                 if len(self._tensors.live) == count:
+                    self.assumptions = dict(session.assumptions)
                     return found
+
+    def _note_questions(self, stand_ins: _StandIns, found: Trace, session: Session) -> None:
+        """A function may ask whether gradients are needed. That only matters if the answer changes its values."""
+        if self.captured.asks_type:
+            session.assumptions["arrays"] = [self.captured.asks_type]
+        if self.captured.asks_gradients:
+            session.assumptions["gradients"] = [self.captured.asks_gradients]
+        if "gradients" in session.assumptions:
+            self._denies_gradients = True
+            with contextlib.suppress(*_KINDS), tracing_for(current.arrays, Session()):
+                if batches.have_same_values(found.routine, self._traced(stand_ins).routine):
+                    del session.assumptions["gradients"]
+            self._denies_gradients = False
 
     def _failure(self, error: Exception, session: Session) -> _Failure:
         """NumPy and torch often turn a refusal into an error of their own, which says less."""
@@ -149,6 +184,12 @@ class Run:
         message = f"{cause}" or type(cause).__name__
         if any(str(frame.f_globals.get("__name__")).startswith("jax.") for frame, _ in frames) or "JAX" in message:
             message = _JAX
+        elif "read-only" in message and not self._definition.results:
+            message = _WRITES
+        elif ("cannot decide" in message or "_is_all_true" in message) and any(
+            "torch.distributions" in str(x.f_globals.get("__name__")) for x, _ in frames
+        ):
+            message = "a distribution checks its values, which a kernel cannot do; give it validate_args=False"
         elif "valid indices" in message or "arrays used as indices" in message:
             message += f"; for a short constant table write np.take(table, i, axis), and {LONG_TABLE}"
         if kind := next((kind for kind in _KINDS if isinstance(cause, kind)), None):
@@ -159,11 +200,29 @@ class Run:
 
     def _traced(self, stand_ins: _StandIns) -> Trace:
         if not self._definition.batched:
-            return self._for_batch(stand_ins, ())
-        traces = [self._for_batch(stand_ins, (count,)) for count in batches.COUNTS]
+            return self._stateless(stand_ins, ())
+        counts = self._counts()
+        traces = [self._stateless(stand_ins, (count,)) for count in counts]
         with building_with(None):
-            routine = batches.of_one_record([x.routine for x in traces], len(self._definition.records))
+            routine = batches.of_one_record([x.routine for x in traces], counts, len(self._definition.records))
         return traces[0]._replace(routine=routine)
+
+    def _counts(self) -> list[int]:
+        """The usual batches, and one to each side of any number that the code compares a length with."""
+        counts = set(batches.COUNTS)
+        for f in self.captured.functions:
+            for name, number in batches.thresholds(f.__code__, f.__globals__):
+                if number < batches.MOST_TRIED:
+                    counts |= {number, number + 1}
+                elif name in self._definition.records:
+                    raise batches.Varies
+        return sorted(counts)
+
+    def _stateless(self, stand_ins: _StandIns, batch: tuple[int, ...]) -> Trace:
+        count = len(self._tensors.live)
+        return without_state(
+            lambda: self._for_batch(stand_ins, batch), self.captured, lambda: len(self._tensors.live) != count
+        )
 
     def _for_batch(self, stand_ins: _StandIns, batch: tuple[int, ...]) -> Trace:
         records, live, session = self._definition.records, dict(self._tensors.live), current.session
@@ -185,7 +244,15 @@ class Run:
                 self._definition.name, formula, shapes, list(map(type_of, [*records.values(), *live.values()]))
             )
         is_numpy = stand_ins == "numpy"
-        return Trace(routine, *forms[0], "numpy" if is_numpy else "torch", is_numpy and not session.has_seen_dtype)
+        if is_numpy:
+            return Trace(routine, *forms[0], "numpy", not session.has_seen_dtype)
+        # Autograd loses sight of what goes through our own loops or through NumPy, but the graph does not.
+        active = [active_in(routine.graph, [k]) for k in range(len(shapes))]
+        links = [
+            tuple(k for k, moved in enumerate(active) if k in own or not moved.isdisjoint(output))
+            for own, output in zip(self._links, routine.graph.outputs)
+        ]
+        return Trace(routine, *forms[0], "torch", False, tuple(links))
 
     def _call(self, given: Mapping[str, object], adapts: bool) -> tuple[Nesting, list[object]]:
         """A list or a tuple stands for one array where the annotation says that the result is one."""
@@ -208,7 +275,18 @@ class Run:
     def _on_numpy(
         self, stand_ins: _StandIns, given: Mapping[str, Symbolic], live: Mapping[str, Symbolic]
     ) -> tuple[Nesting, list[tuple[Symbolic, str | None]]]:
-        nesting, results = self._call(given, adapts=True)
+        given = {
+            name: ufuncs.cast(x, self._narrower.get(name)) if name in self._narrower else x for name, x in given.items()
+        }
+        for x in given.values():
+            if isinstance(x, np.ndarray) and not self._definition.results:
+                x.flags.writeable = False
+        with contextlib.ExitStack() as stack:
+            if self.captured.names_torch and "torch" in sys.modules:
+                from .._tracing.torch.tracer import Onlooker
+
+                stack.enter_context(Onlooker(lambda x: self._tensors.refuse(x, self.captured)))
+            nesting, results = self._call(given, adapts=True)
         if any(map(is_tensor, results)):
             raise TypeError("it returns a tensor for NumPy's arrays")
         return nesting, [(ufuncs.converted(x, ufuncs.type_of(x)), ufuncs.narrow_dtype(x)) for x in map(traced, results)]
@@ -224,12 +302,30 @@ class Run:
             lambda x: self._tensors.meet(x, self.captured),
             Mixed if stand_ins == "mixed" else None,
         )
+        tracer.denies_gradients, places = self._denies_gradients, self._tensors.places
+
+        def own(name: str, x: Symbolic) -> tuple[Symbolic, str | None]:
+            dtype = self._narrower.get(name) if ufuncs.type_of(x).is_float else None
+            return cast(x, Type.FLOAT32) if dtype and current.arrays.dtype == "float64" else x, dtype
+
         with tracer.tracing():
-            for name, values in live.items():
-                tracer.replace(self._tensors.places[name].fetch(), values)
+            for k, (name, values) in enumerate(live.items(), len(given)):
+                tracer.replace(places[name].fetch(), k, *own(name, values))
+            is_read_only = not self._definition.results
+            tensors = {
+                name: tracer.argument(k, *own(name, x), is_read_only) for k, (name, x) in enumerate(given.items())
+            }
             adapts = stand_ins == "mixed" or self.captured.names_script
-            nesting, results = self._call({name: tracer.tensor(x) for name, x in given.items()}, adapts)
-            return nesting, [tracer.result(x) for x in results]
+            nesting, results = self._call(tensors, adapts)
+            found = [tracer.result(x) for x in results]
+            self._links = [tracer.links(x) for x in results]
+        for name, (holder, key) in places.items():
+            if id(holder[key]) in tracer.frozen:  # Autograd never showed us the backward pass that it would need.
+                steps = Step(key, False), Step("requires_grad", True)
+                self.captured.constants[id(holder), steps] = Path(
+                    f"{self._tensors.titles[name]}.requires_grad", holder, steps
+                )
+        return nesting, found
 
     def _as_annotated(
         self, values: Symbolic, dtype: str | None, k: int, batch: tuple[int, ...]

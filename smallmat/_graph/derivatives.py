@@ -63,7 +63,7 @@ def _operands_of(instruction: Instruction, ruled: Node) -> list[Sequence[Node]]:
 
 
 def _rule_shares(instruction: Instruction, ruled: Node, g: Mapping[int, Node]) -> Mapping[int, Node]:
-    (body, _, backward), (x, y) = instruction.derivative, _operands_of(instruction, ruled)
+    (body, _, backward, _), (x, y) = instruction.derivative, _operands_of(instruction, ruled)
     if backward is not None:
         return dict(
             enumerate(backward.evaluate([x, y, [cast(g.get(k, 0), v.type) for k, v in enumerate(y)]], replay)[0])

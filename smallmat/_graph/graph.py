@@ -32,11 +32,13 @@ class Derivative(NamedTuple):
     """A rule for differentiating y by x. Its node takes the `inputs` elements of x, and then y.
 
     `body` maps the operands (x, y, dx) to dy. Reverse mode transposes that, unless `backward` maps (x, y, gy) to gx.
+    A user's `backward` that is not linear has an `occurrence` of its own, so that it is never merged with its equal.
     """
 
     body: Graph
     inputs: int
     backward: Graph | None = None
+    occurrence: int = 0
 
 
 class Instruction(NamedTuple):
@@ -237,7 +239,9 @@ def iterate(
 NodeRule: TypeAlias = Callable[[list[Node], list[Node], list[Node]], Iterable[object]]
 
 
-def with_tangents(x: Sequence[Node], y: Sequence[Node], rule: NodeRule, backward: NodeRule | None = None) -> list[Node]:
+def with_tangents(
+    x: Sequence[Node], y: Sequence[Node], rule: NodeRule, backward: NodeRule | None = None, occurrence: int = 0
+) -> list[Node]:
     """`y`, whose derivative is not that of the steps that found it, but `dy = rule(x, y, dx)`, which is linear in dx.
 
     The rule is differentiated in turn, so derivatives of every order follow from it. Where it is not linear, as where
@@ -248,5 +252,7 @@ def with_tangents(x: Sequence[Node], y: Sequence[Node], rule: NodeRule, backward
         operands = [placeholders_like(k, like) for k, like in enumerate((x, y, given))]
         return freeze([[cast(number(a), b.type) for a, b in zip(own(*operands), found, strict=True)]], operands)
 
-    derivative = Derivative(traced(rule, x, y), len(x), None if backward is None else traced(backward, y, x))
+    derivative = Derivative(
+        traced(rule, x, y), len(x), None if backward is None else traced(backward, y, x), occurrence
+    )
     return items(build(Opcode.RULED, *x, *(build(Opcode.STOP, v) for v in y), detail=derivative, type=Type.REAL), y)

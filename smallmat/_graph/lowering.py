@@ -24,8 +24,8 @@ def specialised(graph: Graph, real: Type) -> Graph:
         if opcode is Opcode.LOOP:
             detail = Loop(specialised(instruction.loop.body, real), instruction.loop.limit)
         elif opcode is Opcode.RULED:
-            body, inputs, backward = instruction.derivative
-            detail = Derivative(specialised(body, real), inputs, backward and specialised(backward, real))
+            body, inputs, backward, occurrence = instruction.derivative
+            detail = Derivative(specialised(body, real), inputs, backward and specialised(backward, real), occurrence)
         return replay(Instruction(opcode, (), detail, real if type is Type.REAL else type), args)
 
     return graph.rewrite(rule)

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 _LIBRARIES = frozenset({"smallmat", "numpy", "torch", "scipy", "jax", "numba", *sys.stdlib_module_names})
 
@@ -23,6 +23,11 @@ class Arrays(NamedTuple):
 
     library: str = "numpy"
     dtype: str = "float64"
+    narrower: tuple[tuple[str, str], ...] = ()  # the name and dtype of each array of floats that has another dtype
+
+
+Assumption: TypeAlias = Literal["floats", "int64", "signed", "arrays", "gradients", "no autocast", "own records"]
+"""Something that is true of the stand-ins but not of every call, and that made a difference to a trace."""
 
 
 class Place(NamedTuple):
@@ -45,10 +50,16 @@ class Session:
         self.has_seen_dtype = False  # until it has, the trace serves every dtype
         self.narrow: dict[int, str] = {}  # by a node's serial, NumPy's dtype where that is one that no node has
         self.refusals: list[Untraceable] = []
+        self.assumptions: dict[Assumption, list[Place]] = {}  # each with the user's lines that first relied on it
+        self.is_stand_in: Callable[[object], bool] = lambda value: False  # for tensors
 
         # For our functions that call the user's back. Where its stand-ins are tensors, these convert both ways.
         self.as_traced: Callable[[object], object] = lambda value: value
         self.as_stand_in: Callable[[object], object] = lambda value: value
+
+    def assume(self, assumption: Assumption) -> None:
+        if assumption not in self.assumptions:
+            self.assumptions[assumption] = users_places(traceback.walk_stack(sys._getframe(1)))[::-1]
 
 
 class _Current(threading.local):

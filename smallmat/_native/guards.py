@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -34,12 +34,23 @@ class GuardList:
         return guards
 
     def item(self, holder: dict[Hashable, object], key: Hashable) -> None:
-        """The dictionary still holds the same object."""
-        self._owner += holder, key, holder[key]
-        self._words += structs.SAME_ITEM, id(holder), id(key), id(holder[key])
+        """The dictionary still holds the same object, or still holds none."""
+        self._owner += holder, key, holder.get(key)
+        self._words += structs.SAME_ITEM, id(holder), id(key), id(holder[key]) if key in holder else 0
 
-    def asking(self, question: Callable[[], bool]) -> None:
-        self._words += structs.ASKS, self._owner.pointer(question), 0, id(True)
+    def length(self, items: dict[Hashable, object]) -> None:
+        self._owner.append(items)
+        self._memory(id(items) + object.__basicsize__, _WORD)
+
+    def pointers(self, owner: object, targets: Sequence[object]) -> None:
+        """Each of the object's own fields that points to one of these still does."""
+        self._owner += owner, *targets
+        for k, word in enumerate(words_at(id(owner), type(owner).__basicsize__ // _WORD)):
+            if any(word == id(target) for target in targets):
+                self._memory(id(owner) + _WORD * k, _WORD)
+
+    def asking(self, question: Callable[[], bool], answer: bool = True) -> None:
+        self._words += structs.ASKS, self._owner.pointer(question), 0, id(answer)
 
     def _memory(self, address: int, size: int) -> None:
         """An earlier guard must show that the memory is still there."""

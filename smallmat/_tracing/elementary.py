@@ -146,7 +146,7 @@ def power(x: Node, y: Node) -> Node:
     x, y = cast(x, common), cast(y, common)
     if y.opcode is Opcode.CONST and (2 * y.value).is_integer() and abs(y.value) < _MOST_SQUARINGS:
         count, half = divmod(int(2 * abs(y.value)), 2)
-        result = _whole_power(x, count)
+        result = _whole_power(x, count) if count else constant(1.0, common)
         if half:
             result = select(x == 0, 0, select(x == -math.inf, math.inf, result * sqrt(x))) if count else sqrt(x)
         return 1 / result if y.value < 0 else result

@@ -18,7 +18,9 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from .._graph.arrays import is_traced, traced
-from .._graph.session import is_library
+from .._graph.nodes import Node
+from .._graph.protocols import rules
+from .._graph.session import current, is_library
 from .numpy_functions import FUNCTIONS, apply_function
 
 _MAKERS = ("zeros", "empty", "ones", "full", "eye")
@@ -107,7 +109,7 @@ def _parts(value: object) -> Iterable[object]:
             return _contents(value.__closure__ or ()) if hasattr(value, "__wrapped__") else ()
         names = _names_in(value.__code__)
         named = [value.__globals__[name] for name in names & value.__globals__.keys()]
-        imported = [np] if "numpy" in names else []
+        imported = [np] if "numpy" in names or "isinstance" in names else []  # either needs the copy's own builtins
         return [*named, *imported, *_contents(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
@@ -148,12 +150,26 @@ def _reaches_numpy(root: object) -> bool:
     return False
 
 
+def _is_instance(value: object, kind: type) -> bool:
+    """A traced number answers as NumPy's scalar of its dtype does."""
+    if not isinstance(value, Node) or current.session is None:
+        return isinstance(value, kind)
+    scalar = rules.dtype(value).type(0)
+    if isinstance(scalar, kind) != isinstance(scalar.item(), kind):
+        current.session.assume("arrays")
+    return isinstance(scalar, kind)
+
+
 class _Globals(dict[str, object]):
     """A module's variables as a copied function sees them. Python stores straight into it, so those are passed on."""
 
     def __init__(self, real: dict[str, object], copies: Copies) -> None:
         super().__init__({name: value for name, value in real.items() if name.startswith("__")})
-        self["__builtins__"] = {**vars(builtins), "__import__": lambda *args: copies.of(builtins.__import__(*args))}
+        self["__builtins__"] = {
+            **vars(builtins),
+            "__import__": lambda *args: copies.of(builtins.__import__(*args)),
+            "isinstance": _is_instance,
+        }
         self._real, self._copies = real, copies
 
     def pass_on(self) -> None:

@@ -39,7 +39,7 @@ class LiteralBuilder:
     """
 
     def __init__(self, inputs: Iterable[Node], session: Session) -> None:
-        self._narrow = session.narrow
+        self._session, self._narrow = session, session.narrow
         self._varies = dict.fromkeys(inputs, True)  # a built-in formula may be traced meanwhile, on inputs of its own
         self._written: dict[Node, tuple[Opcode, Sequence[Node]]] = {}
         self._exact: dict[Node, Node] = {}
@@ -50,6 +50,8 @@ class LiteralBuilder:
     def __call__(self, opcode: Opcode, *values: Real) -> Node:
         args = list(map(lift, values))
         if opcode in LOGICAL and any(arg.type is Type.INT64 for arg in args):
+            if opcode is Opcode.NOT and self._is_users(args[0]):
+                self._session.assume("signed")
             opcode, args = _BITWISE[opcode], [*args, whole(-1)][:2]
         if not any(map(self._is_users, args)):
             return build(opcode, *args)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from .._graph.arrays import Symbolic, Traced, plain, traced
 from .._graph.nodes import Node
 from .._graph.opcodes import Type
 from .._graph.protocols import rules
-from .._graph.session import current
+from .._graph.session import current, is_users
 from . import indexing
 from .numpy_functions import FUNCTIONS, apply_function, checked_call
 from .ufuncs import apply_ufunc, narrow_dtype, type_of
@@ -35,6 +36,8 @@ def _dtype(x: Symbolic) -> np.dtype:
     assert current.session is not None
     type, own = type_of(x), current.arrays.dtype
     current.session.has_seen_dtype |= type is Type.REAL
+    if type in (Type.REAL, Type.INT64) and is_users(sys._getframe(2)):
+        current.session.assume("floats" if type is Type.REAL else "int64")
     name = narrow_dtype(x) or (type.value if type is not Type.REAL else working(own) if own == "bfloat16" else own)
     return np.dtype(name, metadata={"traced": type.value})
 

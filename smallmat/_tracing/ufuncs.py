@@ -289,7 +289,7 @@ def apply_ufunc(
 ) -> Symbolic:
     name = f"np.{ufunc.__name__}" + (f".{method}" if method != "__call__" else "")
     if method not in _METHODS or not (ufunc.__name__ in RULES or name in ("np.matmul", "np.vecdot", "np.clip")):
-        raise unsupported(name)
+        raise unsupported(name if hasattr(np, ufunc.__name__) else f"the ufunc {ufunc.__name__}")
     function, keywords = _METHODS[method]
     mask = options.pop("where", True) if method == "__call__" and out[0] is not None else True
     for keyword in options.keys() - keywords:

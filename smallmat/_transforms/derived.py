@@ -34,7 +34,7 @@ class Derived(Public):
         shown = {*own, "out"} - dict(origin._hidden).keys()
         self.__signature__ = inspect.Signature([p for p in parameters if p.name in shown])
         self._dispatcher, self._origin, self._again = function, origin, again
-        self._hidden = origin._hidden
+        self._hidden, self._watch = origin._hidden, origin._watch
         self.__name__ = self.__qualname__ = function.name
         super().__init__(f"{again.func.__name__}({origin._key}, {again.keywords}, {more})")
 
@@ -49,8 +49,8 @@ class Derived(Public):
 class WhileCompiling:
     """Stands for a derived function that was asked for inside `torch.compile`."""
 
-    def __init__(self, key: str, hidden: tuple[tuple[str, Live], ...] = ()) -> None:
-        self._key, self._hidden = key, hidden
+    def __init__(self, key: str, hidden: tuple[tuple[str, Live], ...] = (), watch: object = None) -> None:
+        self._key, self._hidden, self._watch = key, hidden, watch
 
     __call__ = call_while_compiling
 
@@ -75,7 +75,7 @@ def derivation(derive: Callable[..., Derived]) -> Callable[..., Derived]:
         return made.get(key) or made.setdefault(key, derive(f, *options))
 
     def while_compiling(f: Public, *options: Hashable) -> WhileCompiling:
-        return WhileCompiling(_key_of_derived(name, f._key, options), f._hidden)
+        return WhileCompiling(_key_of_derived(name, f._key, options), f._hidden, f._watch)
 
     cached._torchdynamo_inline, _derivations[name] = while_compiling, cached  # type: ignore[attr-defined]
     return cached

@@ -13,7 +13,7 @@ from .._core.records import Record
 from .._dispatch.batch_rules import batch_axes
 from .._dispatch.dispatcher import Binding, Call
 from .._dispatch.errors import integer
-from .._dispatch.function import Alignment, Function, Variant
+from .._dispatch.function import Alignment, Function, Links, Variant
 from .._dispatch.public import Public
 from .._dispatch.request import Pack
 from .._dispatch.signature import Parameter, require
@@ -57,6 +57,9 @@ class _Summed(Reduction):
 
     def pack(self, variant: Variant) -> Pack | None:
         return self.origin.pack(variant[: len(self.origin.parameters)])
+
+    def links(self, variant: Variant) -> Links:
+        return self.origin.links(variant[: len(self.origin.parameters)])
 
     def _kept(self, batch: tuple[int, ...]) -> Labels:
         summed = batch_axes(self._axes, batch)

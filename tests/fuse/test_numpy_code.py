@@ -1,5 +1,6 @@
 """Fused NumPy code gives what it gives eagerly, or is refused with its line."""
 
+import os
 import pickle
 import random
 import threading
@@ -65,6 +66,8 @@ CODE = {
     "bits": lambda v: (np.argmax(v) & 1) + (~(v > 1).astype(int) << 2),
     "widened": lambda v: (v.astype(np.float64) * 1e-9 + 1) - 1,
     "dtype": lambda v: v * np.finfo(v.dtype).eps.item(),
+    "power of zero": lambda v: v**0,
+    "type of an element": lambda v: v * (2 if isinstance(v[0], float) else 3),
     "einsum's view": on_the_diagonal,
     "global": through_a_global,
     "method": Cleaner().clean,
@@ -168,6 +171,31 @@ def test_no_other_thread_can_tell_that_a_trace_is_under_way():
         sm.fuse(f, shapes=[Vec3])
     look()
     assert seen == [(True, type(pickle), 3)] * 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_nor_can_a_process_that_another_thread_forks_meanwhile():
+    before, statuses = dict(vars(np)), []
+
+    def fork():
+        if not (child := os.fork()):
+            try:
+                is_plain = all(vars(np)[k] is x for k, x in before.items()) and np.array([1.0, 2]).dtype == float
+                os._exit(0 if is_plain and sm.fuse(lambda v: v[0], shapes=[Vec3]).__name__ == "<lambda>" else 1)
+            finally:
+                os._exit(2)
+        statuses.append(os.waitpid(child, 0)[1])
+
+    thread = threading.Thread(target=fork)
+
+    def f(v):
+        thread.start(), thread.join()
+        raise KeyboardInterrupt(np.sum([v[0], v[1]]))
+
+    with pytest.raises(KeyboardInterrupt):
+        sm.fuse(f, shapes=[Vec3])
+    assert statuses == [0]
 
 
 def test_a_check_that_cannot_compare_says_so(monkeypatch):

@@ -137,7 +137,7 @@ def test_a_function_may_look_at_what_it_is_given():
 
 
 def test_a_write_through_unbind_is_seen():
-    def f(v):
+    def f(v: Vec3) -> Vec3:
         x, _, _ = v.unbind(-1)
         x *= 2
         return v
@@ -157,7 +157,7 @@ def filled(v):
 
 
 def masked(v):
-    small = v.abs() < 1
+    small, v = v.abs() < 1, v.clone()
     v[small] = v[small] * 3
     return v
 
@@ -171,7 +171,7 @@ CODE = {
     "functional": lambda v: (
         F.pad(F.silu(v), (1, 2)) * F.smooth_l1_loss(v, 1 - v) + F.cosine_similarity(v, v + 1, dim=0)
     ),
-    "in place": lambda v: v.mul_(2).clamp_(-1, 3).view_as(v).sort(stable=True)[0] + v.logsumexp(0),
+    "in place": lambda v: v.clone().mul_(2).clamp_(-1, 3).view_as(v).sort(stable=True)[0] + v.logsumexp(0),
     "transposed": lambda v: v.outer(v + 1).transpose(-2, -1) * (2 if v.requires_grad else 3),
     "one hot": lambda v: F.one_hot(v.argmax(), 3) * v,
     "ours": lambda v: sm.where(v > 0, sm.so3_exp(v) @ v, sm.stop_gradient(v) * v),

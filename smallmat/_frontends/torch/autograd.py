@@ -33,6 +33,11 @@ def save(ctx: Context, computation: Computation, operands: Sequence[Operand], re
     ctx.constants = {k: x for k, x in enumerate(saved) if not isinstance(x, torch.Tensor)}
     ctx.save_for_backward(*[None if k in ctx.constants else x for k, x in enumerate(saved)])
     ctx.set_materialize_grads(False)
+    if computation.links:
+        needs = [getattr(x, "requires_grad", False) for x in operands]
+        ctx.mark_non_differentiable(
+            *[y for y, own in zip(results, computation.links) if not any(needs[k] for k in own)]
+        )
 
 
 def gradients(
@@ -40,6 +45,8 @@ def gradients(
 ) -> list[Gradient]:
     wrt = tuple(itertools.compress(itertools.count(), needed))
     given = {k: g for k, g in enumerate(cotangents) if g is not None and g.is_floating_point()}
+    if computation.links:
+        wrt = tuple([k for k in wrt if any(k in computation.links[j] for j in given)])
     if not (wrt and given):
         return [None] * len(needed)
     operands = list(ctx.saved_tensors)
@@ -107,9 +114,9 @@ def recorder(
     """The function that records a call for autograd, on operands of these types of which the same need gradients."""
     are_tensors = all(isinstance(x, torch.Tensor) for x in operands)
     if are_tensors and len(computation.results) == 1 and type(computation) is Computation and pack is None:
-        return _for_tensors(
-            computation, dtype, tuple(k for k, x in enumerate(operands) if getattr(x, "requires_grad", False))
-        )
+        wrt = tuple(k for k, x in enumerate(operands) if getattr(x, "requires_grad", False))
+        if all(set(wrt) <= set(own) for own in computation.links):
+            return _for_tensors(computation, dtype, wrt)
     apply = _for_anything(computation, dtype)
 
     def record(*operands: Operand) -> object:

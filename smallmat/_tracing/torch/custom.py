@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..._graph.derivatives import pull_back
 from ..._graph.graph import Instruction, closure, placeholders_like, replay, with_tangents
 from ..._graph.nodes import Node, Real, build, building_with, lift
 from ..._graph.opcodes import Opcode
+from ..._graph.session import current
 from ..ufuncs import unsupported
 from .memory import address
 from .operators import Operators
@@ -31,14 +33,27 @@ def settle(operators: Operators) -> None:
         if tensor.requires_grad and isinstance(function := tensor.grad_fn, BackwardCFunction):
             results.setdefault(function, {})[tensor.output_nr] = tensor
     for function, outputs in results.items():
+        if function.name() == "BackwardHookFunctionBackward":
+            raise unsupported("a module's backward hook", "remove it, or use a torch.autograd.Function")
         _define_derivatives(operators, function, list(outputs.values()))
 
 
+def is_source_of(tensor: Tensor, source: torch.autograd.graph.Node, number: int) -> bool:
+    return getattr(source, "variable", None) is tensor or (tensor.grad_fn is source and tensor.output_nr == number)
+
+
 def _inputs_of(operators: Operators, function: torch.autograd.graph.Node) -> dict[int, Tensor]:
-    """The traced tensors that its gradients go to, by their place among those gradients."""
+    """The tensors that its gradients go to, by their place among those gradients.
+
+    No mode sees `apply`, so a module's tensor is there itself, and not its stand-in.
+    """
     inputs = {}
     for k, (source, number) in enumerate(function.next_functions):
-        if source is not None and source.next_functions:  # a leaf here is a constant, or was cut off by `detach`
+        if source is None:
+            continue
+        if outside := [x for x, _ in operators.replacements.values() if is_source_of(x, source, number)]:
+            inputs[k] = outside[0]
+        elif source.next_functions:  # a leaf here is a constant, or was cut off by `detach`
             found = (x for x in reversed(operators.seen) if x.grad_fn is source and x.output_nr == number)
             if (tensor := next(found, None)) is None:
                 raise unsupported(f"{function.name()}, which changes an argument in place,", "return a new tensor")
@@ -81,7 +96,7 @@ def _define_derivatives(operators: Operators, function: torch.autograd.graph.Nod
     memory = operators.memory
     with operators.suspended():
         inputs = _inputs_of(operators, function)
-        x = [node for tensor in inputs.values() for node in operators.read(tensor).flat]
+        x = [node for tensor in inputs.values() for node in operators.read(operators.outside(tensor)).flat]
         y = [node for tensor in outputs for node in memory.converted(memory.nodes(tensor), tensor.dtype).flat]
         for tensor in outputs:
             if address(tensor) not in operators.held:  # it is an argument, which must keep its own derivatives
@@ -97,12 +112,38 @@ def _define_derivatives(operators: Operators, function: torch.autograd.graph.Nod
     gradients = list(map(lift, _gradients(operators, function, inputs, outputs, cotangents)))
     with operators.suspended(), building_with(None):
         ruled = [build(Opcode.STOP, node) for node in y]
+        repeats = Counter[tuple[Node, ...]]()
+        is_linear = _is_linear(gradients, own)
+        if not is_linear and current.session is not None:
+            current.session.assume("own records")
+            operators.nonlinear += 1
         for rows, columns in _independent_parts(gradients, own):
+            repeats[given := tuple(x[i] for i in rows)] += 1
+            occurrence = 0 if is_linear else operators.nonlinear << 16 | repeats[given]
             stand_ins = [own[half + j] for half in (0, len(y)) for j in columns]
-            part = _ruled([x[i] for i in rows], [y[j] for j in columns], [gradients[i] for i in rows], stand_ins)
+            part = _ruled([*given], [y[j] for j in columns], [gradients[i] for i in rows], stand_ins, occurrence)
             for j, node in zip(columns, part):
                 ruled[j] = node
         _fill(operators, outputs, ruled)
+
+
+def _is_linear(gradients: list[Node], own: list[Node]) -> bool:
+    """Whether they are linear in the cotangents, which are the second half of `own`."""
+
+    def degree(instruction: Instruction, args: list[int | None]) -> int | None:
+        """It is None for a zero, and 2 for anything that is not linear."""
+        opcode, known = instruction.opcode, [x or 0 for x in args]
+        if opcode is Opcode.INPUT:
+            return int(not instruction.element[0] and instruction.element[1] >= len(own) // 2)
+        if not any(known):
+            return None if opcode is Opcode.CONST and not instruction.value else 0
+        if opcode is Opcode.MUL or (opcode is Opcode.DIV and not known[1]):
+            return min(sum(known), 2)
+        is_choice = opcode is Opcode.SELECT and not known[0]
+        is_sum = opcode in (Opcode.ADD, Opcode.SUB, Opcode.NEG, Opcode.CAST) and instruction.type.is_float
+        return 1 if (is_sum or is_choice) and {*args[is_choice:]} <= {1, None} else 2
+
+    return {*closure([gradients], own, hoists=True)[0].evaluate(None, degree)[0]} <= {1, None}
 
 
 def _independent_parts(gradients: list[Node], own: list[Node]) -> list[tuple[list[int], list[int]]]:
@@ -123,7 +164,7 @@ def _independent_parts(gradients: list[Node], own: list[Node]) -> list[tuple[lis
     return [(sorted(rows), sorted(columns)) for rows, columns in parts]
 
 
-def _ruled(x: list[Node], y: list[Node], gradients: list[Node], own: list[Node]) -> list[Node]:
+def _ruled(x: list[Node], y: list[Node], gradients: list[Node], own: list[Node], occurrence: int) -> list[Node]:
     """`y` with a rule that gives `x` these gradients. They were traced from `own`, for y and its cotangents."""
     backward, saved = closure([gradients], own, hoists=True)
 
@@ -136,4 +177,4 @@ def _ruled(x: list[Node], y: list[Node], gradients: list[Node], own: list[Node])
         transposed = pull_back(backward, values, zip(backward.outputs[0], changes), [0])
         return [transposed[0, len(y) + k] for k in range(len(y))]
 
-    return with_tangents([*x, *saved], y, pushed, pulled)
+    return with_tangents([*x, *saved], y, pushed, pulled, occurrence)

@@ -17,7 +17,7 @@ from ..._graph.arrays import Symbolic, elementwise, plain, stop_gradient, traced
 from ..._graph.graph import with_tangents
 from ..._graph.nodes import Node, building_with
 from ..._graph.opcodes import Opcode
-from ..._graph.session import Untraceable
+from ..._graph.session import Untraceable, current
 from ..ufuncs import unsupported
 from .memory import Memory, address, name_of
 from .picks import Picks
@@ -31,6 +31,7 @@ _ABOUT_THE_RESULT = ("dtype", "layout", "device", "pin_memory", "memory_format")
 _ALIASES = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")  # which torch does not declare to be views
 _READS_NO_VALUES = ("empty_like", "zeros_like", "ones_like", "full_like", "is_same_size", "_linalg_check_errors")
 _DIVIDES = ("div", "floor_divide", "remainder", "fmod")
+_AUTOCAST = ("mm", "bmm", "mv", "dot", "addmm", "baddbmm", "addmv", "addbmm", "_prelu_kernel")
 _COUNTS = ("sum", "prod", "cumsum", "cumprod")
 
 
@@ -100,6 +101,8 @@ class Operators:
         self._unfinished: list[Operator] = []  # those whose decompositions are running
         self.is_busy = False
         self.obeys_autograd = True
+        self.replacements: dict[int, tuple[Tensor, Tensor]] = {}  # by its id: a tensor from outside, and its stand-in
+        self.nonlinear = 0  # how many backward passes so far were not linear
 
         # Each of these holds the addresses of storages.
         self.made: set[int] = set()
@@ -179,6 +182,11 @@ class Operators:
         name, (args, kwargs) = operator.overloadpacket.__name__, arguments
         if torch.Tag.nondeterministic_seeded in operator.tags:
             raise Untraceable(f"torch's {name} draws random numbers; draw them outside, and pass them as an argument")
+        if current.session is not None and any(x in self.memory for x in inputs):
+            if name in ("complex", "polar", "view_as_complex") or any(x.is_complex() for x in inputs):
+                raise unsupported("a complex tensor", "keep its real and imaginary parts apart")
+            if name in _AUTOCAST or (self.dtype.itemsize == 2 and name in REDUCTIONS):
+                current.session.assume("no autocast")
         written = _written_by(operator, arguments)
         if any(address(x) not in self.made and x.numel() for x in written):
             raise Untraceable(f"{name} writes to a tensor from outside the function; return the new value instead")
@@ -332,7 +340,8 @@ class Operators:
     def _decomposed(self, operator: Operator, arguments: _Arguments) -> object:
         """By torch's own definition of the operator in terms of simpler ones."""
         decomposition = _decomposition_of(operator)
-        if decomposition is None or self._unfinished.count(operator) > 2:  # A primitive may lead back to its operator.
+        # A primitive may lead back to its operator.
+        if decomposition is None or self._unfinished.count(operator) > 2:
             raise unsupported(f"torch's operator {operator.name()}", "write it with simpler ones, or call it outside")
         dtype = self._common_float(tensors_in(arguments)) or self.dtype
 

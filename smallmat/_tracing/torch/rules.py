@@ -42,11 +42,17 @@ def _divide(a: _Operand, b: _Operand, *, rounding_mode: str | None = None) -> Sy
 
 
 def _clamp(x: Symbolic, min: _Operand | None = None, max: _Operand | None = None) -> Symbolic:
-    """`x` keeps its gradient at the bounds, and a bound that is NaN gives NaN."""
+    """`x` keeps its gradient at the bounds, and a bound that is NaN gives NaN. Equal bounds get none."""
+    if isinstance(min, np.ndarray | Node) and max is not None:
+        min = where(traced(min) == traced(max), stop_gradient(min), min)
     for bound, beyond in ((min, operator.lt), (max, operator.gt)):
         if bound is not None:
             x = where(beyond(x, traced(bound)) | (traced(bound) != traced(bound)), bound, x)
     return x
+
+
+def _hardsigmoid(x: Symbolic) -> Symbolic:
+    return where(x <= -3, 0, where(x >= 3, 1, (x + 3) / 6))
 
 
 def _nan_to_num(
@@ -98,6 +104,8 @@ POINTWISE: dict[str, Rule] = {
     "erf": _each(ufuncs.on_floats(elementary.erf)),
     "sigmoid": _each(ufuncs.on_floats(elementary.sigmoid)),
     "silu": lambda x: x * elementwise(elementary.sigmoid, x),
+    "hardsigmoid": _hardsigmoid,
+    "hardswish": lambda x: x * _hardsigmoid(x),
     "relu": lambda x: where(x <= 0, 0, x),
     "nan_to_num": _nan_to_num,
     "where": where,
@@ -279,6 +287,15 @@ def _at(x: Symbolic, dim: int, index: Symbolic) -> tuple[Symbolic, list[Symbolic
     return x, [*[None] * (dim % x.ndim), np.atleast_1d(index)]
 
 
+def _embedding(
+    weight: Symbolic, index: Symbolic, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
+) -> Symbolic:
+    if scale_grad_by_freq or sparse:
+        raise ufuncs.unsupported("an embedding with scale_grad_by_freq or sparse", "look the rows up outside")
+    rows = np.stack([stop_gradient(row) if k == padding_idx else row for k, row in enumerate(weight)])
+    return indexing.gathered(*_at(rows, 0, index))
+
+
 OTHERS: dict[str, Rule] = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot"), _product),
     **dict.fromkeys(("addmm", "baddbmm", "addmv"), _added_product),
@@ -295,6 +312,7 @@ OTHERS: dict[str, Rule] = {
     **dict.fromkeys(("index", "_unsafe_index"), indexing.gathered),
     "index_put": lambda x, indices, values, accumulate=False: indexing.scattered(x, indices, values, accumulate),
     "index_select": lambda x, dim, index: indexing.gathered(*_at(x, dim, index)),
+    "embedding": _embedding,
     "index_add": lambda x, dim, index, new, alpha=1: indexing.scattered(*_at(x, dim, index), new * alpha, True),
     **dict.fromkeys(("index_copy", "index_fill"), lambda x, dim, i, new: indexing.scattered(*_at(x, dim, i), new)),
     "gather": lambda x, dim, index, sparse_grad=False: indexing.gathered(np.atleast_1d(x), _along_axis(index, dim)),

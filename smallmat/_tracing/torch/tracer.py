@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..._frontends.torch import private
 from ..._graph.arrays import Symbolic, is_traced, plain, stop_gradient, traced
-from ..._graph.session import Untraceable, current
+from ..._graph.session import Untraceable, current, is_users
 from .. import indexing
 from ..ufuncs import converted, type_of, unsupported
 from . import custom, picks
@@ -23,6 +25,7 @@ from .operators import Operators, mapped, tensors_in
 _CONSTRUCTORS = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1}  # with the position of the data
 _READS_MEMORY = ("data_ptr", "untyped_storage", "storage", "__dlpack__", "__reduce_ex__", "apply_", "map_")
 _READS_LENGTH = ("shape", "size", "numel", "nelement", "__len__", "__iter__")
+_READS_DTYPE = ("dtype", "is_floating_point", "element_size", "itemsize", "is_signed")
 _SEVERAL_VIEWS = ("unbind", "split", "chunk", "tensor_split")  # Autograd forbids writes to these, but not to one view.
 _current: ContextVar[Tracer] = ContextVar("tracer")
 
@@ -49,6 +52,41 @@ def _name_of(function: Callable[..., object]) -> str:
     return getattr(getattr(function, "__self__", None), "__name__", "") + "=" * (name == "__set__")
 
 
+def _applied_to() -> list[object]:
+    """The arguments of the custom functions whose forward passes are running."""
+    code = vars(torch.autograd.Function)["apply"].__func__.__code__
+    return [
+        x for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code is code for x in frame.f_locals["args"]
+    ]
+
+
+def _is_called_by_user() -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return is_users(
+        next(x for x in frames if x.f_globals is not globals() and x.f_code.co_name != "__torch_function__")
+    )
+
+
+class Onlooker(TorchFunctionMode):
+    """While a function runs on NumPy's stand-ins, `meet` is told of each real tensor whose values it reads."""
+
+    def __init__(self, meet: Callable[[Tensor], None]) -> None:
+        super().__init__()
+        self._meet = meet
+
+    def __torch_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        if _name_of(function) not in (*_READS_LENGTH, *_READS_DTYPE, "device", "ndim", "dim"):
+            for tensor in tensors_in((args, kwargs)):
+                self._meet(tensor)
+        return function(*args, **(kwargs or {}))
+
+
 class Tracer(TorchFunctionMode):
     """`meet` is told of each tensor that the function did not make, which then counts as a constant."""
 
@@ -59,7 +97,10 @@ class Tracer(TorchFunctionMode):
         self._operators = Operators(getattr(torch, dtype), self._own)
         self._meet, self._kind = meet, kind
         self._memory = self._operators.memory
-        self._replacements: dict[int, tuple[object, Tensor]] = {}
+        self._replacements = self._operators.replacements
+        self._inputs: dict[torch.autograd.graph.Node | None, int] = {}
+        self.frozen: dict[int, Tensor] = {}  # those from outside that need no gradient, and go to a custom function
+        self.denies_gradients = False  # whether to answer that none is needed
         self._constants: set[int] = set()  # the addresses of those that it has met
 
     @contextmanager
@@ -67,10 +108,11 @@ class Tracer(TorchFunctionMode):
         token = _current.set(self)
         assert current.session is not None
         current.session.as_traced, current.session.as_stand_in = self.as_traced, self.as_stand_in
+        current.session.is_stand_in = self._memory.__contains__
         try:
             with (
                 torch.inference_mode(False),
-                torch.enable_grad(),
+                torch.set_grad_enabled(not self.denies_gradients),
                 torch.autocast("cpu", enabled=False),
                 torch.jit.optimized_execution(False),
                 self._operators.active(),
@@ -97,6 +139,25 @@ class Tracer(TorchFunctionMode):
         with self._operators.suspended():
             tensor = self._stand_in(values, dtype and getattr(torch, dtype))
         return tensor if self._kind is None else tensor.as_subclass(self._kind)
+
+    def argument(self, k: int, values: Symbolic, dtype: str | None, is_read_only: bool) -> Tensor:
+        """The stand-in for input k."""
+        with self._operators.suspended():
+            tensor = self._stand_in(values, getattr(torch, dtype) if dtype else None)
+            self._inputs[tensor.grad_fn] = k
+            if is_read_only:
+                self._operators.read_only[address(tensor)] = "an argument, which the caller would not see,"
+        return tensor if self._kind is None else tensor.as_subclass(self._kind)
+
+    def links(self, value: object) -> set[int]:
+        """The inputs to which autograd would pass a gradient from what the function returned."""
+        with self._operators.suspended():
+            pending, seen = [self._own(x).grad_fn for x in tensors_in(value)], set[torch.autograd.graph.Node]()
+        while pending:
+            if (source := pending.pop()) is not None and source not in seen:
+                seen.add(source)
+                pending += [following for following, _ in source.next_functions]
+        return {self._inputs[source] for source in seen if source in self._inputs}
 
     def array(self, tensor: Tensor) -> Symbolic:
         """The traced array for a stand-in or a constant."""
@@ -128,14 +189,17 @@ class Tracer(TorchFunctionMode):
             dtype = self._operators.dtype if self._operators.is_weak(own) else own.dtype
         return traced(self._memory.converted(values, dtype)), None if dtype is self._operators.dtype else name_of(dtype)
 
-    def replace(self, tensor: object, values: Symbolic) -> None:
-        """Wherever the function uses this tensor from outside, it gets the stand-in for a traced array."""
+    def replace(self, tensor: object, k: int, values: Symbolic, dtype: str | None) -> None:
+        """Wherever the function uses this tensor from outside, it gets the stand-in for input k."""
         with self._operators.suspended():
-            self._replacements[id(tensor)] = tensor, self._stand_in(values)
-            self._operators.read_only[address(self._replacements[id(tensor)][1])] = "a module's own tensor"
+            own = self._stand_in(values, getattr(torch, dtype) if dtype else None)
+            self._replacements[id(tensor)], self._inputs[own.grad_fn] = (cast(Tensor, tensor), own), k
+            self._operators.read_only[address(own)] = "a module's own tensor"
 
     def _own(self, tensor: Tensor) -> Tensor:
         if id(tensor) in self._replacements:
+            if not (torch.is_grad_enabled() or tensor.requires_grad) and any(x is tensor for x in _applied_to()):
+                self.frozen[id(tensor)] = tensor
             return self._replacements[id(tensor)][1]
         if address(tensor) not in self._operators.made and address(tensor) not in self._constants:
             self._meet(tensor)
@@ -190,6 +254,13 @@ class Tracer(TorchFunctionMode):
             raise NeedsNumpy("a traced tensor cannot become a NumPy array; use torch's functions on it")
         first = args[0] if args else None
         if isinstance(first, Tensor):
+            if name in (*_READS_DTYPE, "requires_grad") and current.session is not None and _is_called_by_user():
+                if name != "requires_grad":
+                    current.session.assume("floats" if first.is_floating_point() else "int64")
+                elif self.denies_gradients:
+                    return False
+                else:
+                    current.session.assume("gradients")
             if name in ("item", "tolist"):
                 return self._as_numbers(first.reshape(()) if name == "item" else first)
             if name in ("__repr__", "__format__"):
@@ -203,8 +274,10 @@ class Tracer(TorchFunctionMode):
             if name in _SEVERAL_VIEWS and not self._is_picked(first):
                 parts = cast("Sequence[Tensor]", function(*args, **kwargs))
                 return tuple(first.as_strided(x.shape, x.stride(), x.storage_offset()) for x in parts)
-            if function is torch.nn.functional.batch_norm:  # It refuses statistics that need gradients.
-                args[1:3] = [mapped(Tensor.detach, x) for x in args[1:3]]
+            if name in ("batch_norm", "instance_norm"):  # They refuse statistics that need gradients.
+                at = slice(3, 5) if function in (torch.batch_norm, torch.instance_norm) else slice(1, 3)
+                args[at] = [mapped(Tensor.detach, x) for x in args[at]]
+                kwargs |= {key: mapped(Tensor.detach, x) for key, x in kwargs.items() if key.startswith("running")}
             if name == "one_hot" and isinstance(count := kwargs.get("num_classes", args[-1]), int) and count > 0:
                 return (first[..., None] == torch.arange(count)).long()  # torch would read the values to check them.
             if name == "data=":
