@@ -50,7 +50,7 @@ def _weighed(misfit: Symbolic, limit: Symbolic, H: Symbolic, g: Symbolic, axes: 
 
     The loss is wider for an error along two `axes` than along one, as the same noise makes that error longer.
     """
-    is_inlier, scale = misfit < limit * limit, limit * math.sqrt(axes / 2)
+    is_inlier, scale = misfit < limit * limit, limit * (axes * math.sqrt(0.5))
     cost, weight = LOSSES["geman_mcclure"](where(is_inlier, misfit, limit * limit), scale)
     system = where(is_inlier, np.column_stack([mirrored(H), g]) * weight, 0)
     return system, traced([cost, is_inlier, where(is_inlier, misfit, 0)])
