@@ -124,12 +124,12 @@ def stall():
 
 
 def share():
-    return "{} of the {} functions fuse with `shapes` alone; the goal is nine in ten.".format(*fusing.count_that_fuse())
+    return "{} of the {} functions fuse with `shapes` alone.".format(*fusing.count_that_fuse())
 
 
 def median_of_fused(rows):
     ratios = [row["ratio"] for row in rows if row["contest"].startswith(fusing.EACH) and row["goal"] and "ratio" in row]
-    return f" The median ratio to `torch.compile` is {np.median(ratios):.2g}; the goal is 0.3." if ratios else ""
+    return f" The median ratio to `torch.compile` is {np.median(ratios):.2g}." if ratios else ""
 
 
 def worst_sizes(rows):

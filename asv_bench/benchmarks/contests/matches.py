@@ -77,7 +77,7 @@ def _estimators():
 
 def _first_calls():
     for name, code in _FIRST_CALLS.items():
-        script = f"import numpy as np, smallmat as sm\n{code}"
+        script = f"import numpy as np, smallmat, smallmat as sm\n{code}"
         rival = Rival("import numpy", "python('import numpy')", 30, as_ours=None)
         yield Contest(f"first call, {name}", peers.processes, f"python({script!r}, warm=False)", [rival])
 
