@@ -126,6 +126,7 @@ def test_values_and_derivatives(name, step, dtype, backend):
         (lambda x: sm.unproject(x, 1, np.eye(3), dist=makers.RADTAN), 2),
     ],
 )
+@pytest.mark.slow
 def test_first_and_second_derivatives_on_the_axis(f, size):
     x = torch.zeros(size, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(f, x, fast_mode=True) and torch.autograd.gradgradcheck(f, x, fast_mode=True)

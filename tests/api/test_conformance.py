@@ -157,6 +157,7 @@ def test_summed_gradients(pose_batch, point_batch, backend):
 
 @on("cpu", "interpreter", "cuda")
 @pytest.mark.parametrize("robots", [(), (3, 1)])
+@pytest.mark.slow
 def test_a_shared_robot_sums_its_gradient(robots, backend):
     call = CALLS["forward_kinematics-tree"]
     origins, axes, q = (x.reshape(3, 50, *x.shape[1:]) for x in call.arguments(150))

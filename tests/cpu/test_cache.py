@@ -86,6 +86,7 @@ def test_an_edit_in_a_renamed_folder_is_noticed(tmp_path):
     assert len(list((tmp_path / "cache").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_a_zipped_build_has_entries_of_its_own_until_it_is_replaced(tmp_path):
     code = f"import sys; sys.path.insert(0, {str(tmp_path / 'app.zip')!r})" + COMPOSE + "assert '.zip' in sm.__file__"
     for is_new, count in ((True, 1), (False, 1), (True, 2)):

@@ -47,6 +47,7 @@ def test_dask_on_worker_processes():
     """)
 
 
+@pytest.mark.slow
 def test_distributed_data_parallel_gives_the_gradients_of_one_process(tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "train.py").write_text("""

@@ -368,7 +368,10 @@ def test_out_jacobians_and_transforms_under_compile(pair):
     assert_close(out, a @ b)
 
 
-@pytest.mark.parametrize("imports", ["torch, smallmat", "smallmat, torch", "torch._dynamo, smallmat"])
+@pytest.mark.parametrize(
+    "imports",
+    ["smallmat, torch", *(pytest.param(f"{x}, smallmat", marks=pytest.mark.slow) for x in ("torch", "torch._dynamo"))],
+)
 def test_compile_after_eager_use_in_either_import_order(imports):
     run_python(f"""
         import {imports}
@@ -422,8 +425,9 @@ def test_jit_trace():
     loaded = torch.jit.load(io.BytesIO(file.getvalue()))
     assert "smallmat::" not in str(loaded.graph)
     assert_same_values_and_gradients(loaded, model_inputs(9))
+    traced = torch.jit.trace(lambda T: sm.accumulate(T), torch.randn(5, 3, 4))
     with pytest.raises(RuntimeError):  # a scan's length is fixed, and never silently cut
-        torch.jit.trace(lambda T: sm.accumulate(T), torch.randn(5, 4, 4))(torch.randn(6, 4, 4))
+        traced(torch.randn(6, 3, 4))
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -458,6 +462,7 @@ def test_opcheck(name):
         ("torch.Tensor.__dlpack_c_exchange_api__ = None", ""),
     ],
 )
+@pytest.mark.slow
 def test_missing_private_names_select_a_slower_correct_path(hide, grad_fn):
     run_python(f"""
         import torch
@@ -484,7 +489,7 @@ def test_each_private_name_may_be_missing():
         import operator, os, torch
         import smallmat as sm
         a, b, real = torch.randn(5, 3, 3, requires_grad=True), torch.randn(3, 3), operator.attrgetter
-        sm.warmup(sm.matmul, dtypes=["float32"])
+        sm._native.loading.entry_address(wait=True)
         expected = torch.autograd.grad((a @ b).sum(), a)[0]
         torch.func.grad(torch.sum)(a)
 

@@ -173,6 +173,7 @@ CHECKPOINTED = """
 """
 
 
+@pytest.mark.slow
 def test_compiled_graphs_are_direct_and_right_in_later_processes():
     hits = [run_python(CHECKPOINTED, factor).split()[-1] for factor in (1, 1, 2)]
     assert [count != "0" for count in hits] == [False, True, False]

@@ -32,6 +32,7 @@ def test_a_cold_process_never_waits_for_numba_and_goes_native_by_itself(tmp_path
     )
 
 
+@pytest.mark.slow
 def test_with_no_child_the_entry_is_built_in_place_beside_other_numba_work(tmp_path):
     run_python(
         """

@@ -294,6 +294,7 @@ def one_of_many_calls(seed):
     return hashlib.sha256(b"".join(x.detach().numpy().tobytes() for x in (result, *gradients))).hexdigest()
 
 
+@pytest.mark.slow
 def test_no_sequence_of_calls_changes_the_bits_of_one():
     pytest.importorskip("torch")
     code = "import native.test_forms_of_arguments as m; print(*map(m.one_of_many_calls, reversed(range(150))))"

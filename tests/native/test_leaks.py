@@ -58,6 +58,7 @@ def paths():
     }
 
 
+@pytest.mark.slow
 def test_no_path_leaks_memory_or_references():
     # The counts are those of the whole process, so no other test's threads or garbage may be in it.
     run_python("import native.test_leaks as m; m.check()", timeout=None if "SMALLMAT_LEAK_CALLS" in os.environ else 300)

@@ -101,7 +101,10 @@ def _history(count=100):
         for rows, dtype in itertools.product((3, 4), ("f4", "f8"))
     ]
     sm.warmup(names["used"])
-    for a, b in [*patterns, (names["a"][..., ::-1, :].copy()[..., ::-1, :], names["b"].swapaxes(-1, -2).copy().swapaxes(-1, -2))]:
+    for a, b in [
+        *patterns,
+        (names["a"][..., ::-1, :].copy()[..., ::-1, :], names["b"].swapaxes(-1, -2).copy().swapaxes(-1, -2)),
+    ]:
         names["used"](a, b)
     return names | {"in_turn": [(names["used"], *x) for x in patterns], "apart": [(_product(), *x) for x in patterns]}
 
