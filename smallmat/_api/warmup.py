@@ -119,7 +119,7 @@ def _warm(f: Public, dtypes: Sequence[str], device: object, backward: bool) -> N
                 _, args, kwargs = _usual_call(f, function, variant, length, functools.partial(np.zeros, dtype=own))
                 _settle(f, args, kwargs)
                 if "parents" in kwargs and length:  # A tree's kernel reads them, where a chain's counts.
-                    _settle(f, args, {**kwargs, "parents": (-1,) * np.shape(args[0])[-3]})
+                    _settle(f, args, {**kwargs, "parents": (-1,) * np.asarray(args[0]).shape[-3]})
             if backward or not on_host or "torch" in sys.modules:
                 for length in _LENGTHS if on_host else _LENGTHS[1:]:  # A GPU is seldom given one point.
                     usual = functools.partial(_usual_call, f, function, variant, length)
