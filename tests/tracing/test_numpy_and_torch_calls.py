@@ -317,6 +317,8 @@ def test_composed_functions_are_accurate_and_have_the_right_slopes(dtype):
     ],
 )
 def test_slopes_at_zero(row, slope):
+    if "clamp" in row or "detach" in row:
+        pytest.importorskip("torch")
     bare = {"norm": np.linalg.norm, "array": np.array}
     f = sm.fuse(of_scalars(row, helper=eval("lambda a: norm(array([a, a]))", bare), **bare))
     assert sm.jacobian(f, wrt="a")(0.0, 1.0)[1].item() == slope
