@@ -92,7 +92,7 @@ def main():
     source, target = (Scan(read_points(path), args.voxel) for path in args.scans)
     for method, equations in METHODS.items():
         T = register(source, target, equations, args.reach)
-        print(f"by {method}, target_from_source is", *(" ".join(f"{x:22.15g}" for x in row) for row in T), sep="\n")
+        print(f"by {method}, target_from_source is", *(" ".join(f"{x:22.12f}" for x in row) for row in T), sep="\n")
     if args.plot:
         figure, (low, high) = Figure(figsize=(10, 5), layout="constrained"), np.percentile(target.points, [3, 97], 0)
         for axes, title, pose in zip(figure.subplots(1, 2), ("before", "after"), (np.eye(4), T)):

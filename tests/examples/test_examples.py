@@ -241,7 +241,7 @@ def register_scans():
 
 def test_both_registrations_reach_the_published_pose(register_scans, data, run, tmp_path):
     printed = run(register_scans, data / "lidar/source.ply", data / "lidar/target.ply", "--plot", tmp_path / "plot.png")
-    poses = np.reshape(figures(r"-?\d\.\d{6}", re.sub("step .*", "", printed)), (2, 4, 4))
+    poses = np.reshape(figures(r"-?\d\.\d{12}", re.sub("step .*", "", printed)), (2, 4, 4))
     distance, angle = sm.pose_error(poses, np.loadtxt(data / "lidar/T_target_source.txt"))
     assert distance.max() < 0.03 and np.degrees(angle).max() < 0.4
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
