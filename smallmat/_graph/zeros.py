@@ -48,7 +48,9 @@ class Zeros(NamedTuple):
 
     def complaint(self, record: np.ndarray) -> str | None:
         """What is wrong with one record of the operand, if anything is. NaN passes."""
-        causes = _CAUSES[self.what]
+        values, causes = [record.item(e) for e in self.elements], _CAUSES[self.what]
+        if not any(abs(value) > TOLERANCE for value in values):
+            return None
         if self.elements != ELEMENTS[self.what]:
             cause = _ANY_CAUSE
         elif self.what == "camera":
@@ -56,7 +58,7 @@ class Zeros(NamedTuple):
         else:
             is_transposed = np.allclose(record[:, 3], (0, 0, 0, 1), 0, TOLERANCE)
             cause = causes[0 if is_transposed else 1 if abs(record[3, 3]) <= TOLERANCE else 2]
-        return _complaint(record.ravel()[list(self.elements)].tolist(), self.name, self.what, cause)
+        return _complaint(values, self.name, self.what, cause)
 
 
 def _complaint(values: Sequence[float], name: str, what: What, cause: str) -> str | None:
