@@ -157,7 +157,11 @@ def _spread(matches: np.ndarray) -> float:
 
 def _apart(rays: np.ndarray, angle: float) -> np.ndarray:
     """The positions of rays that are not within about that angle of each other. The rest repeat their evidence."""
-    kept = np.unique(_cell(rays, angle), return_index=True)[1]
+    cells, is_first = _cell(rays, angle), np.ones(len(rays), bool)
+    order = cells.argsort(kind="stable")  # `np.unique` would take a tenth of a small search.
+    cells = cells.take(order)
+    np.not_equal(cells[1:], cells[:-1], out=is_first[1:])
+    kept = order.compress(is_first)
     if len(kept) > _MOST_COMPARED:
         return kept
     own = rays.take(kept, axis=0)  # A grid splits some clusters, which matters only when there are few.

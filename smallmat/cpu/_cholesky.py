@@ -21,7 +21,8 @@ from ._procedures import Call, Memory, Value, Writer
 LANES = 8
 _AHEAD = 6  # how many blocks ahead their memory is asked for
 _ROWS_AT_ONCE = 2**24  # Python takes over after about this many updates of a row, so that Ctrl-C is prompt
-_UPDATE, _BLOCK, _SOURCE = 4, 3, 3  # the columns of these tables
+_ROWS_IN_CACHE, _ROWS_IN_WORK = 2**13, 2**18  # what the panels of a group may use together, and may spread over
+_UPDATE, _BLOCK, _SOURCE = 5, 3, 3  # the columns of these tables
 
 
 class Blocks(NamedTuple):
@@ -64,9 +65,9 @@ def _walk_tree(w: Writer, is_filling: bool, count: Value, **a: Memory) -> None:
                 if is_filling:
                     width, first = a["widths"][k], a["rows_at"][k] + a["heights"][k]
                     with w.loop(0, height) as r:
-                        a["rows"][first + r] = a["firsts"][i] + r
-                    update = a["values_at"][k] + (width + a["heights"][k]) * width, first, a["rows_at"][k + 1], width
-                    for column, x in enumerate(update):
+                        a["rows"][first + r] = a["tops"][i] + r
+                    at = a["values_at"][k] + (width + a["heights"][k]) * width
+                    for column, x in enumerate((at, first, a["rows_at"][k + 1], width, a["work_at"][i])):
                         a["updates"][(a["updates_at"][i] + a["lengths"][i]) * _UPDATE + column] = x
                 a["heights"][k] += height
                 a["lengths"][i] += 1
@@ -82,11 +83,11 @@ def _each_width(w: Writer, width: Value, known: Sequence[int]) -> Iterator[int]:
 
 def _assemble(w: Writer, j: Value, width: int, size: Value, a: dict[str, Memory]) -> None:
     """Put the matrix's own panel j in `work`, which has a vector for every row of the matrix."""
-    work, first, zero = a["work"], a["firsts"][j], w.number(0.0)
+    work, first, zero = a["work"].after(a["work_at"][j]), a["firsts"][j], w.number(0.0)
     with w.loop(a["rows_at"][j], a["rows_at"][j + 1]) as p:
         work[a["rows"][p] * LANES] = w.vector([], LANES)
     for r in range(width):
-        work[(first + r) * LANES] = w.vector([*[zero] * r, a["diagonal"][first + r]], LANES)
+        work[(a["tops"][j] + r) * LANES] = w.vector([*[zero] * r, a["diagonal"][first + r]], LANES)
     work[size * LANES] = w.vector([a["right"][first + r] for r in range(width)], LANES)
 
     def values_of(block: Value) -> Memory:
@@ -96,15 +97,15 @@ def _assemble(w: Writer, j: Value, width: int, size: Value, a: dict[str, Memory]
         for line in range(0, width * LANES, 8):
             values_of(block + _AHEAD).prefetch(w.number(line))
         source, i, values = a["blocks"][block * _BLOCK], a["blocks"][block * _BLOCK + 2], values_of(block)
-        down, across, top = a["sources"][source * _SOURCE + 1], a["sources"][source * _SOURCE + 2], a["firsts"][i]
+        down, across, top = a["sources"][source * _SOURCE + 1], a["sources"][source * _SOURCE + 2], a["tops"][i]
         with w.loop(0, a["widths"][i]) as p:
             row = w.vector([values[p * down + across * c] for c in range(width)], LANES)
             work[(top + p) * LANES] = work.vector((top + p) * LANES, LANES) + row
 
 
-def _update(w: Writer, at: Value, first: Value, last: Value, width: int, a: dict[str, Memory]) -> None:
+def _update(w: Writer, at: Value, first: Value, last: Value, width: int, work: Memory, a: dict[str, Memory]) -> None:
     """Subtract what an earlier panel contributes. Lanes past this panel's width hold nothing that is ever used."""
-    work, values = a["work"], a["values"]
+    values = a["values"]
     top = values.vector(at, LANES * width)
     columns = [top.lanes(range(c, LANES * width, width)) for c in range(width)]
     with w.loop(0, last - first) as p:
@@ -133,7 +134,7 @@ def _inverse_of_factor(w: Writer, block: list[list[Value]]) -> list[list[Value]]
 
 def _finish(w: Writer, j: Value, width: int, a: dict[str, Memory]) -> None:
     """Store the columns of the diagonal block's inverse factor, and then the rows below, divided by that factor."""
-    work, values, first, at = a["work"], a["values"], a["firsts"][j], a["values_at"][j]
+    work, values, first, at = a["work"].after(a["work_at"][j]), a["values"], a["tops"][j], a["values_at"][j]
     inverse = _inverse_of_factor(w, [[work[(first + r) * LANES + c] for c in range(r + 1)] for r in range(width)])
     lanes = 1 << (width - 1).bit_length()  # the spare ones spill into the next row, which is written later
     columns = [w.vector([row[c] for row in inverse], lanes) for c in range(width)]
@@ -149,15 +150,16 @@ def _finish(w: Writer, j: Value, width: int, a: dict[str, Memory]) -> None:
 
 def _factor(w: Writer, known: tuple[int, ...], start: Value, stop: Value, size: Value, **a: Memory) -> None:
     with w.loop(start, stop) as j:
-        for width in _each_width(w, a["widths"][j], known):
-            _assemble(w, j, width, size, a)
+        with w.loop(j, j + a["leads"][j]) as member:
+            for width in _each_width(w, a["widths"][member], known):
+                _assemble(w, member, width, size, a)
         with w.loop(a["updates_at"][j], a["updates_at"][j + 1]) as u:
             for line in range(0, 80, 8):
                 a["values"].prefetch(a["updates"][(u + _AHEAD) * _UPDATE] + line)
             a["rows"].prefetch(a["updates"][(u + _AHEAD) * _UPDATE + 1])
-            at, first, last, earlier = (a["updates"][u * _UPDATE + column] for column in range(_UPDATE))
+            at, first, last, earlier, work_at = (a["updates"][u * _UPDATE + column] for column in range(_UPDATE))
             for width in _each_width(w, earlier, known):
-                _update(w, at, first, last, width, a)
+                _update(w, at, first, last, width, a["work"].after(work_at), a)
         for width in _each_width(w, a["widths"][j], known):
             _finish(w, j, width, a)
 
@@ -175,7 +177,21 @@ def _substitute(w: Writer, known: tuple[int, ...], count: Value, **a: Memory) ->
                 rest[0] = rest[0].minus_product(a["x"][a["rows"][top + p]], row)
             for c in range(width):
                 terms = [a["values"][at + (c * width + r)] * rest[0].lane(r) for r in range(c, width)]
-                a["x"][a["firsts"][j] + c] = sum(terms[1:], terms[0])
+                a["x"][a["tops"][j] + c] = a["answer"][a["firsts"][j] + c] = sum(terms[1:], terms[0])
+
+
+def _groups(tops: np.ndarray, heights: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first panel of each panel's group, and where in `work` each panel has its row 0.
+
+    The panels of a group take their updates together, in the order in which the earlier panels lie in memory. So those
+    are fetched once for the group, and fetching them is what limits a large factorisation.
+    """
+    spans = tops[-1] + 1 - tops[:-1]
+    shares = np.where(lengths < 16, 1, np.maximum(heights / _ROWS_IN_CACHE, spans / _ROWS_IN_WORK))
+    is_first = np.diff(np.cumsum(shares) // 1, prepend=-1) > 0
+    leaders = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
+    ends = np.cumsum(spans)
+    return leaders, (ends - ends[leaders]) * LANES
 
 
 def _aligned_zeros(count: int) -> np.ndarray:
@@ -194,7 +210,8 @@ class Cholesky:
     def __init__(self, size: int, firsts: np.ndarray, widths: np.ndarray, blocks: Blocks, steps: np.ndarray) -> None:
         count, known = len(widths), tuple(np.flatnonzero(np.bincount(widths)).tolist())
         row_at, by_row = _grouped(blocks.rows, count)
-        pattern = {"firsts": firsts, "widths": widths, "row_at": row_at, "columns": blocks.columns.take(by_row)}
+        tops = _starts(widths)  # each panel's first row, since rows are numbered in the order of elimination
+        pattern = {"tops": tops, "widths": widths, "row_at": row_at, "columns": blocks.columns.take(by_row)}
 
         def walk(**lists: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             heights, lengths, seen_by = np.zeros((3, count), np.int64)
@@ -204,28 +221,40 @@ class Cholesky:
 
         heights, lengths = walk()
         rows_at, values_at, updates_at = map(_starts, (heights, (widths + heights) * widths, lengths))
-        rows, updates = np.full(rows_at[-1], size, np.int32), np.zeros((updates_at[-1] + _AHEAD, _UPDATE), np.int64)
-        lists = {"rows_at": rows_at, "rows": rows, "values_at": values_at}
+        rows, updates = np.full(rows_at[-1], tops[-1], np.int32), np.zeros((updates_at[-1] + _AHEAD, _UPDATE), np.int64)
+        leaders, work_at = _groups(tops, heights, lengths)
+        lists = {"rows_at": rows_at, "rows": rows, "values_at": values_at, "work_at": work_at}
         walk(**lists, updates_at=updates_at, updates=updates)
+        own, owners, leading = updates[:-_AHEAD], np.arange(count).repeat(lengths), leaders.repeat(lengths)
+        owners = np.where(own[:, 0] < values_at.take(leading), leading, owners)
+        own[:] = own.take(np.argsort(owners * values_at[-1] + own[:, 0], kind="stable"), 0)
+        updates_at = _starts(np.bincount(owners, minlength=count))
 
         blocks_at, by_column = _grouped(blocks.columns, count)
         table = np.zeros((len(by_column) + _AHEAD, _BLOCK), np.int64)
-        for column, x in enumerate((blocks.sources, blocks.offsets, blocks.rows)):
-            table[: len(by_column), column] = x.take(by_column)
+        for column, part in enumerate((blocks.sources, blocks.offsets, blocks.rows)):
+            table[: len(by_column), column] = part.take(by_column)
         self._sources = np.zeros((len(steps), _SOURCE), np.int64)
         self._sources[:, 1:] = steps
-        self._diagonal, self._right, self._x = np.zeros((3, size + 1))
-        self._x[-1] = -1
-        factor = {**lists, "firsts": firsts, "widths": widths, "values": np.zeros(values_at[-1] + LANES**2)}
+        self._diagonal, self._right, self._answer = np.zeros((3, size))
+        x = np.full(tops[-1] + 1, -1.0)
+        factor = {
+            **lists,
+            "firsts": firsts,
+            "tops": tops,
+            "widths": widths,
+            "values": np.zeros(values_at[-1] + LANES**2),
+        }
         system = {"sources": self._sources, "diagonal": self._diagonal, "right": self._right}
         plan = {"updates_at": updates_at, "updates": updates, "blocks_at": blocks_at, "blocks": table}
-        work = _aligned_zeros((size + 1) * LANES)
+        plan["leads"] = np.bincount(leaders, minlength=count)
+        work = _aligned_zeros(work_at.max(initial=0) + len(x) * LANES)
         effort = _starts(updates[:, 2] - updates[:, 1])[updates_at] // _ROWS_AT_ONCE
         self._calls = [
-            Call(_factor, known, start=start, stop=stop, size=size, work=work, **factor, **system, **plan)
+            Call(_factor, known, start=start, stop=stop, size=len(x) - 1, work=work, **factor, **system, **plan)
             for start, stop in itertools.pairwise([0, *np.flatnonzero(np.diff(effort)).tolist(), count])
         ]
-        self._calls.append(Call(_substitute, known, count=count, x=self._x, **factor))
+        self._calls.append(Call(_substitute, known, count=count, x=x, answer=self._answer, **factor))
 
     def solve(self, sources: Sequence[np.ndarray], diagonal: np.ndarray, right: np.ndarray) -> np.ndarray:
         """The x with `(matrix + diag(diagonal)) @ x = right`. It is not finite unless that sum is positive definite.
@@ -233,7 +262,7 @@ class Cholesky:
         Each source is a contiguous float64 array. An infinite element of `diagonal` makes its unknown 0.
         """
         self._sources[:, 0] = [source.ctypes.data for source in sources]
-        self._diagonal[:-1], self._right[:-1] = diagonal, right
+        self._diagonal[:], self._right[:] = diagonal, right
         for call in self._calls:
             call.run()
-        return self._x[:-1].copy()
+        return self._answer.copy()

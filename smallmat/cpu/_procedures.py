@@ -90,6 +90,9 @@ class Memory:
         value = self._builder.trunc(value, _HALF_WORD) if self._element == _HALF_WORD else value
         self._builder.store(value, self._at(index, value.type), align=4)
 
+    def after(self, count: Value) -> Memory:
+        return Memory(self._builder, self._at(count, self._element), self._element)
+
     def vector(self, index: Value | int, lanes: int) -> Value:
         return Value(self._builder, self._builder.load(self._at(index, ir.VectorType(_DOUBLE, lanes)), align=8))
 
