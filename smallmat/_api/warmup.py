@@ -7,11 +7,12 @@ import functools
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from .._batch.describing import describe
+from .._batch.scan import Scan
 from .._core.dtypes import FLOATS, working
 from .._core.live import Live
 from .._core.locking import importing, warming
@@ -118,8 +119,10 @@ def _warm(f: Public, dtypes: Sequence[str], device: object, backward: bool) -> N
             for length in _LENGTHS * on_host:
                 _, args, kwargs = _usual_call(f, function, variant, length, functools.partial(np.zeros, dtype=own))
                 _settle(f, args, kwargs)
-                if "parents" in kwargs and length:  # A tree's kernel reads them, where a chain's counts.
-                    _settle(f, args, {**kwargs, "parents": (-1,) * np.asarray(args[0]).shape[-3]})
+                if "parents" in function.names and length:  # A tree's kernel reads them, where a chain's counts.
+                    call, given = describe(f, args, dict(kwargs)), f._signature.bind(*args, **kwargs)
+                    given.arguments["parents"] = (-1,) * call.sizes[cast(Scan, call.computation).label]
+                    _settle(f, given.args, given.kwargs)
             if backward or not on_host or "torch" in sys.modules:
                 for length in _LENGTHS if on_host else _LENGTHS[1:]:  # A GPU is seldom given one point.
                     usual = functools.partial(_usual_call, f, function, variant, length)

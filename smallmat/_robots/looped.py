@@ -58,7 +58,8 @@ def _as_given(array: object, given: object) -> object:
 def _picked(array: np.ndarray, positions: list[int], axis: int) -> np.ndarray:
     """Along an axis that is counted from the end."""
     index: tuple[EllipsisType | list[int] | slice, ...] = (..., beside(positions, array), *[slice(None)] * (-1 - axis))
-    return array[index]
+    picked = array[index]
+    return picked.rechunk({axis: -1}) if hasattr(picked, "rechunk") else picked  # A scan takes one chunk of Dask's.
 
 
 class Looped(Public):

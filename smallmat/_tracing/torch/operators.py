@@ -108,6 +108,7 @@ class Operators:
         self.made: set[int] = set()
         self.weak: set[int] = set()  # constants whose dtype nobody chose
         self.held: set[int] = set()  # made from nothing that needs a gradient
+        self.untracked: set[int] = set()  # those of which `.data` was taken
         self.read_only: dict[int, str] = {}  # with what to call each
 
     @contextmanager
@@ -220,10 +221,11 @@ class Operators:
         if name.removeprefix("new_").startswith("empty"):  # What was in the memory would become a constant.
             result.zero_()
         is_chosen = arguments[1].get("dtype") is not None or any(map(self._has_own_dtype, inputs))
+        is_cast = name == "_to_copy" and address(inputs[0]) in self.made and address(inputs[0]) not in self.weak
         for x in (x for x in tensors_in(result) if x.is_floating_point()):
             if name == "lift_fresh" or not is_chosen:
                 self.weak.add(address(x))
-            elif x.dtype is not self.dtype and any(like in self.memory for like in inputs):
+            elif x.dtype is not self.dtype and (is_cast or any(like in self.memory for like in inputs)):
                 self.memory.write(x, self.memory.converted(self.memory.nodes(x), x.dtype))
         return result
 
@@ -243,10 +245,17 @@ class Operators:
         values = self.memory.nodes(result)
         values = values if result.dtype is dtype and result in self.memory else self.memory.converted(values, dtype)
         if not self.obeys_autograd or (torch.is_grad_enabled() and any(x.requires_grad for x in inputs)):
+            self._refuse_detached_alias(target)
             self.held.discard(address(target))
         elif target in self.memory and address(target) not in self.held:
             values = elementwise(_unrecorded, self.memory.nodes(target), values)
         self.memory.write(target, values)
+
+    def _refuse_detached_alias(self, target: Tensor) -> None:
+        """Autograd gives a tensor and its detached alias a history each, but here they share their nodes."""
+        is_alias = not target.requires_grad and target in self.memory and address(target) not in self.held
+        if self.obeys_autograd and target.is_floating_point() and (is_alias or address(target) in self.untracked):
+            raise unsupported("a write with gradients to memory that .detach or .data shares", "clone the tensor first")
 
     def is_weak(self, tensor: Tensor) -> bool:
         return tensor.is_floating_point() and (tensor not in self.memory or address(tensor) in self.weak)

@@ -280,6 +280,9 @@ class Tracer(TorchFunctionMode):
                 kwargs |= {key: mapped(Tensor.detach, x) for key, x in kwargs.items() if key.startswith("running")}
             if name == "one_hot" and isinstance(count := kwargs.get("num_classes", args[-1]), int) and count > 0:
                 return (first[..., None] == torch.arange(count)).long()  # torch would read the values to check them.
+            if name == "data":
+                with self._operators.suspended():
+                    self._operators.untracked.add(address(first))
             if name == "data=":
                 raise unsupported("assigning to .data", "write x.data.copy_(y), or x + (y - x).detach()")
         if name in ("clamp", "clip", "clamp_", "clip_") and len(tensors_in((args, kwargs))) == 2:
