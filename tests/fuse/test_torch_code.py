@@ -309,3 +309,13 @@ def test_a_captured_tensor_that_changes_is_an_error():
 def test_what_no_kernel_could_do_is_refused(f, message):
     with pytest.raises((TypeError, ValueError), match=rf"line {f.__code__.co_firstlineno}\): .*{message}"):
         sm.fuse(f, shapes=[Vec3], batched=True)
+
+
+def test_a_write_with_gradients_through_a_detached_alias_is_refused():
+    def f(p):
+        doubled = 2 * p
+        doubled.detach()[:2] = p[1:]
+        return doubled
+
+    with pytest.raises(TypeError, match="clone the tensor first"):
+        sm.fuse(f, shapes=[Vec3])(torch.ones(3))

@@ -227,6 +227,7 @@ class Operators:
                 self.weak.add(address(x))
             elif x.dtype is not self.dtype and (is_cast or any(like in self.memory for like in inputs)):
                 self.memory.write(x, self.memory.converted(self.memory.nodes(x), x.dtype))
+                self.held.add(address(x))
         return result
 
     def _has_own_dtype(self, tensor: Tensor) -> bool:
