@@ -178,7 +178,11 @@ class Evaluation:
             if isinstance(computation, Scan) and computation.last:
                 each = each[(*[slice(None)] * computation.label, -1)]
             elif along:
-                each = getattr(library.xp, REDUCTIONS[computation.reduction].in_libraries)(each, along)
+                total = getattr(library.xp, REDUCTIONS[computation.reduction].in_libraries)(each, along)
+                if computation.reduction != "sum" and computation.routine.outputs[k].type.is_float:
+                    # ONNX Runtime's least and greatest pass over NaN.
+                    total = total + library.xp.sum(library.xp.where(each != each, each, 0), along)
+                each = total
             return functools.reduce(library.unsqueeze, [axis for axis, x in enumerate(labels) if x is None], each)
         position = self._body.found[lookup].position
         values = self._values(range(position + 1), {}, {}) if values is None else values

@@ -165,6 +165,8 @@ class Timeline:
                 x.detach() if _is_tensor(x) else torch.as_tensor(beside(np.array(x), like), device=like.device)
                 for x in (times, query)
             )
+            if torch.jit.is_tracing():  # The search depends on the length, so a replay at another must fail.
+                times = times.reshape(len(times))
             return _segments(torch, times.contiguous(), query.contiguous(), may_repeat)
         is_traced = any(is_instance(x, "jax.core", "Tracer") for x in (times, query))
         xp = sys.modules["jax"].numpy if is_traced else np

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::Deprec
 LONG = re.compile(r"-(radtan|rational|fisheye)$|^(p3p|essential_5pt|decompose_essential|(inv|det)-4x4|eigh|svd|orthon)")
 
 
-def in_onnxruntime(f, arrays, dynamo=True):
+def in_onnxruntime(f, arrays, dynamo=True, **options):
     pytest.importorskip("onnxscript")
     runtime = pytest.importorskip("onnxruntime")
 
@@ -39,7 +39,9 @@ def in_onnxruntime(f, arrays, dynamo=True):
         names = [f"x{k}" for k in range(len(arrays))]
         file.write(torch.onnx.export(model, tensors, input_names=names, verbose=False).model_proto.SerializeToString())
     else:
-        torch.onnx.export(model, tensors, file, input_names=[f"x{k}" for k in range(len(arrays))], dynamo=False)
+        torch.onnx.export(
+            model, tensors, file, input_names=[f"x{k}" for k in range(len(arrays))], dynamo=False, **options
+        )
     session = runtime.InferenceSession(file.getvalue(), providers=["CPUExecutionProvider"])
     return lambda *others: tuple(session.run(None, {x.name: others[int(x.name[1:])] for x in session.get_inputs()}))
 
@@ -212,3 +214,27 @@ def test_a_float64_array_beside_an_mps_tensor_is_named(on_mps):
         on_mps(functools.partial(sm.project, K=K), points)
     for narrow in (K.astype(np.float32), K.tolist()):
         assert on_mps(functools.partial(sm.project, K=narrow), points)[0].tolist() == [[1, 1]] * 5
+
+
+def test_the_older_exporter_adds_up_groups_and_keeps_nan():
+    def f(points, ids):
+        least = sm.reduced(sm.norm, "min", batch_axis=0, return_index=True)(points)
+        return sm.summed(sm.norm, groups=ids, num_groups=2)(points), *least
+
+    points, ids = np.float32([[2, 0], [1, 0], [4, 0], [8, 0]]), np.array([0, 0, 1, 1])
+    exported = in_onnxruntime(f, (points, ids), False, dynamic_axes={"x0": [0], "x1": [0]})
+    assert [x.tolist() for x in exported(points, ids)] == [[3, 12], 1, 1]
+    points[2] = np.nan
+    np.testing.assert_equal(exported(points[:3], ids[:3]), ([3, np.nan], np.nan, 2))
+
+
+def test_a_traced_trajectory_refuses_another_number_of_poses():
+    def trajectory(count):
+        return np.arange(count, dtype="f4"), np.tile(np.eye(4, dtype="f4"), (count, 1, 1)), np.float32([2.5])
+
+    exported = in_onnxruntime(sm.interpolate_trajectory, trajectory(4), False, dynamic_axes={"x0": [0], "x1": [0]})
+    traced = torch.jit.trace(lambda *x: sm.interpolate_trajectory(*x), tuple(map(torch.tensor, trajectory(4))))
+    for run in (exported, lambda *x: (traced(*map(torch.tensor, x)),)):
+        assert_close(run(*trajectory(4))[0], np.eye(4)[None], np.float32)
+        with pytest.raises(Exception, match="shape"):
+            run(*trajectory(10))

@@ -121,7 +121,9 @@ class Torch(Library):
         return array.unbind(axis)
 
     def add_at(self, rows: int, positions: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        return values.new_zeros((rows, *values.shape[1:])).index_add(0, positions, values)
+        # The older ONNX exporter makes `index_add` keep only the last value at each position.
+        places = positions.reshape(-1, *[1] * (values.ndim - 1)).expand(values.shape)
+        return values.new_zeros((rows, *values.shape[1:])).scatter_add(0, places, values)
 
     def repeat(
         self,
