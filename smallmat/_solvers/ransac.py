@@ -165,20 +165,31 @@ def estimate(
     given = model.pair(first, second)
     is_valid = np.isfinite(given[:, 0])
     matches = given if np.count_nonzero(is_valid) == len(given) else given[is_valid]
-    evidence = matches
-    for is_thinned in (False, True):
-        fit = _best_fit(model, evidence, limit, confidence, max_trials, seed)
-        if fit is None:
-            return None
-        inliers = evidence.compress(model.are_inliers(fit.pose, evidence, limit), axis=0)
-        distinct = len(model.thinned(inliers, 2 * noise_of(fit, model.sample_size, limit)))
-        if is_thinned or distinct > 0.7 * len(inliers):
-            break
-        # Many matches of one pixel all fit a pose whose epipole is there, and can outvote the right ones.
-        evidence = model.thinned(matches, 2 * noise_of(fit, model.sample_size, limit))
-    if fit is None or distinct <= model.sample_size or not model.is_determined(fit, evidence, inliers, distinct, limit):
+    search = functools.partial(_best_fit, model, limit=limit, confidence=confidence, max_trials=max_trials, seed=seed)
+
+    def repeat_angle(fit: Fit) -> float:
+        return 2 * noise_of(fit, model.sample_size, limit)
+
+    def support(fit: Fit, among: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+        """The mask of the inliers, the inliers, and how many of them are distinct."""
+        mask = model.are_inliers(fit.pose, among, limit)
+        inliers = among.compress(mask, axis=0)
+        return mask, inliers, len(model.thinned(inliers, repeat_angle(fit)))
+
+    def is_determined(fit: Fit, evidence: np.ndarray, inliers: np.ndarray, distinct: int) -> bool:
+        return distinct > model.sample_size and model.is_determined(fit, evidence, inliers, distinct, limit)
+
+    if (fit := search(matches)) is None:
         return None
-    pose = _refined(model, fit.pose, matches, limit).pose if is_thinned else fit.pose
+    mask, inliers, distinct = support(fit, given)
+    if distinct > 0.7 * len(inliers):
+        return (fit.pose, mask) if is_determined(fit, matches, inliers, distinct) else None
+
+    # Many matches of one pixel all fit a pose whose epipole is there, and can outvote the right ones.
+    thinned = model.thinned(matches, repeat_angle(fit))
+    if (fit := search(thinned)) is None or not is_determined(fit, thinned, *support(fit, thinned)[1:]):
+        return None
+    pose = _refined(model, fit.pose, matches, limit).pose
     return pose, model.are_inliers(pose, given, limit)
 
 
