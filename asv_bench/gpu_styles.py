@@ -10,7 +10,7 @@ import torch
 from triton.testing import do_bench
 
 import smallmat as sm
-from smallmat.cuda import _planning as planning
+from smallmat.cuda import _launch as planning
 from smallmat.cuda._spec import STYLES, Style
 
 COUNT = 10_000_000

@@ -14,6 +14,6 @@ def source(f: Callable[..., object], /, *args: object, **kwargs: object) -> str:
         >>> "tl.store" in smallmat.cuda.source(smallmat.cross, np.ones((100, 3)), np.ones(3))
         True
     """
-    from ._listing import listing
+    from ._source import listing
 
     return listing(f, args, kwargs)

@@ -40,7 +40,7 @@ _CALLS = {
 
 
 EXPANDED = frozenset({Opcode.ATAN2, Opcode.EXP, Opcode.LOG, Opcode.FMOD})
-"""Triton's own are inexact, or missing from its interpreter. Its `%` is right for whole numbers alone."""
+"""These are written out as arithmetic, since Triton's own are inexact for floats, or missing from its interpreter."""
 
 
 def named(type: Type) -> str:

@@ -11,11 +11,11 @@ from .._batch.computation import Computation, Result
 from .._core.records import Dims
 from .._core.views import contiguous_view
 from .._graph.opcodes import Type
-from ._launches import identity
-from ._planning import Division, launch_of
-from ._spec import Launch, Style
+from .._graph.routines import trace
+from ._launch import Division, Job, Launch, launch_of
+from ._spec import Style
 
-MOST_BYTES = 8192  # of a batch; beyond this, the launches would cost the host much more than a copy
+MOST_BYTES = 8192  # For a larger batch, the launches would cost the host much more than a copy.
 _FEW_WORDS, _MOST_WORDS = 8, 128
 
 
@@ -36,14 +36,13 @@ def as_words(array: np.ndarray) -> np.ndarray:
 
 @functools.cache
 def _writing(count: int) -> Launch:
-    copying = Computation(identity((count,), "int64", "write"), 0, ((),), (Result(()),))
+    copying = Computation(trace("write", lambda x: x, [(count,)], [Type.INT64]), 0, ((),), (Result(()),))
     operands = np.zeros(count, np.int64), contiguous_view((count,), "int64")
     launch = launch_of(copying, "float32", operands, (), Division())
     return launch._replace(spec=launch.spec._replace(style=Style("scalar", "scalar")))
 
 
-def writing(words: np.ndarray, address: int) -> Launch:
-    """The launch that writes these words to the device's memory."""
-    return _writing(len(words))._replace(
-        operands=(words, contiguous_view(words.shape, "int64")._replace(address=address))
-    )
+def writing(words: np.ndarray, address: int) -> Job:
+    """The job that writes these words to the device's memory."""
+    target = contiguous_view(words.shape, "int64")._replace(address=address)
+    return Job([_writing(len(words))._replace(operands=(words, target))])

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from .._batch.body import kernel_body
+from .._batch.describing import describe
 from .._batch.reductions import REDUCTIONS
 from .._core.dtypes import POSITION
+from .._core.views import View, contiguous_view
 from .._graph.graph import READS, Instruction
 from .._graph.opcodes import Type
 from ._arithmetic import EXPANDED, Writer, named, number
+from ._hosted import dtype_as_arguments
 from ._operand import OperandCode
+from ._plan import Plan
 from ._spec import BLOCK, Spec
 
 _POINTEES = {"float": "fp", "bfloat": "bf", "int": "i", "uint": "u", "bool": "u8"}
@@ -33,7 +39,7 @@ class Source(NamedTuple):
 
 
 def source_of(specs: Sequence[Spec]) -> Source:
-    """Of a `Launch`, or with several specs of a `Joint`."""
+    """The kernel of a job, which has one of these specs for each of its launches."""
     parts, program = list(map(_Loops, specs)), "tl.program_id(0).to(tl.int64)"
     if len(parts) == 1:
         signature, aligned, lines = parts[0].signature, parts[0].aligned, [f"    block = {program}", *parts[0].lines]
@@ -46,6 +52,23 @@ def source_of(specs: Sequence[Spec]) -> Source:
             signature |= {f"{name}_of{k}": type for name, type in part.signature.items()} | {f"end{k}": "i64"}
             aligned += [f"{name}_of{k}" for name in part.aligned]
     return Source("\n".join([f"def kernel({', '.join(signature)}):", *lines, ""]), signature, aligned)
+
+
+def listing(f: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]) -> str:
+    """The kernels of a call as text, planned on memory that does not exist."""
+    call = describe(f, args, kwargs)
+    inputs = [
+        np.zeros(view.shape, dtype)
+        if k in call.constants and (dtype := dtype_as_arguments(call.computation, k, view.shape, view.dtype))
+        else view
+        for k, view in enumerate(call.inputs)
+    ]
+    plan = Plan(call.computation, call.real, inputs, call.results, call.sizes, _imagined)
+    return "\n\n".join(source_of(job.specs).text for job in plan.jobs)
+
+
+def _imagined(values: tuple[float, ...], dtype: str) -> View:
+    return contiguous_view((len(values),), dtype)
 
 
 class _Loops:
@@ -139,7 +162,7 @@ class _Loops:
     def _scan(self) -> None:
         code, spec, carries = self._code, self._spec, self._body.carries
         carried = {k: {e: self._start(0, self._types[i]) for e, i in enumerate(own)} for k, own in carries.items()}
-        # By what is held and of which instruction: a sum over all the turns so far, or the latest value.
+        # A register holds an instruction's sum over all the turns so far, or else its latest value.
         held = {
             (how, i): REDUCTIONS["sum"].running_type(self._types[i]) if how == "sum" else self._types[i]
             for k, output in self._body.results.items()
@@ -151,9 +174,8 @@ class _Loops:
             if spec.kept_in:
                 own = f"at{spec.spaces.index('turn')}"
                 (parent,) = self._operands[spec.step.first_length - 1].load([0], Type.INT64).values()
-                code.line(
-                    f"parent = tl.where({parent} < 0, {own}, {parent})"
-                )  # the routine ignores what a root is given
+                # A root reads its own place, and the routine ignores what it finds there.
+                code.line(f"parent = tl.where({parent} < 0, {own}, {parent})")
                 carried = {
                     k: self._operands[kept].load(
                         range(len(output)), self._types[output[0]], at_parent=spec.mode == "scan"
@@ -178,7 +200,7 @@ class _Loops:
                 self._store_from_lanes(k, [(held[how, i], registers[how, i]) for i in output])
 
     def _store_from_lanes(self, k: int, values: list[tuple[Type, str]]) -> None:
-        """Each lane's own, or their sum if that is the result."""
+        """Store each lane's own values, or their sum if that is the result."""
         code, operand = self._code, self._operands[k]
         if operand.access.summed:
             operand.store([code.across_lanes("sum", type, code.only_live("sum", type, x)) for type, x in values])

@@ -11,8 +11,8 @@ from helpers import assert_close, native_entry_only
 
 import smallmat as sm
 from call_table import CALLS
+from smallmat.cuda import _launch as planning
 from smallmat.cuda import _launcher as launcher
-from smallmat.cuda import _planning as planning
 from smallmat.cuda._spec import STYLES, Style
 
 pytestmark = on("simulator")

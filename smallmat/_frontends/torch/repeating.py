@@ -15,8 +15,9 @@ from ..._core.dtypes import POSITION
 from ..._core.views import View, view_of
 from ..._dispatch.request import packed
 from ..._native import plans
+from ...cuda._launch import Launch
 from ...cuda._plan import Plan, Repeat
-from ...cuda._spec import BLOCK, Launch
+from ...cuda._spec import BLOCK
 from . import state
 from .device_memory import launcher, plan_for, readable, temporaries
 from .native import tensor_code
@@ -44,9 +45,9 @@ def learn(example: plans.Example, made: Made, claim: Claim | None, without_atomi
     if any(isinstance(x, torch.Tensor) for x in moved):
         return
     given = [state.view_of(x) if isinstance(x, torch.Tensor) else view_of(x) for x in made.operands]
-    (first, *others), count = made.plan.jobs, len(given)
+    (first, *others), count = [launch for job in made.plan.jobs for launch in job.parts], len(given)
     is_alone = not (others or moved or made.plan.temporaries or without_atomics)
-    if is_alone and isinstance(first, Launch) and not first.spec.mode.startswith("sum"):
+    if is_alone and not first.spec.mode.startswith("sum"):
         frame_layout, supplied = first.frame_layout, first.views[count : -len(made.results)]
         aligned = {k: x.aligned for k, x in enumerate(first.spec.accesses) if x.could_align}
         views = [*given, *supplied, *map(state.view_of, made.results)]
@@ -85,10 +86,13 @@ def _for_one_launch(
 ) -> plans.Handler:
     """For batches of any size, since the entry fills the kernel's frame."""
     gpu, index, count = launcher(), made.results[0].device.index, len(made.inputs)
-    run, wanted = gpu.runner_for(launch.specs, index), _shapes_and_dtypes(made, shapes)
+    run, wanted = gpu.runner_for([launch.spec], index), _shapes_and_dtypes(made, shapes)
     hosted = _hosted(made)
     supplied = [x for view in launch.operands[count:] if isinstance(view, np.ndarray) for x in view.ravel().tolist()]
-    first, end = launch.frame_layout.addresses[len(launch.operands) - len(wanted)], launch.argument_count
+    first, end = (
+        launch.frame_layout.addresses[len(launch.operands) - len(wanted)],
+        len(launch.frame_layout.template) - 1,
+    )
     after, beside = first + len(wanted), next(k for k, x in enumerate(made.inputs) if isinstance(x, torch.Tensor))
 
     def for_anything(words: tuple[int, ...], *inputs: torch.Tensor) -> object:

@@ -9,13 +9,18 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from .._batch.computation import Computation
 from .._batch.frames import FrameLayout
 from .._batch.loops import LayoutKey, Loop, Walk, layout_key, length_of, merged, walks_of
 from .._core.dtypes import ITEMSIZE
 from .._core.views import CONTINUES, Form, View, view_of
 from .._graph.opcodes import Type
-from ._spec import BLOCK, STYLES, Access, Held, Launch, Mode, Operand, Spec, Style
+from ._spec import BLOCK, STYLES, Access, Held, Mode, Spec, Style
+
+Operand = View | np.ndarray
+"""Memory on the device, or one host record of float64 or int64, which travels in the kernel's arguments."""
 
 
 def _chosen_style() -> Style:
@@ -28,10 +33,52 @@ def _chosen_style() -> Style:
 style = _chosen_style()
 
 
+class Launch(NamedTuple):
+    """The kernel takes the elements of each host record, and then the frame.
+
+    That has the other operands' addresses, the number of lanes and the further integers. Its last word, which is not
+    passed, is the number of groups.
+    """
+
+    spec: Spec
+    frame_layout: FrameLayout
+    operands: Sequence[Operand]
+    sizes: Sequence[int]
+    blocks_per_program: int
+
+    @property
+    def views(self) -> list[View]:
+        return [x if isinstance(x, View) else view_of(x) for x in self.operands]
+
+
+class Job(NamedTuple):
+    """Launches that do not depend on each other, made as one kernel. Each has a range of the programs.
+
+    If there are several, the kernel takes each one's arguments, and after each the end of its range.
+    """
+
+    parts: Sequence[Launch]
+
+    @property
+    def specs(self) -> list[Spec]:
+        return [part.spec for part in self.parts]
+
+    def programs_and_arguments(self) -> tuple[int, list[float]]:
+        end, arguments = 0, list[float]()
+        for part in self.parts:
+            *words, groups = part.frame_layout.fill(part.views, part.sizes)
+            lanes = words[len(part.frame_layout.addresses)]
+            end += groups * -(-lanes // (BLOCK * part.blocks_per_program))
+            values = [value for x in part.operands if isinstance(x, np.ndarray) for value in x.ravel().tolist()]
+            arguments += [*values, *words, end] if len(self.parts) > 1 else [*values, *words]
+        return end, arguments
+
+
 class Division(NamedTuple):
     """`turns` are the labels that each thread loops over. `lanes` run across threads, and by default all others do.
 
-    `apart` pairs each summed operand with the distance between the partial sums of successive programs.
+    `apart` pairs each summed operand with the distance between the partial sums of successive programs. `held`
+    gives that field of each operand's `Access`, and the last two fields are those of the `Spec`.
     """
 
     mode: Mode = "map"
@@ -39,9 +86,9 @@ class Division(NamedTuple):
     lanes: frozenset[int] | None = None
     blocks_per_program: int = 1
     apart: tuple[tuple[int, int], ...] = ()
-    held: tuple[tuple[int, Held], ...] = ()  # as in an `Access`, by operand
-    kept_in: tuple[int, ...] = ()  # as in a `Spec`
-    short_sum: bool = False  # likewise
+    held: tuple[tuple[int, Held], ...] = ()
+    kept_in: tuple[int, ...] = ()
+    short_sum: bool = False
 
     @property
     def is_scan(self) -> bool:
@@ -49,7 +96,7 @@ class Division(NamedTuple):
 
 
 def _levels(key: LayoutKey, walks: list[Walk], division: Division) -> tuple[list[Loop], list[Loop], list[Loop]]:
-    """The groups, the lanes and the turns, each from the outermost."""
+    """The loops that become the groups, the lanes and the turns. Each list starts with the outermost."""
 
     def loops(labels: Iterable[int]) -> list[Loop]:
         return merged(walks, key.lengths, labels)[::-1]
@@ -115,7 +162,7 @@ def _lay_out(
             for at, level in enumerate(levels)
         )
         dense = not (is_uniform or division.is_scan or k in supplied) and lookup is None and _is_dense(walk, lanes)
-        if dense:  # So that one record takes the kernel of many.
+        if dense:  # One record then takes the same kernel as many do.
             moves = tuple(own or at in in_lanes for at, own in enumerate(moves))
         packed = walk.within == tuple(math.prod(walk.record[a + 1 :]) * (n > 1) for a, n in enumerate(walk.record))
         could_align = packed and _could_align(walk, form) and apart.get(k, 0) * ITEMSIZE[walk.dtype] % 16 == 0
