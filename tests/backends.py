@@ -153,7 +153,16 @@ class Simulator(WithoutGpu):
         self.real_launch = launcher.launch
         super().__init__(monkeypatch)
         Simulator.gpu = Simulator.gpu or Device(tempfile.mkdtemp(dir=os.environ["SMALLMAT_TEST_FOLDER"]))
-        runner_of = launcher.runner_of
+        runner_of, compile_kernel = launcher.runner_of, launcher.compile_kernel
+
+        def compile_in_time(specs):
+            """Triton's coalescing pass is quadratic, and would spend many minutes on the minimal solvers' kernels."""
+            with monkeypatch.context() as patch:
+                if len(specs[0].step.routine.graph.instructions) > 3000:
+                    patch.setattr("triton._C.libtriton.passes.ttgpuir.add_coalesce", lambda manager: None)
+                return compile_kernel(specs)
+
+        monkeypatch.setattr(launcher, "compile_kernel", compile_in_time)
         monkeypatch.setattr(launcher, "runner_of", lambda kernel: self.gpu.load(kernel) or runner_of(kernel))
         monkeypatch.setattr(launcher, "current_device", lambda: self.index)
         monkeypatch.setattr(launcher, "current_stream", lambda index: STREAM)

@@ -4,7 +4,6 @@ Their values in Triton's interpreter are checked with the other back ends', in t
 """
 
 import functools
-import itertools
 import os
 import re
 import subprocess
@@ -31,6 +30,16 @@ def compiled(job, capability=90):
     return compile_kernel(job.specs, GPUTarget("cuda", capability, 32))
 
 
+def for_orin(kernel, folder):
+    """A kernel for sm_80, compiled again for sm_87. The first stages are the slowest, and are the same for both."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    (folder / "kernel.ttgir").write_text(kernel.asm["ttgir"].replace("cuda:80", "cuda:87"))
+    options = {name: getattr(kernel.metadata, name) for name in ("enable_fp_fusion", "maxnreg")}
+    return triton.compile(str(folder / "kernel.ttgir"), GPUTarget("cuda", 87, 32), options)
+
+
 def spilled_bytes(kernel, folder):
     import triton
 
@@ -52,14 +61,26 @@ def spilled_bytes(kernel, folder):
 
 def assert_compiles_without_spills(function, arguments, backend, folder):
     """Forward and backward. Float64, which needs twice the registers, is for sm_90; sm_87 is the Jetson Orin."""
-    for dtype, capabilities in ((np.float32, (80, 87)), (np.float64, (90,))):
+    for dtype, capability in ((np.float32, 80), (np.float64, 90)):
         tensors = [backend.put(x).requires_grad_() for x in arguments(dtype)]
         results = [x for x in several(function(*tensors)) if x.requires_grad]
         backend.torch.autograd.backward(results, [backend.torch.ones_like(x) for x in results])
         assert len(backend.launches) >= 1 + bool(results)
-        for job, capability in itertools.product(backend.launches, capabilities):
-            assert spilled_bytes(compiled(job, capability), folder) == 0
+        for job in backend.launches:
+            kernel = compiled(job, capability)
+            assert spilled_bytes(kernel, folder) == 0
+            assert capability != 80 or spilled_bytes(for_orin(kernel, folder), folder) == 0
         backend.launches.clear()
+
+
+@on("recorder")
+@sampled_calls(among=("compose", "project-radtan", "accumulate"))
+def test_sm_80_and_sm_87_share_their_first_stages(call, backend, tmp_path):
+    gradients(call, call.arguments(256, np.float32), backend)
+    for job in backend.launches:
+        kernel, whole = compiled(job, 80), compiled(job, 87)
+        assert whole.asm["ttgir"] == kernel.asm["ttgir"].replace("cuda:80", "cuda:87")
+        assert ".target sm_87" in for_orin(kernel, tmp_path).asm["ptx"]
 
 
 @on("recorder")
@@ -117,7 +138,8 @@ def test_loads_and_stores_are_wide_where_the_layout_allows(name, backend):
 def test_a_shared_gradient_takes_two_launches_and_no_atomics(backend):
     gradients(sm.transform_points, [np.eye(4, dtype=np.float32), np.ones((10**6, 3), np.float32)], backend)
     _, partial, total = backend.launches
-    assert total.views[0].extent[1] - total.views[0].address < 2**20
+    parts = total.parts[0].views[0]
+    assert parts.extent[1] - parts.address < 2**20
     assert total.programs_and_arguments()[0] == 16  # one for each element of the pose
     assert not any(re.search(r"\b(atom|red)\.", compiled(job).asm["ptx"]) for job in (partial, total))
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from triton.backends.nvidia.driver import CudaDriver
 from . import executor, ptx
 
 STREAM = 0xABC0
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 class _Config(ctypes.Structure):
@@ -45,6 +47,7 @@ class Device:
     """Launches wait in `pending`. While `errors` has any, each launch fails with the next of them."""
 
     def __init__(self, folder):
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # A sweep must not outlive its test.
         library, source = Path(folder, "libcuda.so.1"), Path(__file__).with_name("libcuda.c")
         subprocess.run(["cc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", source, "-o", library], check=True)
         os.environ["TRITON_LIBCUDA_PATH"] = str(folder)
