@@ -30,6 +30,8 @@ def _complaint(assumption: Assumption, x: Argument, record: Record) -> str | Non
             return f"it takes ~, but {x.name} is {x.dtype} and is read as int64; convert it before the call"
     if assumption == "arrays" and x.is_weak and not x.shape and x.kind != "traced":
         return f"it asks for a type, but {x.name} is a Python number and is read as an array; pass an array"
+    if assumption == "tensors" and x.kind == "torch" and isinstance(x.value, sys.modules["torch"].nn.Parameter):
+        return f"it asks for a type, but {x.name} is a Parameter and is read as a plain tensor; use isinstance"
     if x.kind != "torch" or x.dtype not in FLOATS:
         return None
     torch = sys.modules["torch"]

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import math
-import re
-import types
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
@@ -16,29 +13,12 @@ from .._graph.graph import Graph, Instruction, replay
 from .._graph.nodes import Node
 from .._graph.opcodes import COMMUTATIVE, Opcode
 from .._graph.routines import Routine, trace
+from .captured import Captured
+from .lengths import turning_points
 
-COUNTS = (2, 3)
-"""The batches that are tried. One record could not show records mixing, and `squeeze` would take its axis away."""
-
-
-MOST_TRIED = 32
-_LENGTH = r"(?:len ({0})|({0}) shape 0|({0}) size 0)"
-_SPELLED = ("LOAD_", "COMPARE_OP", "STORE_FAST", "UNPACK_")
-
-
-def thresholds(code: types.CodeType, variables: dict[str, object]) -> Iterator[tuple[str, int]]:
-    """Each name whose length the code compares with a number, and that number, where `COUNTS` lie to one side of it."""
-    words: list[object] = []
-    for x in (x for x in dis.get_instructions(code) if x.opname.startswith(_SPELLED)):
-        if x.opname == "LOAD_GLOBAL" and type(variables.get(x.argval)) is int:
-            words.append(variables[x.argval])
-        else:
-            words += {"C": ["?"], "S": ["=", x.argval], "U": []}.get(x.opname[0], [x.argval])
-    text, length = re.sub(r"[(),']", "", " ".join(map(str, words))), _LENGTH.format(r"\w+")
-    for *names, alias in re.findall(rf"(?:{length}|(\w+) shape) = (\w+)", text):
-        text = re.sub(rf"(?<!= )\b{alias}\b", f"len {''.join(names)}", text)
-    found = re.findall(rf"{length} (\d+) \?", text) + [(*x, n) for n, *x in re.findall(rf"\b(\d+) {length} \?", text)]
-    return (("".join(names), int(number)) for *names, number in found if int(number) >= max(COUNTS))
+_COUNTS = (2, 3)
+"""The batches that are always tried. One record could not show records mixing, and `squeeze` would drop its axis."""
+_LONGEST_TRIED = 32
 
 
 class Mixes(ValueError):
@@ -50,8 +30,17 @@ class Varies(Mixes):
         super().__init__("the arithmetic of a record depends on how many records there are, or on its place among them")
 
 
+def counts_to_try(captured: Captured) -> list[int]:
+    """The usual batches, and one to each side of every length at which the code may change course."""
+    constants = {path.steps[-1].key if path.steps else path.name: path.value for path in captured.constants.values()}
+    points = turning_points(captured.functions, constants)
+    if max(points, default=0) >= _LONGEST_TRIED:
+        raise Varies
+    return [*_COUNTS, *sorted({*points, *(point + 1 for point in points)} - {*_COUNTS})]
+
+
 def _number(known: dict[Hashable, int], instruction: Instruction, args: list[int]) -> int:
-    """The same for the same arithmetic, whatever the order in which it was traced."""
+    """A number that is equal for equal arithmetic, whatever the order in which that was traced."""
     opcode, _, detail, type = instruction
     rule, parts = functools.partial(_number, known), detail if isinstance(detail, tuple) else [detail]
     meaning = [x.evaluate(None, rule) if isinstance(x, Graph) else x for x in parts]
@@ -71,7 +60,7 @@ def _without_derivatives(graph: Graph) -> Graph:
 
 
 def have_same_values(a: Routine, b: Routine) -> bool:
-    """Whatever their derivatives are."""
+    """Whether two routines do the same arithmetic, whatever their derivatives are."""
     rule = functools.partial(_number, {})
     return _without_derivatives(a.graph).evaluate(None, rule) == _without_derivatives(b.graph).evaluate(None, rule)
 
@@ -101,22 +90,23 @@ def _formulas(routine: Routine, arrays: int, count: int, known: dict[Hashable, i
     return [[[number for number, _ in values] for values in row] for row in rows]
 
 
-def of_one_record(routines: Sequence[Routine], counts: Sequence[int], arrays: int) -> Routine:
-    """`routines` has a trace for each of the `counts`, in which the first `arrays` inputs have the batch axis."""
-    for routine, count in zip(routines, counts):
-        if shapes := [output.shape for output in routine.outputs if output.shape[:1] != (count,)]:
+def of_one_record(routines: Mapping[int, Routine], arrays: int) -> Routine:
+    """`routines` has a trace for each length of the batch, in which the first `arrays` inputs have the batch axis."""
+    for count, routine in routines.items():
+        shapes = [output.shape for output in routine.outputs if output.shape[:1] != (count,)]
+        if shapes and count > 1:
             raise Mixes(
                 f"a batch of {count} gives a result of shape {shapes[0]}, but with batched=True each result keeps "
                 "the batch as its first axis; reduce over the batch outside, or with smallmat.summed"
             )
     known: dict[Hashable, int] = {}
-    first, *others = [row for x, count in zip(routines, counts) for row in _formulas(x, arrays, count, known)]
+    first, *others = [row for count, x in routines.items() for row in _formulas(x, arrays, count, known)]
     if any(row != first for row in others):
         raise Varies
-    whole = routines[0]
+    whole = routines[_COUNTS[0]]
 
     def formula(*records: Symbolic) -> tuple[Symbolic, ...]:
-        given = [np.stack([x] * counts[0]) if k < arrays else x for k, x in enumerate(records)]
+        given = [np.stack([x] * _COUNTS[0]) if k < arrays else x for k, x in enumerate(records)]
         return tuple(result[0] for result in whole.inline(*given))
 
     return trace(whole.name, formula, [shape[k < arrays :] for k, shape in enumerate(whole.inputs)], whole.types)

@@ -10,7 +10,7 @@ import numbers
 import random
 import sys
 import types
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,8 @@ import numpy as np
 from .._core.live import Live
 from .._dispatch.frontends import is_instance
 from .._dispatch.public import Public
-from .._graph.session import Place, is_library
-from .._tracing.interception import python_of_script
+from .._graph.session import Assumption, Place, is_library
+from .._tracing.interception import names_in, python_of_script
 
 _ABSENT = object()
 MOST_ITEMS = 4096  # of a list or a dictionary whose items are looked at
@@ -29,6 +29,7 @@ _SOURCES_OF_CHANCE = frozenset({"default_rng", "RandomState", "Random", "SystemR
 _OPERATORS = frozenset(f"__{x}__" for x in ("call", "getitem", "neg", "add", "sub", "mul", "rmul", "truediv", "matmul"))
 _READERS = frozenset({"get", "items", "values", "keys", "index", "count", "copy"})  # which read a whole container
 _NUMBER_TYPES = frozenset({"float", "int", "Number", "Real", "Integral", "Tensor"})
+_ARRAY_TYPES = frozenset({"ndarray", "Tensor", "float", "float32", "float64", "int64"})
 _CONTAINERS = dict, list, set, collections.deque
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _TABLES = ("_parameters", "_buffers", "_modules")
@@ -87,6 +88,25 @@ class Path(NamedTuple):
     def then(self, step: Step) -> Path:
         name = f"{self.name}.{step.key}" if step.is_attribute else f"{self.name}[{step.key!r}]"
         return Path(name, self.root, (*self.steps, step))
+
+    @property
+    def key(self) -> Hashable:
+        return id(self.root), self.steps
+
+    @property
+    def parent(self) -> Path:
+        """The path to the object whose attribute this is."""
+        return self._replace(name=self.name.rpartition(".")[0], steps=self.steps[:-1])
+
+    @property
+    def value(self) -> object:
+        return self.objects()[-1]
+
+    @property
+    def place(self) -> Live | None:
+        """The entry of a dictionary in which the value lies, if there is one."""
+        holder = self.steps[-1].holder(self.parent.value) if self.steps else None
+        return None if holder is None else Live(holder, self.steps[-1].key)
 
     def objects(self) -> list[object]:
         """The root, and what each step leads to."""
@@ -160,12 +180,6 @@ def _stores(code: types.CodeType) -> list[tuple[Hashable, int]]:
     return found + [x for inner in code.co_consts if isinstance(inner, types.CodeType) for x in _stores(inner)]
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in (x for x in code.co_consts if isinstance(x, types.CodeType)):
-        yield from _names_in(inner)
-
-
 def is_value(value: object) -> bool:
     return value is None or isinstance(value, numbers.Number | str | np.ndarray | np.generic) or is_tensor(value)
 
@@ -200,8 +214,7 @@ class Captured:
         self.variables: dict[int, dict[str, object]] = {}  # the globals of the code
         self.stores: dict[Hashable, Place] = {}  # where each name is assigned
         self.refusal: str | None = None
-        self.asks_type: Place | None = None  # where it may ask whether an array is a number
-        self.asks_gradients: Place | None = None
+        self.questions: dict[Assumption, Place] = {}  # where it may ask something that a tensor cannot notice
         self.generators: dict[int, tuple[object, Place]] = {}
         self.functions: list[types.FunctionType] = []
         self.fused: list[object] = []  # the sources of the fused functions that it calls
@@ -365,7 +378,7 @@ class Captured:
                 self._visit(path, path.root)  # A user's function that a library's is given, and will call.
             return
         self.functions.append(f)
-        names = set(_names_in(code))
+        names = names_in(code)
         self._attributes |= names | {x for x in code.co_consts if isinstance(x, str) and "getattr" in names}
         if not is_library(module):
             self.variables[id(f.__globals__)] = f.__globals__
@@ -384,11 +397,7 @@ class Captured:
         uses = _uses(code)
         for k, use in enumerate(uses):
             self._place = Place(code.co_filename, use.line)
-            if use.last in ("is_grad_enabled", "is_inference_mode_enabled"):
-                self.asks_gradients = self.asks_gradients or self._place
-            is_number = use.last == "isinstance" and any(x.last in _NUMBER_TYPES for x in uses[k + 2 : k + 4])
-            if (is_number or use.last == "is_tensor") and any(x.name not in local for x in uses[k + 1 : k + 2]):
-                self.asks_type = self.asks_type or self._place
+            self._note_questions(uses, k, local)
             if _SOURCES_OF_CHANCE.intersection([use.name, *(step.key for step in use.steps)]):
                 self.chance = self.chance or self._place
             if use.is_global and not is_library(module):
@@ -396,11 +405,29 @@ class Captured:
             elif not use.is_global and use.name in local:
                 self._follow(local[use.name], use)
 
+    def _note_questions(self, uses: Sequence[_Use], k: int, captured: Container[str]) -> None:
+        """Whether use k asks about gradients, or about the class of a value, going by the names that stand near it."""
+        use = uses[k]
+        if use.last in ("is_grad_enabled", "is_inference_mode_enabled"):
+            self.questions.setdefault("gradients", self._place)
+        is_call = use.last in ("isinstance", "is_tensor", "type")
+        subject, *after = uses[k + is_call : k + is_call + 3] or [use]
+        if not (is_call or use.last == "__class__") or subject.name in captured:
+            return
+        is_exact = use.last in ("type", "__class__")
+        classes = {x.last for x in (*uses[k - is_exact : k], *after) if x.line == use.line or not is_exact}
+        if use.last == "is_tensor" or classes & _NUMBER_TYPES:
+            self.questions.setdefault("arrays", self._place)
+        if "Parameter" in classes or (is_exact and "Tensor" in classes):
+            self.questions.setdefault("tensors", self._place)
+        if use.last == "__class__" and classes & _ARRAY_TYPES:
+            self.refusal = f"`{use.name}.__class__` would give the class of a stand-in; write type({use.name})"
+
     def _follow(self, path: Path, use: _Use) -> None:
         """To the last thing that is named, or to the first value on the way, as for `K.T`."""
         value = path.objects()[-1]
         if use.is_stored and not use.steps:
-            self._stored.update((id(path.root), step.key) for step in path.steps)
+            self._keep(path, value)  # No later call will assign it, so it must keep the value that tracing leaves.
             return
         for k, step in enumerate(use.steps, 1):
             if is_value(value) or _generator_in(value):

@@ -165,10 +165,7 @@ class Run:
 
     def _note_questions(self, stand_ins: _StandIns, found: Trace, session: Session) -> None:
         """A function may ask whether gradients are needed. That only matters if the answer changes its values."""
-        if self.captured.asks_type:
-            session.assumptions["arrays"] = [self.captured.asks_type]
-        if self.captured.asks_gradients:
-            session.assumptions["gradients"] = [self.captured.asks_gradients]
+        session.assumptions.update((question, [place]) for question, place in self.captured.questions.items())
         if "gradients" in session.assumptions:
             self._denies_gradients = True
             with contextlib.suppress(*_KINDS), tracing_for(current.arrays, Session()):
@@ -201,22 +198,16 @@ class Run:
     def _traced(self, stand_ins: _StandIns) -> Trace:
         if not self._definition.batched:
             return self._stateless(stand_ins, ())
-        counts = self._counts()
-        traces = [self._stateless(stand_ins, (count,)) for count in counts]
+        traces: dict[int, Trace] = {}
+        for count in batches.counts_to_try(self.captured):
+            try:
+                traces[count] = self._stateless(stand_ins, (count,))
+            except (IndexError, RuntimeError, ValueError):
+                if count > 1:  # Code with `squeeze` may well fail on a single record.
+                    raise
         with building_with(None):
-            routine = batches.of_one_record([x.routine for x in traces], counts, len(self._definition.records))
-        return traces[0]._replace(routine=routine)
-
-    def _counts(self) -> list[int]:
-        """The usual batches, and one to each side of any number that the code compares a length with."""
-        counts = set(batches.COUNTS)
-        for f in self.captured.functions:
-            for name, number in batches.thresholds(f.__code__, f.__globals__):
-                if number < batches.MOST_TRIED:
-                    counts |= {number, number + 1}
-                elif name in self._definition.records:
-                    raise batches.Varies
-        return sorted(counts)
+            routine = batches.of_one_record({k: x.routine for k, x in traces.items()}, len(self._definition.records))
+        return next(iter(traces.values()))._replace(routine=routine)
 
     def _stateless(self, stand_ins: _StandIns, batch: tuple[int, ...]) -> Trace:
         count = len(self._tensors.live)

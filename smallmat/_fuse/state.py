@@ -81,10 +81,6 @@ class Change(NamedTuple):
         return any(map(is_stand_in, _reached([self.new])))
 
     @property
-    def is_global(self) -> bool:
-        return isinstance(self.owner, Variables)
-
-    @property
     def is_derived_weight(self) -> bool:
         """torch's `prune` and `weight_norm` work a weight out afresh before each call, and keep it on the module."""
         hooks = self.owner.get("_forward_pre_hooks", {}) if isinstance(self.owner, dict) else {}
@@ -160,7 +156,7 @@ def _refusal(change: Change, captured: Captured) -> Untraceable:
 
 
 def without_state(run: Callable[[], Trace], captured: Captured, is_void: Callable[[], bool]) -> Trace:
-    """A kernel stores nothing, so neither may the function, apart from caches and globals that only pass a value on.
+    """A kernel stores nothing, so neither may the function, apart from filling a cache.
 
     `is_void` says that tracing will start again.
     """
@@ -174,20 +170,17 @@ def without_state(run: Callable[[], Trace], captured: Captured, is_void: Callabl
     left, rest = _tidied(before)
     for change in (x for x in left if x.is_derived_weight):
         captured.forget(change.owner, change.key)
-    passed_on, state = [x for x in left if x.is_global], [x for x in left if not (x.is_global or x.is_derived_weight)]
-    if (passed_on or rest) and not (state or is_void()):
+    state = [x for x in left if not x.is_derived_weight]
+    if rest and not (state or is_void()):
         # A second run shows whether anything that the first stored is read, or is changed again.
         before, is_same = Snapshot(roots), False
         try:
-            for change in passed_on:
-                change.assign(ABSENT)
             with suppress(Exception):
                 is_same = run().routine.key == found.routine.key or is_void()
         finally:
-            _undo(passed_on)
             state = [x for x in _own(_tidied(before)[1], captured) if fingerprint(x.old) != fingerprint(x.new)]
         if not (state or is_same or captured.generators or captured.chance):
-            state = passed_on or rest
+            state = rest
     if state or is_void():
         _undo(_own(rest, captured))
     if state:

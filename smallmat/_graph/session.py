@@ -26,7 +26,9 @@ class Arrays(NamedTuple):
     narrower: tuple[tuple[str, str], ...] = ()  # the name and dtype of each array of floats that has another dtype
 
 
-Assumption: TypeAlias = Literal["floats", "int64", "signed", "arrays", "gradients", "no autocast", "own records"]
+Assumption: TypeAlias = Literal[
+    "floats", "int64", "signed", "arrays", "tensors", "gradients", "no autocast", "own records"
+]
 """Something that is true of the stand-ins but not of every call, and that made a difference to a trace."""
 
 

@@ -11,13 +11,15 @@ import builtins
 import enum
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from typing import TypeAlias, cast
 
 import numpy as np
 
-from .._graph.arrays import is_traced, traced
+from .._graph.arrays import Traced, is_traced, traced
 from .._graph.nodes import Node
 from .._graph.protocols import rules
 from .._graph.session import current, is_library
@@ -30,6 +32,7 @@ _NOT_FORWARDED = frozenset(
 )
 _LONGEST_SEARCHED = 1000  # a longer container holds data, and not helpers
 _Dispatcher = type(np.sum)
+_Writable: TypeAlias = dict | list | types.CellType
 _Rule = Callable[[Sequence[object], Mapping[str, object]], object]
 
 
@@ -85,14 +88,25 @@ def _stand_in(value: object) -> _StandIn | None:
     return _StandIn(function, rule, name in _MAKERS)
 
 
-def _names_in(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names_in(x) for x in code.co_consts if isinstance(x, types.CodeType)))
+def nested_code(code: types.CodeType) -> list[types.CodeType]:
+    """The code itself, and that of the functions and comprehensions inside it."""
+    return [code, *(inner for x in code.co_consts if isinstance(x, types.CodeType) for inner in nested_code(x))]
+
+
+def names_in(code: types.CodeType) -> set[str]:
+    return {name for inner in nested_code(code) for name in inner.co_names}
 
 
 def _contents(cells: Iterable[types.CellType]) -> Iterator[object]:
     for cell in cells:
         with suppress(ValueError):  # a variable that has no value yet
             yield cell.cell_contents
+
+
+def _items(holder: _Writable) -> list[object]:
+    if isinstance(holder, dict):
+        return [x for pair in holder.items() for x in pair]
+    return list(holder if isinstance(holder, list) else _contents([holder]))
 
 
 def _is_users_class(kind: type) -> bool:
@@ -107,9 +121,9 @@ def _parts(value: object) -> Iterable[object]:
     if isinstance(value, types.FunctionType):
         if is_library(value.__globals__.get("__name__")):
             return _contents(value.__closure__ or ()) if hasattr(value, "__wrapped__") else ()
-        names = _names_in(value.__code__)
+        names = names_in(value.__code__)
         named = [value.__globals__[name] for name in names & value.__globals__.keys()]
-        imported = [np] if "numpy" in names or "isinstance" in names else []  # either needs the copy's own builtins
+        imported = [np] if names & {"numpy", "isinstance", "type"} else []  # These need the copy's own builtins.
         return [*named, *imported, *_contents(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
@@ -150,10 +164,28 @@ def _reaches_numpy(root: object) -> bool:
     return False
 
 
+class _Type(type):
+    """Stands for `type`, and gives the class of what a stand-in or a copy stands for."""
+
+    copies: Copies
+
+    def __new__(cls, value: object, *rest: object) -> type:
+        if rest or current.session is None:
+            return type(value, *rest)
+        if isinstance(value, Node):
+            current.session.assume("arrays")
+            return rules.dtype(value).type
+        if isinstance(value, Traced):
+            return np.ndarray
+        if type(value).__name__ == "Mixed":
+            return sys.modules["torch"].Tensor
+        return cast(type, cls.copies.of(type(cls.copies.original(value))))
+
+
 def _is_instance(value: object, kind: type) -> bool:
     """A traced number answers as NumPy's scalar of its dtype does."""
     if not isinstance(value, Node) or current.session is None:
-        return isinstance(value, kind)
+        return isinstance(value, type if isinstance(kind, type) and issubclass(kind, _Type) else kind)
     scalar = rules.dtype(value).type(0)
     if isinstance(scalar, kind) != isinstance(scalar.item(), kind):
         current.session.assume("arrays")
@@ -169,6 +201,7 @@ class _Globals(dict[str, object]):
             **vars(builtins),
             "__import__": lambda *args: copies.of(builtins.__import__(*args)),
             "isinstance": _is_instance,
+            "type": type("type", (_Type,), {"copies": copies}),
         }
         self._real, self._copies = real, copies
 
@@ -188,6 +221,8 @@ class Copies:
         self._made: dict[int, tuple[object, object]] = {}  # by the original's id: that, and what stands for it
         self._originals: dict[int, object] = {}
         self._globals: dict[int, _Globals] = {}
+        self._cells: dict[int, types.CellType] = {}  # Functions that share a variable also share its copy.
+        self._writable: dict[int, tuple[_Writable, _Writable, list[object]]] = {}  # each with its copy's first items
 
     @contextmanager
     def in_use(self) -> Iterator[Copies]:
@@ -196,6 +231,20 @@ class Copies:
         finally:
             for variables in self._globals.values():
                 variables.pass_on()
+            for original, copy, before in self._writable.values():
+                if list(map(id, _items(copy))) != list(map(id, before)):
+                    self._pass_on(original, copy)
+
+    def _pass_on(self, original: _Writable, copy: _Writable) -> None:
+        """What the function wrote to a copy belongs in the original, where `fuse` looks for stored state."""
+        items = list(map(self.original, _items(copy)))
+        if isinstance(original, dict):
+            original.clear()
+            original.update(zip(items[::2], items[1::2]))
+        elif isinstance(original, list):
+            original[:] = items
+        elif items:
+            original.cell_contents = items[0]
 
     def original(self, value: object) -> object:
         return self._originals.get(id(value), value)
@@ -214,6 +263,8 @@ class Copies:
 
     def _remember(self, value: object, copy: object) -> None:
         self._made[id(value)], self._originals[id(copy)] = (value, copy), value
+        if isinstance(value, _Writable) and isinstance(copy, _Writable):
+            self._writable[id(value)] = value, copy, _items(copy)
 
     def _copy(self, value: object) -> object:
         if python := python_of_script(value):
@@ -236,12 +287,14 @@ class Copies:
         if not is_library(variables.get("__name__")):
             variables = self._globals.setdefault(id(variables), _Globals(variables, self))
         own = f.__closure__ or ()
-        cells = [types.CellType() if any(map(_reaches_numpy, _contents([cell]))) else cell for cell in own]
-        copy = types.FunctionType(f.__code__, variables, f.__name__, None, tuple(cells))
-        self._remember(f, copy)  # before its variables are copied, since it may be one of them
-        for old, new in zip(own, cells):
-            if new is not old:
-                new.cell_contents = self.of(old.cell_contents)
+        new = [x for x in own if id(x) not in self._cells and any(map(_reaches_numpy, _contents([x])))]
+        self._cells.update((id(cell), types.CellType()) for cell in new)
+        cells = tuple(self._cells.get(id(cell), cell) for cell in own)
+        copy = types.FunctionType(f.__code__, variables, f.__name__, None, cells)
+        self._remember(f, copy)  # This comes before its variables are copied, since it may be one of them.
+        for cell in new:
+            self._cells[id(cell)].cell_contents = self.of(cell.cell_contents)
+            self._remember(cell, self._cells[id(cell)])
         copy.__defaults__ = f.__defaults__ and tuple(map(self.of, f.__defaults__))
         copy.__kwdefaults__ = f.__kwdefaults__ and {key: self.of(x) for key, x in f.__kwdefaults__.items()}
         copy.__dict__ = f.__dict__

@@ -15,7 +15,6 @@ from smallmat import Int, Mat3, Scalar, Shape, Vec3
 from smallmat._dispatch import checking
 
 T0 = 1_700_000_000_000_000_000
-last = None
 
 
 def halved(v):
@@ -33,16 +32,6 @@ def on_the_diagonal(v):
     m = np.outer(v, v)
     np.einsum("ii->i", m)[:] += 1
     return m
-
-
-def remember(v):
-    global last
-    last = np.array([v[0], v[2]])
-
-
-def through_a_global(v):
-    remember(2 * v)
-    return last
 
 
 class Cleaner:
@@ -68,8 +57,10 @@ CODE = {
     "dtype": lambda v: v * np.finfo(v.dtype).eps.item(),
     "power of zero": lambda v: v**0,
     "type of an element": lambda v: v * (2 if isinstance(v[0], float) else 3),
+    "exact type": lambda v: v * (2 if type(v) is np.ndarray else 3) + (type(v[:2] + 1).__name__ == "ndarray"),
+    "exact type of an element": lambda v: v * (2 if type(v[0]) is np.float32 else 3) + (type(v[0] > 0) is np.bool_),
+    "exact type of an object": lambda v, own=Cleaner(): v * (type(own) is Cleaner and isinstance(float, type)),  # noqa: B008
     "einsum's view": on_the_diagonal,
-    "global": through_a_global,
     "method": Cleaner().clean,
     "closure": closure_over(nan_to_num),
 }
@@ -118,6 +109,7 @@ RNG, TABLE = np.random.default_rng(0), np.zeros((4096, 3))
         (lambda v: v + np.random.default_rng().random(), 0, "draws random numbers"),
         (lambda v: {0: 1.0, 2: 3.0}.get(np.argmax(v), 0.0), 0, "cannot be a key"),
         (lambda v: np.argmax(v) in {0, 2}, 0, "cannot be a key"),
+        (lambda v: v * (v.__class__ is np.ndarray), 0, r"write type\(v\)"),
         (caught, 2, "caught this error"),
         (lambda v: TABLE[v[0].astype(int)], 0, r"smallmat.take\(table, indices\)"),
     ],
@@ -125,6 +117,13 @@ RNG, TABLE = np.random.default_rng(0), np.zeros((4096, 3))
 def test_what_would_be_silently_wrong_is_refused(f, offset, message):
     with pytest.raises((TypeError, IndexError), match=rf"line {f.__code__.co_firstlineno + offset}\): .*{message}"):
         sm.fuse(f, shapes=[Vec3])
+
+
+def test_a_python_number_is_refused_where_its_type_is_asked_for():
+    fused = sm.fuse(lambda x: x * (2 if type(x) is float else 3), shapes=[Scalar])
+    assert fused(np.ones(1)) == 3
+    with pytest.raises(TypeError, match="x is a Python number"):
+        fused(1.0)
 
 
 def test_the_advice_for_jax_code_is_right():

@@ -77,6 +77,44 @@ def test_a_global_may_not_carry_a_value_from_call_to_call():
     assert previous.tolist() == [0, 0, 0]
 
 
+def test_a_write_that_is_never_read_is_an_error_too():
+    last, steps = np.sin, {"first": np.sin}
+
+    def to_a_global(x):
+        global previous
+        previous = 2 * x
+        return x
+
+    def to_a_variable(x):
+        nonlocal last
+        last = 2 * x
+        return x
+
+    def to_a_dictionary(x):
+        steps["last"] = 2 * x
+        return x
+
+    for f in (to_a_global, to_a_variable, to_a_dictionary):
+        with pytest.raises(TypeError, match="it stores"):
+            sm.fuse(f, shapes=[Vec3])
+    assert (previous.tolist(), last, steps) == ([0, 0, 0], np.sin, {"first": np.sin})
+
+
+def test_a_variable_that_a_call_would_set_again_is_an_error():
+    was_called = False
+
+    def f(x):
+        nonlocal was_called
+        was_called = True
+        return x
+
+    fused = sm.fuse(f, shapes=[Vec3])
+    assert fused(np.ones(3)).tolist() == [1, 1, 1] and was_called
+    was_called = False
+    with pytest.raises(ValueError, match="`was_called` has changed"):
+        fused(np.ones(3))
+
+
 def test_a_cache_may_be_filled():
     cache = {}
 
@@ -214,9 +252,6 @@ LAYER = nn.Linear(3, 3)
         (lambda: lambda x: torch.complex(x, x).abs(), "a complex tensor"),
         (lambda: lambda x: x * random.random(), "draws random numbers"),
         (lambda: lambda x: x * np.random.default_rng().random(), "draws random numbers"),
-        (lambda: lambda x: x * 2 if len(x) > 4 else x, "how many records"),
-        (lambda: lambda x: x * 2 if 1000 < x.shape[0] else x, "how many records"),  # noqa: SIM300
-        (lambda: lambda x: x * 2 if (n := x.size(0)) and n == 8 else x, "how many records"),
         (lambda: lambda x: x.mul_(2), "a write to an argument"),
         (lambda: lambda x: np.divide(x, 2, out=x), "a write to an argument"),
     ],

@@ -136,6 +136,18 @@ def test_a_function_may_look_at_what_it_is_given():
         torch.testing.assert_close(fused(v), f(v))
 
 
+@pytest.mark.parametrize("sin", [torch.sin, np.sin], ids=["torch", "mixed"])
+def test_a_function_may_ask_for_the_exact_type(sin):
+    fused = sm.fuse(lambda x: sin(torch.abs(x)) * (2 if type(x) is torch.Tensor else 3), shapes=[Scalar])
+    x = torch.ones(2, requires_grad=True)
+    for _ in range(3):
+        torch.testing.assert_close(fused(x), 2 * x.sin())
+    with pytest.raises(TypeError, match="x is a Parameter"):
+        fused(torch.nn.Parameter(x))
+    with pytest.raises(TypeError, match="x is a Python number"):
+        fused(1.0)
+
+
 def test_a_write_through_unbind_is_seen():
     def f(v: Vec3) -> Vec3:
         x, _, _ = v.unbind(-1)

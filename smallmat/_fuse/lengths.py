@@ -1,0 +1,132 @@
+"""Which batch lengths could make a function act differently, as far as its bytecode tells.
+
+Python's `len` always gives a plain integer, so a trace cannot follow a length as it follows a value. Instead the code
+is read once from top to bottom, with a note in place of each value on Python's stack.
+"""
+
+from __future__ import annotations
+
+import dis
+import math
+import types
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from .._tracing.interception import nested_code
+
+_LENGTHS = ("shape", "size", "numel", "nelement")
+_SMOOTH_OPERATORS = ("+", "-", "*", "/", "ADD", "SUBTRACT", "MULTIPLY", "TRUE_DIVIDE")  # Python 3.10 has the words.
+_ON_NUMBERS = ("min", "max", "divmod", "int", "round", "floor", "ceil", "abs", "float", "bool", "sqrt", "log", "log2")
+_GIVES_NOTHING = ("POP_", "STORE_", "RETURN_", "JUMP_")
+
+
+class _Note(NamedTuple):
+    """What is known of one value."""
+
+    has_length: bool = False  # whether it is computed from what may be the length of the batch
+    numbers: tuple[float, ...] = ()  # the constants that it is computed from
+    name: Hashable = None  # what it was loaded as
+    is_captured: bool = False
+
+
+def _joined(notes: Sequence[_Note]) -> _Note:
+    return _Note(any(x.has_length for x in notes), tuple(number for x in notes for number in x.numbers))
+
+
+def _numbers_in(value: object) -> tuple[float, ...]:
+    """Of several to choose from, as in `n in (8, 16)`, one is enough to reach the branch."""
+    items = value if isinstance(value, tuple | frozenset) else [value]
+    return tuple(sorted(x for x in items if isinstance(x, int | float) and math.isfinite(x))[-1:])
+
+
+class _Reader:
+    def __init__(self, codes: Sequence[types.CodeType], constants: Mapping[Hashable, object]) -> None:
+        self._helpers = {code.co_name: code for code in codes}
+        self._notes = {name: _Note(numbers=_numbers_in(x), is_captured=True) for name, x in constants.items()}
+        self._stack: list[_Note] = []
+        self.lengths: set[int] = set()
+
+    def _pop(self, count: int) -> list[_Note]:
+        return [self._stack.pop() if self._stack else _Note() for _ in range(count)][::-1]
+
+    def _tested(self, note: _Note) -> _Note:
+        """The outcome may change at any of its numbers, and at the latest once the length passes them all together."""
+        if note.has_length and (sizes := [math.ceil(abs(x)) for x in note.numbers if x]):
+            self.lengths.update(sizes, [max(sum(sizes), math.prod(sizes))])
+        return note
+
+    def _called(self, parts: Sequence[_Note], args: Sequence[_Note]) -> _Note:
+        callee = next((x for x in parts if x.name), _Note())
+        if callee.name == "len" and args:
+            return _Note(not (args[0].is_captured or args[0].has_length))
+        if callee.name in _LENGTHS:
+            return _Note(callee.has_length and _joined(args).numbers in ((), (0,)))
+        if callee.name in _ON_NUMBERS:
+            return self._tested(_joined(args))
+        if helper := self._helpers.get(str(callee.name)):
+            names = [name for name in helper.co_varnames[: helper.co_argcount] if name not in ("self", "cls")]
+            self._notes.update(((helper, name), x) for name, x in zip(names, args) if x.has_length or x.numbers)
+            return self._notes.get((helper, "return"), _Note())
+        return _Note()
+
+    def _loaded(self, code: types.CodeType, name: str, is_local: bool) -> _Note:
+        outside = self._notes.get(name, _Note())
+        found = self._notes.get((code, name), _Note(numbers=outside.numbers)) if is_local else outside
+        return found._replace(name=name)
+
+    def _step(self, code: types.CodeType, x: dis.Instruction) -> None:
+        kind, effect, stack = x.opname, dis.stack_effect(x.opcode, x.arg, jump=False), self._stack
+        if "_FAST" in kind or "_DEREF" in kind or kind == "LOAD_GLOBAL":
+            names = x.argval if isinstance(x.argval, tuple) else (x.argval,)  # Python 3.13 joins two such instructions.
+            for k, name in enumerate(names):
+                if kind.startswith("STORE") and not (k and "LOAD" in kind):
+                    self._notes[(code, name) if "_FAST" in kind else name] = self._pop(1)[0]
+                elif "LOAD" in kind:
+                    stack += [self._loaded(code, name, "_FAST" in kind)] * (effect if len(names) == 1 else 1)
+        elif kind in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            stack.append(_Note(numbers=_numbers_in(x.argval)))
+        elif kind in ("LOAD_ATTR", "LOAD_METHOD"):
+            is_length = not self._pop(1)[0].is_captured and x.argval in _LENGTHS
+            stack += [_Note(True, name=x.argval) if is_length else self._loaded(code, x.argval, False)] * (effect + 1)
+        elif kind == "BINARY_SUBSCR" or x.argrepr == "[]":
+            shape, index = self._pop(2)
+            stack.append(_Note(shape.has_length and index.numbers == (0,)))
+        elif kind == "UNPACK_SEQUENCE":
+            (items,) = self._pop(1)
+            stack += [*[_Note()] * effect, _Note(items.has_length)]
+        elif kind in ("COMPARE_OP", "CONTAINS_OP"):
+            self._tested(_joined(self._pop(2)))
+            stack.append(_Note())
+        elif kind.startswith(("BINARY_", "INPLACE_")) and effect == -1:
+            both, operator = _joined(self._pop(2)), x.argrepr.rstrip("=") or kind.partition("_")[2]
+            stack.append(both if operator in _SMOOTH_OPERATORS else self._tested(both))
+        elif kind in ("CALL", "CALL_FUNCTION", "CALL_METHOD"):
+            args = self._pop(x.argval)
+            stack.append(self._called(self._pop(1 if kind == "CALL_FUNCTION" else 2), args))
+        elif kind in ("COPY", "DUP_TOP"):
+            stack += stack[-(x.arg or 1) :][:1]
+        elif kind in ("SWAP", "ROT_TWO", "ROT_THREE"):
+            first, *middle, last = self._pop(x.arg or (2 if kind == "ROT_TWO" else 3))
+            stack += [last, *middle, first] if kind == "SWAP" else [last, first, *middle]
+        elif kind == "RETURN_VALUE":
+            self._notes[code, "return"] = self._pop(1)[0]
+        elif kind.startswith(_GIVES_NOTHING):
+            for note in self._pop(-effect):
+                self._tested(note if "JUMP" in kind else _Note())
+        elif (effect or kind.startswith("BUILD_")) and kind != "PRECALL":
+            self._pop(1 - effect)
+            stack += [_Note()] * max(effect, 1)
+
+    def read(self, code: types.CodeType) -> None:
+        self._stack.clear()
+        for instruction in dis.get_instructions(code):
+            self._step(code, instruction)
+
+
+def turning_points(functions: Sequence[types.FunctionType], constants: Mapping[Hashable, object]) -> set[int]:
+    """The lengths at or just after which some test of a length may turn. `constants` has captured values by name."""
+    codes = [code for f in functions for code in nested_code(f.__code__)]
+    reader = _Reader(codes, constants)
+    for code in codes * 2:  # The second pass knows what the helpers return.
+        reader.read(code)
+    return reader.lengths
