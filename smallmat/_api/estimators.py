@@ -48,9 +48,8 @@ def _like(arguments: list[Argument], pose: np.ndarray, inliers: np.ndarray) -> t
     if tensor is None:
         return pose.astype(dtype), inliers
     torch = sys.modules["torch"]
-    return torch.from_numpy(pose).to(getattr(torch, dtype)).to(tensor.device), torch.from_numpy(inliers).to(
-        tensor.device
-    )
+    rounded = torch.from_numpy(pose).to(getattr(torch, dtype))
+    return rounded.to(tensor.device), torch.from_numpy(inliers).to(tensor.device)
 
 
 def _number(name: str, value: object) -> float:

@@ -43,7 +43,7 @@ def _solved(formula: Callable[..., object], *records: Symbolic) -> tuple[Symboli
 
 
 def _constant(value: _Array) -> _Array:
-    """So that autograd does not go back through a pass on which no gradient depends."""
+    """Detach it, so that autograd does not go back through a pass on which no gradient depends."""
     return value.detach() if hasattr(value, "detach") else value
 
 

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Mat3, Pose, Record, Scalar, Vec3
+from .._core.records import Record
 from .._dispatch.public import exposes
 from .._formulas import epipolar, five_points, three_points
 from .._graph.arrays import Symbolic
@@ -56,11 +56,7 @@ def essential_5pt(rays_a: ArrayLike[Array], rays_b: ArrayLike[Array], *, out: Ar
     """
 
 
-def _decompose_essential(E: Mat3) -> Symbolic:
-    return epipolar.poses(E)
-
-
-@exposes(_decompose_essential)
+@exposes(epipolar.poses)
 def decompose_essential(E: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The four poses `b_from_a` `(..., 4, 4, 4)` of an essential matrix `(..., 3, 3)`, with translations of length 1.
 
@@ -77,11 +73,7 @@ def decompose_essential(E: ArrayLike[Array], *, out: ArrayLike[Array] | None = N
     """
 
 
-def _epipolar_error(b_from_a: Pose, ray_a: Vec3, ray_b: Vec3) -> Scalar:
-    return epipolar.sampson_error(b_from_a, ray_a, ray_b)
-
-
-@exposes(_epipolar_error)
+@exposes(epipolar.sampson_error)
 def epipolar_error(
     b_from_a: ArrayLike[Array], ray_a: ArrayLike[Array], ray_b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None
 ) -> Array:

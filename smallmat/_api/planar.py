@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Mat3, Pose, Pose2, Record, Scalar, Vec2, Vec3
+from .._core.records import Mat3, Pose, Pose2, Record
 from .._dispatch.batch_rules import LeadingAxes
 from .._dispatch.public import exposes
 from .._formulas import se2, se3
@@ -32,11 +32,7 @@ _SpatialPose = Annotated[
 ]
 
 
-def _wrap_angle(x: Scalar) -> Scalar:
-    return se2.wrap(x)
-
-
-@exposes(_wrap_angle)
+@exposes(se2.wrap)
 def wrap_angle(x: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """`x` `(...)` less the whole turns that bring it into [-pi, pi]. An angle that is there already is unchanged.
 
@@ -48,11 +44,7 @@ def wrap_angle(x: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> A
     """
 
 
-def _se2_compose(a: Pose2, b: Pose2) -> Pose2:
-    return se2.compose(a, b)
-
-
-@exposes(_se2_compose)
+@exposes(se2.compose)
 def se2_compose(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """Where a body at the planar pose `a` `(..., 3)` is after the step `b`, which is given in its own axes.
 
@@ -64,11 +56,7 @@ def se2_compose(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Arra
     """
 
 
-def _se2_between(a: Pose2, b: Pose2) -> Pose2:
-    return se2.between(a, b)
-
-
-@exposes(_se2_between)
+@exposes(se2.between)
 def se2_between(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """`se2_compose(se2_invert(a), b)`, the planar pose `b` `(..., 3)` seen from `a`.
 
@@ -80,11 +68,7 @@ def se2_between(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Arra
     """
 
 
-def _se2_invert(a: Pose2) -> Pose2:
-    return se2.invert(a)
-
-
-@exposes(_se2_invert)
+@exposes(se2.invert)
 def se2_invert(a: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The planar pose `(..., 3)` that undoes `a`.
 
@@ -94,11 +78,7 @@ def se2_invert(a: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> A
     """
 
 
-def _se2_transform(a: Pose2, points: Vec2) -> Vec2:
-    return se2.apply(a, points)
-
-
-@exposes(_se2_transform, LeadingAxes("points"))
+@exposes(se2.apply, LeadingAxes("points"))
 def se2_transform(a: ArrayLike[Array], points: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """Points `(..., 2)` turned and then moved by planar poses `(..., 3)`, lined up as in `transform_points`.
 
@@ -109,11 +89,7 @@ def se2_transform(a: ArrayLike[Array], points: ArrayLike[Array], *, out: ArrayLi
     """
 
 
-def _se2_exp(twist: Vec3) -> Pose2:
-    return se2.exp(twist)
-
-
-@exposes(_se2_exp)
+@exposes(se2.exp)
 def se2_exp(twist: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The planar pose `(..., 3)` at the end of the arc that a twist `[vx, vy, w]` `(..., 3)` drives in unit time.
 
@@ -123,11 +99,7 @@ def se2_exp(twist: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> 
     """
 
 
-def _se2_log(a: Pose2) -> Vec3:
-    return se2.log(a)
-
-
-@exposes(_se2_log)
+@exposes(se2.log)
 def se2_log(a: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The twist `[vx, vy, w]` `(..., 3)` whose `se2_exp` is the planar pose `a`, with `w` in [-pi, pi].
 

@@ -10,17 +10,18 @@ from .._core.records import Mat3, Mat4, Record, Scalar, Vec3
 from .._dispatch.batch_rules import OverPoints
 from .._dispatch.public import kernel
 from .._formulas import consensus, procrustes, se3
+from .._formulas.consensus import Match
 from .._formulas.elimination import solve_definite
 from .._formulas.linear import all_finite, unit
 from .._graph.arrays import Symbolic, as_numbers, traced, where
 from .._solvers.ransac import Fit, Model, could_be_chance, noise_of
 from .matches import decompose_essential, essential_5pt, p3p
 
-_Match = Annotated[Symbolic, Record((6,))]
-_System = Annotated[Symbolic, Record((6, 7))]
-_OVER_MATCHES = OverPoints("matches")
+_OVER_MATCHES = OverPoints("match")
 _MOST_COMPARED = 64
 _PAIRS = np.outer([0.7548777, 0.5698403], np.arange(1, 17)) % 1  # spread evenly over the unit square
+
+_plane_terms = kernel(_OVER_MATCHES)(consensus.plane_terms)
 
 
 @kernel()
@@ -30,68 +31,43 @@ def _pair(first: Vec3, second: Vec3, is_ray: bool) -> Symbolic:
 
 
 @kernel(_OVER_MATCHES)
-def _point_support(pose: Mat4, matches: _Match, limit: Scalar) -> Scalar:
-    return consensus.support(consensus.point_misfit(pose, matches), limit)
+def _point_support(pose: Mat4, match: Match, limit: Scalar) -> Scalar:
+    return consensus.support(consensus.point_misfit(pose, match), limit)
 
 
 @kernel(_OVER_MATCHES)
-def _essential_support(E: Mat3, matches: _Match, limit: Scalar) -> Scalar:
-    return consensus.support(consensus.essential_misfit(E, matches), limit)
+def _essential_support(E: Mat3, match: Match, limit: Scalar) -> Scalar:
+    return consensus.support(consensus.essential_misfit(E, match), limit)
 
 
 @kernel(_OVER_MATCHES)
-def _ray_support(pose: Mat4, matches: _Match, limit: Scalar) -> Scalar:
-    return consensus.support(consensus.ray_misfit(pose, matches), limit)
-
-
-@kernel(_OVER_MATCHES)
-def _point_equations(pose: Mat4, matches: _Match, limit: Scalar) -> tuple[Symbolic, Symbolic]:
-    return consensus.point_equations(pose, matches, limit)
-
-
-@kernel(_OVER_MATCHES)
-def _ray_equations(pose: Mat4, matches: _Match, limit: Scalar) -> tuple[Symbolic, Symbolic]:
-    return consensus.ray_equations(pose, matches, limit)
+def _ray_support(pose: Mat4, match: Match, limit: Scalar) -> Scalar:
+    return consensus.support(consensus.ray_misfit(pose, match), limit)
 
 
 @kernel()
-def _point_step(pose: Mat4, system: _System, damping: Scalar) -> tuple[Symbolic, Symbolic]:
-    return consensus.point_step(pose, system, damping)
+def _point_inliers(pose: Mat4, match: Match, limit: Scalar) -> Scalar:
+    return consensus.point_misfit(pose, match) < limit * limit
 
 
 @kernel()
-def _ray_step(pose: Mat4, system: _System, damping: Scalar) -> tuple[Symbolic, Symbolic]:
-    return consensus.ray_step(pose, system, damping)
-
-
-@kernel()
-def _ray_leverage(pose: Mat4, system: _System, matches: _Match, limit: Scalar) -> Scalar:
-    return consensus.ray_leverage(pose, system, matches, limit)
-
-
-@kernel()
-def _point_inliers(pose: Mat4, matches: _Match, limit: Scalar) -> Scalar:
-    return consensus.point_misfit(pose, matches) < limit * limit
-
-
-@kernel()
-def _ray_inliers(pose: Mat4, matches: _Match, limit: Scalar) -> Scalar:
-    return consensus.ray_misfit(pose, matches) < limit * limit
+def _ray_inliers(pose: Mat4, match: Match, limit: Scalar) -> Scalar:
+    return consensus.ray_misfit(pose, match) < limit * limit
 
 
 @kernel(_OVER_MATCHES)
-def _points_in_line(pose: Mat4, p: _Match, q: _Match, matches: _Match, angle: Scalar) -> Scalar:
-    return as_numbers(consensus.points_in_line(pose, p, q, matches, angle))
+def _points_in_line(pose: Mat4, p: Match, q: Match, match: Match, angle: Scalar) -> Scalar:
+    return as_numbers(consensus.points_in_line(pose, p, q, match, angle))
 
 
 @kernel(_OVER_MATCHES)
-def _rays_in_line(p: _Match, q: _Match, matches: _Match, angle: Scalar) -> Scalar:
-    return as_numbers(consensus.rays_in_line(p, q, matches, angle))
+def _rays_in_line(p: Match, q: Match, match: Match, angle: Scalar) -> Scalar:
+    return as_numbers(consensus.rays_in_line(p, q, match, angle))
 
 
 @kernel(_OVER_MATCHES)
-def _total(matches: _Match) -> Symbolic:
-    return matches[3:]
+def _total(match: Match) -> Symbolic:
+    return match[3:]
 
 
 @kernel()
@@ -106,9 +82,9 @@ def _squared_gap(a: Vec3, b: Vec3) -> Scalar:
 
 
 @kernel(_OVER_MATCHES)
-def _weighted_correlation(R: Mat3, matches: _Match, scale: Scalar) -> Mat3:
-    gap = (R @ matches[:3] - matches[3:]) * (1 / scale)
-    return np.outer(matches[3:] * (1 / (1 + gap @ gap)) ** 2, matches[:3])
+def _weighted_correlation(R: Mat3, match: Match, scale: Scalar) -> Mat3:
+    gap = (R @ match[:3] - match[3:]) * (1 / scale)
+    return np.outer(match[3:] * (1 / (1 + gap @ gap)) ** 2, match[:3])
 
 
 @kernel()
@@ -117,16 +93,11 @@ def _nearest_rotation(correlation: Mat3) -> Mat3:
 
 
 @kernel(_OVER_MATCHES)
-def _parallax_totals(R: Mat3, pose: Mat4, matches: _Match, noise: Scalar) -> Symbolic:
+def _parallax_totals(R: Mat3, pose: Mat4, match: Match, noise: Scalar) -> Symbolic:
     """Of the matches that R alone leaves far off: how many fit the pose, how many there are, and how many might."""
-    gap = R @ matches[:3] - matches[3:]
+    gap = R @ match[:3] - match[3:]
     nearness = noise / np.sqrt(gap @ gap)  # about the share of directions in which that gap follows the epipolar line
-    return where(nearness < 0.4, traced([consensus.ray_misfit(pose, matches) < noise * noise, 1, nearness]), 0)
-
-
-@kernel(_OVER_MATCHES)
-def _plane_terms(pose: Mat4, n: Vec3, matches: _Match, scale: Scalar) -> Symbolic:
-    return consensus.plane_terms(pose, n, matches, scale)
+    return where(nearness < 0.4, traced([consensus.ray_misfit(pose, match) < noise * noise, 1, nearness]), 0)
 
 
 @kernel()
@@ -136,7 +107,7 @@ def _plane(terms: Annotated[Symbolic, Record((3, 4))]) -> Vec3:
 
 @kernel()
 def _twins(pose: Mat4, n: Vec3) -> Symbolic:
-    """With either sign of the translation."""
+    """The other pose that fits the plane `n`, with either sign of its translation."""
     other = consensus.twin(pose, n)
     return traced([other, se3.join(other[:3, :3], -other[:3, 3])])
 
@@ -219,8 +190,8 @@ ABSOLUTE = Model(
     screen=_point_support,
     poses_of=np.asarray,
     score=_point_support,
-    equations=_point_equations,
-    step=_point_step,
+    equations=kernel(_OVER_MATCHES)(consensus.point_equations),
+    step=kernel()(consensus.point_step),
     are_inliers=_point_inliers,
     leverage=None,
     rivals=None,
@@ -235,10 +206,10 @@ RELATIVE = Model(
     screen=_essential_support,
     poses_of=decompose_essential,
     score=_ray_support,
-    equations=_ray_equations,
-    step=_ray_step,
+    equations=kernel(_OVER_MATCHES)(consensus.ray_equations),
+    step=kernel()(consensus.ray_step),
     are_inliers=_ray_inliers,
-    leverage=_ray_leverage,
+    leverage=kernel()(consensus.ray_leverage),
     rivals=_rivals,
     thinned=functools.partial(_thinned, views=(slice(3), slice(3, 6))),
     is_determined=_determines_relative_pose,

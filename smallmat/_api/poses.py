@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Pose, PoseOrRotation, Record, Rot3, Scalar, Twist, Vec3
+from .._core.records import Pose, PoseOrRotation, Record, Rot3, Scalar, Vec3
 from .._dispatch.batch_rules import AlongAxis, LeadingAxes
 from .._dispatch.public import NO_FACTOR, exposes
 from .._dispatch.signature import require
@@ -297,11 +297,7 @@ def is_pose(T: ArrayLike[Array], *, tol: float = 1e-5, out: ArrayLike[Array] | N
     """
 
 
-def _se3_exp(twist: Twist) -> Pose:
-    return se3.exp(twist)
-
-
-@exposes(_se3_exp)
+@exposes(se3.exp)
 def se3_exp(twist: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The pose `(..., 4, 4)` reached by following a twist `(..., 6)` for unit time.
 
@@ -313,11 +309,7 @@ def se3_exp(twist: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> 
     """
 
 
-def _se3_log(T: Pose) -> Twist:
-    return se3.log(T)
-
-
-@exposes(_se3_log)
+@exposes(se3.log)
 def se3_log(T: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The twist `(..., 6)` whose `se3_exp` is the pose `T`, with an angle in [0, pi].
 

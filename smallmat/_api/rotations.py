@@ -11,6 +11,7 @@ from .._core.records import Pose, PoseOrRotation, Quat, Record, Rot3, Scalar, Ve
 from .._dispatch.batch_rules import LeadingAxes
 from .._dispatch.public import exposes
 from .._formulas import directions, euler, linear, se3, so3
+from .._formulas.euler import EulerSequence
 from .._graph.arrays import Symbolic
 from .._graph.special import epsilon
 
@@ -40,10 +41,6 @@ __all__ = [
 
 _Order = Literal["xyzw", "wxyz"]
 _Layout = Literal["rows", "columns", "interleaved"]
-_Sequence = Literal[
-    "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "xyx", "xzx", "yxy", "yzy", "zxz", "zyz",
-    "XYZ", "XZY", "YXZ", "YZX", "ZXY", "ZYX", "XYX", "XZX", "YXY", "YZY", "ZXZ", "ZYZ",
-]  # fmt: skip
 _SixNumbers = Annotated[Symbolic, Record((6,))]
 _RotationOrPose = Annotated[Symbolic, Record((3, 3), (4, 4), (3, 4), rigid=True)]
 VectorOrColumn = Annotated[Symbolic, Record((3,), (3, 1))]
@@ -236,11 +233,7 @@ def quat_rotate(
     """
 
 
-def _slerp(q0: Quat, q1: Quat, s: Scalar) -> Quat:
-    return so3.slerp(q0, q1, s)
-
-
-@exposes(_slerp)
+@exposes(so3.slerp)
 def slerp(
     q0: ArrayLike[Array], q1: ArrayLike[Array], s: ArrayLike[Array], *, out: ArrayLike[Array] | None = None
 ) -> Array:
@@ -284,13 +277,13 @@ def matrix_to_rpy(R: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -
     """
 
 
-def _euler_to_matrix(angles: Vec3, seq: _Sequence, degrees: bool) -> Rot3:
+def _euler_to_matrix(angles: Vec3, seq: EulerSequence, degrees: bool) -> Rot3:
     return euler.to_matrix(angles * (math.pi / 180 if degrees else 1), seq)
 
 
 @exposes(_euler_to_matrix, warm=_is_yaw_pitch_roll)
 def euler_to_matrix(
-    angles: ArrayLike[Array], *, seq: _Sequence, degrees: bool = False, out: ArrayLike[Array] | None = None
+    angles: ArrayLike[Array], *, seq: EulerSequence, degrees: bool = False, out: ArrayLike[Array] | None = None
 ) -> Array:
     """The rotation `(..., 3, 3)` of Euler angles `(..., 3)`, one for each letter of `seq`, as in SciPy.
 
@@ -303,13 +296,13 @@ def euler_to_matrix(
     """
 
 
-def _matrix_to_euler(R: _RotationOrPose, seq: _Sequence, degrees: bool) -> Vec3:
+def _matrix_to_euler(R: _RotationOrPose, seq: EulerSequence, degrees: bool) -> Vec3:
     return euler.from_matrix(R[:3, :3], seq, lock=8 * epsilon()) * (180 / math.pi if degrees else 1)
 
 
 @exposes(_matrix_to_euler, warm=_is_yaw_pitch_roll)
 def matrix_to_euler(
-    R: ArrayLike[Array], *, seq: _Sequence, degrees: bool = False, out: ArrayLike[Array] | None = None
+    R: ArrayLike[Array], *, seq: EulerSequence, degrees: bool = False, out: ArrayLike[Array] | None = None
 ) -> Array:
     """The Euler angles `(..., 3)` of a rotation `(..., 3, 3)` or pose, for a `seq` of `euler_to_matrix`.
 
@@ -375,11 +368,7 @@ def rotation_angle(
     """
 
 
-def _shortest_arc(u: Vec3, v: Vec3) -> Rot3:
-    return directions.shortest_arc(u, v)
-
-
-@exposes(_shortest_arc)
+@exposes(directions.shortest_arc)
 def shortest_arc(u: ArrayLike[Array], v: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The least rotation `(..., 3, 3)` that takes the direction of `u` `(..., 3)` to that of `v`.
 

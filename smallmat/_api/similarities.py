@@ -1,24 +1,15 @@
 """Similarities: a rotation, a uniform scale and a translation, as `[sR | t]`."""
 
-from typing import Annotated
-
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Record, Sim3, Vec3
+from .._core.records import Sim3, Vec3
 from .._dispatch.batch_rules import LeadingAxes
 from .._dispatch.public import exposes
 from .._formulas import se3, sim3
-from .._graph.arrays import Symbolic
 
 __all__ = ["sim3_compose", "sim3_exp", "sim3_invert", "sim3_log", "sim3_transform"]
 
-_ScaledTwist = Annotated[Symbolic, Record((7,))]
 
-
-def _sim3_exp(x: _ScaledTwist) -> Sim3:
-    return sim3.exp(x)
-
-
-@exposes(_sim3_exp)
+@exposes(sim3.exp)
 def sim3_exp(x: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The matrix exponential of `[hat(w) + log(s) I | v]`: `x` `(..., 7)` is `[v, w, log(s)]`, and gives `(..., 4, 4)`.
 
@@ -30,11 +21,7 @@ def sim3_exp(x: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Arr
     """
 
 
-def _sim3_log(S: Sim3) -> _ScaledTwist:
-    return sim3.log(S)
-
-
-@exposes(_sim3_log)
+@exposes(sim3.log)
 def sim3_log(S: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """The `[v, w, log(s)]` `(..., 7)` whose `sim3_exp` is `S` `(..., 4, 4)`, with an angle in [0, pi].
 
@@ -58,11 +45,7 @@ def sim3_compose(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Arr
     """
 
 
-def _sim3_invert(S: Sim3) -> Sim3:
-    return sim3.invert(S)
-
-
-@exposes(_sim3_invert)
+@exposes(sim3.invert)
 def sim3_invert(S: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """`[R.T / s | -R.T @ t / s]`, the inverse `(..., 4, 4)` of a similarity. Use `inv` where the scale is not uniform.
 

@@ -61,14 +61,12 @@ def _usual_call(f: Public, function: Function, variant: Variant, length: int, ze
     keywords, defaults, _, positional = f._call_order
     values = []
     for parameter, choice, default in zip(function.parameters, variant, defaults):
-        if parameter.record is None or choice is None or isinstance(default, (float, Live)):
-            values.append(
-                choice
-                if parameter.choices
-                else default
-                if choice is not None or not parameter.record
-                else parameter.absent
-            )
+        if parameter.choices:
+            values.append(choice)
+        elif parameter.record is not None and choice is None:
+            values.append(parameter.absent)
+        elif parameter.record is None or isinstance(default, (float, Live)):
+            values.append(default)
         else:
             shape = function.rule.usual_batch(parameter.name, length) + choice
             values.append(np.zeros(shape, np.int64) if parameter.record.dtype is int else zeros(shape))
@@ -93,7 +91,7 @@ def _compiling() -> Iterator[None]:
         warming.is_on = False
 
 
-def _torch_side() -> Any:
+def _torch_side() -> types.ModuleType:
     with importing():
         from .._frontends.torch import warming
     return warming
@@ -129,7 +127,9 @@ def _warm(f: Public, dtypes: Sequence[str], device: object, backward: bool) -> N
                     _torch_side().warm_usual(usual, dtype, device, backward)
 
 
-def warm_each(functions: Sequence[object], dtypes: object, device: object, backward: bool) -> Iterator[Any]:
+def warm_each(
+    functions: Sequence[Callable[..., object]], dtypes: object, device: object, backward: bool
+) -> Iterator[Callable[..., object]]:
     """Yields each function once it is ready."""
     names, parts = _names(dtypes), [_kernels_of(f) for f in functions]
     if str(device).partition(":")[0] not in ("cpu", "cuda"):
@@ -144,7 +144,7 @@ def warm_each(functions: Sequence[object], dtypes: object, device: object, backw
 
 
 def _scratch_like(out: Any) -> object:
-    """Other memory in the same layout."""
+    """Scratch memory with the same shape, dtype and strides."""
     if not isinstance(out, np.ndarray):
         return out.new_empty_strided(out.shape, out.stride()) if hasattr(out, "new_empty_strided") else out
     low, high = view_of(out).extent

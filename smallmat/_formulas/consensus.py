@@ -5,15 +5,20 @@ that has the last ray, so a far origin of the world costs no digits.
 """
 
 import math
+from typing import Annotated
 
 import numpy as np
 
+from .._core.records import Mat4, Record, Scalar, Vec3
 from .._graph.arrays import Symbolic, traced, where
 from . import procrustes, se3, so3
 from .elimination import solve_definite
 from .epipolar import sampson_terms
 from .linear import cross, hat, mirrored, unit
 from .losses import LOSSES
+
+Match = Annotated[Symbolic, Record((6,))]
+_System = Annotated[Symbolic, Record((6, 7))]  # [H | g]
 
 
 def point_misfit(cam_from_world: Symbolic, match: Symbolic) -> Symbolic:
@@ -56,7 +61,7 @@ def _weighed(misfit: Symbolic, limit: Symbolic, H: Symbolic, g: Symbolic, axes: 
     return system, traced([cost, is_inlier, where(is_inlier, misfit, 0)])
 
 
-def point_equations(cam_from_world: Symbolic, match: Symbolic, limit: Symbolic) -> tuple[Symbolic, Symbolic]:
+def point_equations(cam_from_world: Mat4, match: Match, limit: Scalar) -> tuple[Symbolic, Symbolic]:
     """The residual is the unit vector u towards the point, less the ray. Its Jacobian is [(I - u u') / d | -hat(u)]."""
     seen = se3.apply(cam_from_world, match[:3])
     nearness = 1 / np.sqrt(seen @ seen)
@@ -67,7 +72,7 @@ def point_equations(cam_from_world: Symbolic, match: Symbolic, limit: Symbolic) 
     return _weighed(point_misfit(cam_from_world, match), limit, H, g, axes=2)
 
 
-def ray_equations(b_from_a: Symbolic, match: Symbolic, limit: Symbolic) -> tuple[Symbolic, Symbolic]:
+def ray_equations(b_from_a: Mat4, match: Match, limit: Scalar) -> tuple[Symbolic, Symbolic]:
     """The residual is Sampson's error. Here w turns only the rotation, and v only the translation's direction."""
     R, t = se3.split(b_from_a)
     a, b = R @ match[:3], match[3:]
@@ -81,12 +86,12 @@ def ray_equations(b_from_a: Symbolic, match: Symbolic, limit: Symbolic) -> tuple
 
 
 def _step(H: Symbolic, g: Symbolic, damping: Symbolic) -> tuple[Symbolic, Symbolic, Symbolic]:
-    """Marquardt's: its translation, its rotation, and about how far it should lower the cost."""
+    """Marquardt's step: its translation, its rotation, and about how far it should lower the cost."""
     step = solve_definite(H + np.diag(np.diagonal(H) * damping), -g)
     return step[:3], so3.exp(step[3:]), -0.5 * (g @ step)
 
 
-def point_step(cam_from_world: Symbolic, system: Symbolic, damping: Symbolic) -> tuple[Symbolic, Symbolic]:
+def point_step(cam_from_world: Mat4, system: _System, damping: Scalar) -> tuple[Symbolic, Symbolic]:
     v, turn, gain = _step(system[:, :6], system[:, 6], damping)
     return se3.compose(se3.join(turn, v), cam_from_world), gain
 
@@ -98,19 +103,19 @@ def _with_length_held(system: Symbolic, t: Symbolic) -> Symbolic:
     return H
 
 
-def ray_step(b_from_a: Symbolic, system: Symbolic, damping: Symbolic) -> tuple[Symbolic, Symbolic]:
+def ray_step(b_from_a: Mat4, system: _System, damping: Scalar) -> tuple[Symbolic, Symbolic]:
     R, t = se3.split(b_from_a)
     v, turn, gain = _step(_with_length_held(system, t), system[:, 6], damping)
     return se3.join(turn @ R, (t + v) * (1 / np.sqrt((t + v) @ (t + v)))), gain
 
 
-def ray_leverage(b_from_a: Symbolic, system: Symbolic, match: Symbolic, limit: Symbolic) -> Symbolic:
+def ray_leverage(b_from_a: Mat4, system: _System, match: Match, limit: Scalar) -> Symbolic:
     """From 0 for an outlier, to 1 for a match that alone fixes some direction of the pose."""
     covariance = solve_definite(_with_length_held(system, b_from_a[:3, 3]), np.eye(6))
     return (covariance * ray_equations(b_from_a, match, limit)[0][:, :6]).sum()
 
 
-def plane_terms(b_from_a: Symbolic, n: Symbolic, match: Symbolic, scale: Symbolic) -> Symbolic:
+def plane_terms(b_from_a: Mat4, n: Vec3, match: Match, scale: Scalar) -> Symbolic:
     """[A | b] for the plane n'x = 1 that the match's point lies on. It weighs less far from the last n."""
     R, t = se3.split(b_from_a)
     a, across, turned = match[:3], cross(match[3:], t), cross(match[3:], R @ match[:3])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._core.records import Rot3, Vec3
 from .._graph.arrays import Symbolic, where
 from .._graph.special import epsilon
 from . import so3
@@ -19,7 +20,7 @@ def _normal(a: Symbolic, b: Symbolic) -> tuple[Symbolic, Symbolic]:
     return where(is_parallel, stand_in, normal - a * (a @ normal)), is_parallel
 
 
-def shortest_arc(u: Symbolic, v: Symbolic) -> Symbolic:
+def shortest_arc(u: Vec3, v: Vec3) -> Rot3:
     """Its quaternion is (a x b, 1 + a . b). Where the directions are opposed both parts cancel, and are rewritten."""
     a, b = unit(u), unit(v)
     cosine = a @ b

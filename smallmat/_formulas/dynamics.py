@@ -17,7 +17,7 @@ from .linear import cross, hat, mirrored
 
 
 def pseudo_inertia(mass: float, about_centre: np.ndarray) -> np.ndarray:
-    """In a frame at the centre of mass, from the usual 3x3 tensor."""
+    """The pseudo-inertia in a frame at the centre of mass, from the usual 3x3 tensor."""
     inertia = np.diag([0, 0, 0, float(mass)])
     inertia[:3, :3] = np.trace(about_centre) / 2 * np.eye(3) - about_centre
     return inertia

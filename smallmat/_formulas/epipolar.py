@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._core.records import Mat3, Pose, Scalar, Vec3
 from .._graph.arrays import Symbolic, traced, where, with_derivative
 from .._graph.special import epsilon
 from . import procrustes, se3
@@ -18,10 +19,10 @@ def sampson_terms(E: Symbolic, a: Symbolic, b: Symbolic) -> tuple[Symbolic, Symb
     return value, in_b @ in_b + in_a @ in_a - 2 * value * value
 
 
-def sampson_error(b_from_a: Symbolic, a: Symbolic, b: Symbolic) -> Symbolic:
+def sampson_error(b_from_a: Pose, ray_a: Vec3, ray_b: Vec3) -> Scalar:
     """Hartley and Zisserman, "Multiple View Geometry", section 11.4.3, with spheres for the image planes."""
     R, t = se3.split(b_from_a)
-    value, slope = sampson_terms(hat(unit(t)), R @ unit(a), unit(b))
+    value, slope = sampson_terms(hat(unit(t)), R @ unit(ray_a), unit(ray_b))
     return where((value == 0) & (slope == 0), 0, value / np.sqrt(slope))  # both rays may lie along the baseline
 
 
@@ -31,7 +32,7 @@ def _least_vector_change(gram: Symbolic, t: Symbolic, moved: Symbolic) -> list[S
     return [solve_definite(shifted, t * (t @ pull) - pull)]
 
 
-def poses(E: Symbolic) -> Symbolic:
+def poses(E: Mat3) -> Symbolic:
     """The four poses of the nearest essential matrix. See Hartley and Zisserman, section 9.6.2."""
     E = E * balance(E)[0]
     gram = mirrored(E @ E.T)

@@ -1,9 +1,15 @@
 """Euler angles. A sequence is SciPy's: lower case turns about fixed axes, and upper case about the moving ones."""
 
+from typing import Literal
+
 import numpy as np
 
 from .._graph.arrays import Symbolic, norm, traced, where
 from . import so3
+
+Extrinsic = Literal["xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "xyx", "xzx", "yxy", "yzy", "zxz", "zyz"]
+Intrinsic = Literal["XYZ", "XZY", "YXZ", "YZX", "ZXY", "ZYX", "XYX", "XZX", "YXY", "YZY", "ZXZ", "ZYZ"]
+EulerSequence = Literal[Extrinsic, Intrinsic]
 
 
 def to_matrix(angles: Symbolic, seq: str) -> Symbolic:

@@ -44,7 +44,7 @@ class _Householder:
         columns[k:] -= np.outer(normal, normal @ columns[k:] * weight)
 
     def times(self, columns: Symbolic) -> Symbolic:
-        """Q times them."""
+        """The product of Q and these columns."""
         columns = traced(columns)
         for k in reversed(range(len(self._mirrors))):
             self._reflect(columns, k)
@@ -123,7 +123,7 @@ def _made_essential(E: Symbolic) -> Symbolic:
 
 
 def _polished(E: Symbolic, a: Symbolic, b: Symbolic) -> Symbolic:
-    """With its largest element positive, or NaN unless it converges."""
+    """E after Newton's method, with its largest element positive. It is NaN unless that converges."""
 
     def step(*state: Symbolic) -> tuple[Symbolic, Symbolic]:
         start = traced(state[:9]).reshape(3, 3)

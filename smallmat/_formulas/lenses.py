@@ -89,9 +89,8 @@ class Lens:
         if self.tilt is not None:
             xy, ahead = _through(self.tilt[0], xy)
             valid = valid & ahead
-        return traced(
-            [K[0, 0] * xy[0] + (K[0, 1] * xy[1] + K[0, 2]), K[1, 1] * xy[1] + K[1, 2]]
-        ), valid & _is_calibrated(K)
+        pixel = traced([K[0, 0] * xy[0] + (K[0, 1] * xy[1] + K[0, 2]), K[1, 1] * xy[1] + K[1, 2]])
+        return pixel, valid & _is_calibrated(K)
 
     def _direction(self, pixel: Symbolic, K: Symbolic) -> tuple[Symbolic, Symbolic]:
         y = (pixel[1] - K[1, 2]) * (1 / K[1, 1])

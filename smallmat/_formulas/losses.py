@@ -1,10 +1,13 @@
 """Robust losses, as GTSAM defines them. Each gives rho(e) and its weight rho'(e) / e, from e squared and a scale."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
 from .._graph.arrays import Symbolic, where
+
+Loss = Literal["huber", "cauchy", "geman_mcclure", "tukey"]
 
 
 def _huber(squared: Symbolic, k: Symbolic) -> tuple[Symbolic, Symbolic]:
@@ -28,7 +31,7 @@ def _tukey(squared: Symbolic, k: Symbolic) -> tuple[Symbolic, Symbolic]:
     return where(ratio <= 1, near, k * k) * (1 / 6), where(ratio <= 1, (1 - ratio) * (1 - ratio), 0)
 
 
-LOSSES: dict[str, Callable[[Symbolic, Symbolic], tuple[Symbolic, Symbolic]]] = {
+LOSSES: dict[Loss, Callable[[Symbolic, Symbolic], tuple[Symbolic, Symbolic]]] = {
     "huber": _huber,
     "cauchy": _cauchy,
     "geman_mcclure": _geman_mcclure,

@@ -113,7 +113,7 @@ def _ruled(f: _Scalar, m: Symbolic, outside: Sequence[Node], directions: Sequenc
 
 
 def map_eigenvalues(f: Callable[[Node], object], m: Symbolic) -> Symbolic:
-    """From the lower triangle. `f` may use other traced values, which get their derivatives too."""
+    """Only the lower triangle is read. `f` may use other traced values, which get their derivatives too."""
     (x,) = own = placeholders_like(0, [m.flat[0]])
     value = plain(traced(f(x)))
     if value.shape:

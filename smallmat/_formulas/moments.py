@@ -11,6 +11,7 @@ from .._graph.arrays import Symbolic, stop_gradient, traced, where
 from .._graph.special import epsilon
 from . import procrustes, se3
 from .linear import adjugate, all_finite, is_zero, mirrored, unit
+from .spectral import frame_along
 
 
 def weighed(weight: Symbolic | None, *records: Symbolic) -> tuple[Symbolic, ...]:
@@ -35,7 +36,7 @@ def per_weight(total: Symbolic) -> Symbolic:
 
 
 def centre(sums: Symbolic) -> Symbolic:
-    """From the totals. No result depends on it but by rounding."""
+    """The rough centre that the totals give. No result depends on it but by rounding."""
     return stop_gradient(sums[:-1] * per_weight(sums[-1]))
 
 
@@ -51,7 +52,7 @@ def central(sums: Symbolic, scale: Symbolic) -> tuple[Symbolic, Symbolic, Symbol
 
 
 def variance(mean_square: Symbolic, mean: Symbolic) -> Symbolic:
-    """About a centre, of which `mean` is the rounding. Points that coincide all lie there, and get exactly 0."""
+    """From sums about a centre, of which `mean` is the rounding. Points that coincide get exactly 0."""
     found = mean_square - mean @ mean
     return where(found <= np.sqrt(epsilon()) * (mean @ mean), 0, found)
 
@@ -68,16 +69,13 @@ def similarity(centres: Symbolic, sums: Symbolic, spread: Symbolic | None = None
 
 
 def ray_in_world(T: Symbolic, ray: Symbolic) -> Symbolic:
-    """Its origin and then its unit direction."""
+    """Six numbers: the ray's origin, and then its unit direction."""
     return np.concatenate([T[:3, 3], unit(T[:3, :3] @ unit(ray))])
 
 
 def _axes_along(direction: Symbolic) -> Symbolic:
     """A rotation whose last row is the direction. In those axes, nearly parallel rays lose no digits."""
-    x, y, z = where(is_zero(direction), (0, 0, 1), unit(direction))
-    sign = where(z < 0, -1, 1)
-    a = -1 / (sign + z)
-    return traced([[1 + sign * x * x * a, sign * x * y * a, -sign * x], [x * y * a, sign + y * y * a, -y], [x, y, z]])
+    return frame_along(where(is_zero(direction), (0, 0, 1), unit(direction)))
 
 
 def ray_terms(ray: Symbolic, weight: Symbolic | None, middle: Symbolic) -> Symbolic:
@@ -92,11 +90,10 @@ def ray_terms(ray: Symbolic, weight: Symbolic | None, middle: Symbolic) -> Symbo
 
 
 def nearest_to_rays(terms: Symbolic, middle: Symbolic) -> Symbolic:
-    """NaN if the rays are parallel to within rounding."""
+    """The point that the summed `ray_terms` give, or NaN if the rays are parallel to within rounding."""
     terms = terms * (1 / np.trace(terms))
     cofactors = adjugate(terms[:, :3])
     determinant = terms[0, :3] @ cofactors[0]
     crosses = determinant > 16 * epsilon() * (np.prod(np.diagonal(terms)) + epsilon())
-    return where(
-        crosses, middle[:3] + (cofactors @ terms[:, 3] * (1 / determinant)) @ _axes_along(middle[3:]), math.nan
-    )
+    offset = cofactors @ terms[:, 3] * (1 / determinant)
+    return where(crosses, middle[:3] + offset @ _axes_along(middle[3:]), math.nan)

@@ -47,7 +47,7 @@ def clearance(coefficients: Symbolic, x: Symbolic, reach: Symbolic) -> Symbolic:
 
 
 def outer_real_root(monic: Symbolic) -> Symbolic:
-    """Of a cubic, by Newton's method from Kahan's start, from which each step goes the same way."""
+    """The outer root of a cubic, by Newton's method from Kahan's start, from which each step goes the same way."""
     slopes, inflection = derivative(monic), monic[2] * (-1 / 3)
     value, slope = polynomial(inflection, monic), polynomial(inflection, slopes)
     radius = np.exp(np.log(abs(value)) * (1 / 3))

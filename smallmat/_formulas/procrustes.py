@@ -29,13 +29,19 @@ def _change(m: Symbolic, R: Symbolic, moved: Symbolic, *, only_if_unique: bool) 
     return [R @ hat(inverse @ vee(R.T @ moved) * 2 * down)]
 
 
+def nearest_in_plane(m: Symbolic) -> Symbolic:
+    """The rotation nearest to a balanced 2x2."""
+    (a, b), (c, d) = m
+    cosine, sine = direction(traced([a + d, c - b]), traced([1, 0]))
+    return traced([[cosine, -sine], [sine, cosine]])
+
+
 def nearest(m: Symbolic, *, only_if_unique: bool = False) -> Symbolic:
     """The proper rotation R with the largest trace of R' m, for a 3x3 of any scale, rank and sign.
 
     Where several tie, the turns among them have no derivative, and with `only_if_unique` neither has any other.
     """
-    left, ((a, b), (c, d)), _, right = split(m * balance(m)[0])
-    cosine, sine = direction(traced([a + d, c - b]), traced([1, 0]))
-    R = left.T @ (traced([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]]) @ right)
+    left, block, _, right = split(m * balance(m)[0])
+    R = left.T @ np.vstack([nearest_in_plane(block) @ right[:2], right[2]])
     R = R + R @ mirrored(np.eye(3) - R.T @ R) * 0.5  # three factors leave a few roundings too many
     return with_derivative(m, [R], functools.partial(_change, only_if_unique=only_if_unique))[0]

@@ -40,7 +40,7 @@ class Equidistant:
 
 
 class Equirectangular:
-    """Longitude and latitude."""
+    """The plane's coordinates are longitude and latitude."""
 
     def flatten(self, point: Symbolic) -> tuple[Symbolic, Symbolic]:
         x, y, z = rescaled(point)
@@ -70,7 +70,7 @@ def _onto_sphere(v: Symbolic, xi: Symbolic) -> tuple[Symbolic, Symbolic]:
 
 
 class Unified(NamedTuple):
-    """Mei's: a pinhole behind the centre of a sphere."""
+    """The model of Mei and Rives (2007): a pinhole behind the centre of a sphere."""
 
     xi: Symbolic
 
@@ -83,7 +83,7 @@ class Unified(NamedTuple):
 
 
 class DoubleSphere(NamedTuple):
-    """Of Usenko, Demmel and Cremers. Validity is tested on each sphere, since their bound on the angle is inexact."""
+    """The model of Usenko, Demmel and Cremers (2018). Their bound on the angle is inexact, so both spheres test it."""
 
     xi: Symbolic
     alpha: Symbolic
@@ -92,9 +92,8 @@ class DoubleSphere(NamedTuple):
         seen, valid = _from_behind(point, self.xi)
         distance, z, alpha = np.sqrt(seen @ seen), seen[2], self.alpha
         depth = alpha * distance + (1 - alpha) * z
-        return seen[:2] * (1 / depth), valid & (depth > 0) & (alpha * z + (1 - alpha) * distance > 0) & all_finite(
-            depth
-        )
+        valid = valid & (depth > 0) & (alpha * z + (1 - alpha) * distance > 0) & all_finite(depth)
+        return seen[:2] * (1 / depth), valid
 
     def lift(self, xy: Symbolic) -> tuple[Symbolic, Symbolic]:
         squared, alpha = xy @ xy, self.alpha

@@ -22,7 +22,7 @@ class _Pair(NamedTuple):
 
     zero: Symbolic
     pole: Symbolic
-    gap: Symbolic  # between the two, with a margin, or 0 where they do not cancel
+    gap: Symbolic  # The distance between the two, with a margin, or 0 where they do not cancel.
 
     @property
     def centre(self) -> Symbolic:
@@ -53,7 +53,7 @@ def _pair_up(zeros: Symbolic, poles: Symbolic) -> tuple[list[_Pair], Symbolic, S
 
 
 class RationalDistortion(Distortion):
-    """One whose `above` and `below` are cubics."""
+    """A distortion whose `above` and `below` are cubics."""
 
     @cached_property
     def _reduction(self) -> tuple[Distortion, list[_Pair]]:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from .._core.records import Pose2, Scalar, Vec2, Vec3
 from .._graph.arrays import Symbolic, stop_gradient, traced, where
 from .._graph.special import by_precision
 from . import so3
@@ -17,46 +18,46 @@ _TURN = (
 )
 
 
-def wrap(angle: Symbolic) -> Symbolic:
-    """The same direction in [-pi, pi]. An angle that is there already keeps its bits."""
-    held = stop_gradient(angle)
+def wrap(x: Scalar) -> Scalar:
+    """The same direction in [-pi, pi], by Cody and Waite's reduction. An angle that is there keeps its bits."""
+    held = stop_gradient(x)
     shift = by_precision(1.5 * 2.0**23, 1.5 * 2.0**52)  # adding it rounds to a whole number
     turns = where(abs(held) <= math.pi, 0, (held * (1 / math.tau) + shift) - shift)
     rest = held
     for single, double in _TURN:
         rest = rest - turns * by_precision(single, double)
     rest = where(rest > math.pi, math.pi, where(rest < -math.pi, -math.pi, rest))
-    return rest + (angle - held)  # the derivative is 1, even where rounding had to be clipped
+    return rest + (x - held)  # the derivative is 1, even where rounding had to be clipped
 
 
 def _turned(v: Symbolic, cosine: Symbolic | float, sine: Symbolic | float) -> Symbolic:
     return traced([cosine * v[0] - sine * v[1], cosine * v[1] + sine * v[0]])
 
 
-def apply(a: Symbolic, point: Symbolic) -> Symbolic:
-    return _turned(point, np.cos(a[2]), np.sin(a[2])) + a[:2]
+def apply(a: Pose2, points: Vec2) -> Vec2:
+    return _turned(points, np.cos(a[2]), np.sin(a[2])) + a[:2]
 
 
-def compose(a: Symbolic, b: Symbolic) -> Symbolic:
+def compose(a: Pose2, b: Pose2) -> Pose2:
     return np.append(apply(a, b[:2]), wrap(a[2] + b[2]))
 
 
-def between(a: Symbolic, b: Symbolic) -> Symbolic:
+def between(a: Pose2, b: Pose2) -> Pose2:
     return np.append(_turned(b[:2] - a[:2], np.cos(a[2]), -np.sin(a[2])), wrap(b[2] - a[2]))
 
 
-def invert(a: Symbolic) -> Symbolic:
+def invert(a: Pose2) -> Pose2:
     return between(a, traced([0, 0, 0]))
 
 
-def exp(twist: Symbolic) -> Symbolic:
+def exp(twist: Vec3) -> Pose2:
     """The chord of the arc: the velocity, turned by half the angle and shortened."""
     angle = twist[2]
     cosine, sine_ratio = so3.half_angle(angle * angle)
     return np.append(_turned(twist[:2], cosine, sine_ratio * angle) * (2 * sine_ratio), wrap(angle))
 
 
-def log(a: Symbolic) -> Symbolic:
+def log(a: Pose2) -> Vec3:
     angle = wrap(a[2])
     cosine, sine_ratio = so3.half_angle(angle * angle)
     return np.append(_turned(a[:2], cosine / (2 * sine_ratio), -0.5 * angle), angle)

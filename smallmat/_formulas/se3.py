@@ -1,28 +1,21 @@
-"""Rigid transforms. A pose's last row is never read."""
+"""Rigid transforms. A pose's last row is never read.
+
+The exponential and the logarithm are those of Solà, Deray and Atchuthan, "A micro Lie theory" (2018).
+"""
 
 from math import factorial
 
 import numpy as np
 
+from .._core.records import Pose, Twist
 from .._graph.arrays import Symbolic, traced, where
 from .._graph.special import series
 from . import so3
 from .linear import cross
 
 # The series of (1 - (x/2) cot(x/2)) / x^2 in x^2, from the Bernoulli numbers.
-_BERNOULLI = (
-    1 / 6,
-    1 / 30,
-    1 / 42,
-    1 / 30,
-    5 / 66,
-    691 / 2730,
-    7 / 6,
-    3617 / 510,
-    43867 / 798,
-    174611 / 330,
-    854513 / 138,
-)
+_BERNOULLI = (1 / 6, 1 / 30, 1 / 42, 1 / 30, 5 / 66, 691 / 2730, 7 / 6, 3617 / 510, 43867 / 798, 174611 / 330,
+              854513 / 138)  # fmt: skip
 _LOG_SERIES = [b / factorial(2 * k + 2) for k, b in enumerate(_BERNOULLI)]
 
 
@@ -44,7 +37,7 @@ def apply(T: Symbolic, point: Symbolic) -> Symbolic:
 
 
 def compose(a: Symbolic, b: Symbolic) -> Symbolic:
-    """Poses, or rotations."""
+    """The product of two poses, or of two rotations."""
     return a @ b if is_rotation(a) else join(a[:3, :3] @ b[:3, :3], apply(a, b[:3, 3]))
 
 
@@ -75,18 +68,18 @@ def _velocity(t: Symbolic, w: Symbolic, half_cotangent: Symbolic) -> Symbolic:
     return t - 0.5 * swept + second * cross(w, swept)
 
 
-def exp(twist: Symbolic) -> Symbolic:
+def exp(twist: Twist) -> Pose:
     return join(so3.exp(twist[3:]), _translation(twist[:3], twist[3:]))
 
 
-def log(T: Symbolic) -> Symbolic:
+def log(T: Pose) -> Twist:
     R, t = split(T)
     w, half_cotangent = so3.log_quaternion(so3.scaled_quaternion(R))
     return np.concatenate([_velocity(t, w, half_cotangent), w])
 
 
 def interpolate(a: Symbolic, b: Symbolic, s: Symbolic, screw: bool) -> Symbolic:
-    """On quaternions and in the world's axes, which keeps the backward pass within a GPU's registers."""
+    """It works on quaternions and in the world's axes, which keeps the backward pass within a GPU's registers."""
     (Ra, ta), (Rb, tb) = split(a), split(b)
     start = so3.scaled_quaternion(Ra)
     w, half_cotangent = so3.log_quaternion(so3.multiply(so3.scaled_quaternion(Rb), so3.conjugate(start)))

@@ -1,13 +1,17 @@
 """Similarities `[sR | t]`. Their last row is never read, and they compose and act as poses do."""
 
 from math import factorial
+from typing import Annotated
 
 import numpy as np
 
+from .._core.records import Record, Sim3
 from .._graph.arrays import Symbolic, traced, where
 from .._graph.special import by_precision, series
 from . import se3, so3
 from .linear import cross, rescaled
+
+_ScaledTwist = Annotated[Symbolic, Record((7,))]
 
 # Terms of the series of (exp(z) - 1) / z that the value and the derivative need up to |z| = 1.
 _SINGLE_TERMS, _DOUBLE_TERMS = 11, 19
@@ -51,14 +55,14 @@ def _integral(squared: Symbolic, log_scale: Symbolic, scale: Symbolic) -> tuple[
     return along, where(size < 1, near[1], first), where(size < 1, near[2], second)
 
 
-def exp(x: Symbolic) -> Symbolic:
+def exp(x: _ScaledTwist) -> Sim3:
     v, w, scale = x[:3], x[3:6], np.exp(x[6])
     along, first, second = _integral(w @ w, x[6], scale)
     swept = cross(w, v)
     return se3.join(so3.exp(w) * scale, along * v + first * swept + second * cross(w, swept))
 
 
-def log(S: Symbolic) -> Symbolic:
+def log(S: Sim3) -> _ScaledTwist:
     """Across the axis the integral acts as the complex number `along * (real + i angle first)`, which divides out."""
     R, scale = _rotation_and_scale(S)
     w, log_scale, t = so3.log(R), _log_scale(S, scale), S[:3, 3]
@@ -66,13 +70,12 @@ def log(S: Symbolic) -> Symbolic:
     inverse = 1 / along
     first, second = first * inverse, second * inverse
     real, swept = 1 - (w @ w) * second, cross(w, t)
-    across = ((first * first - real * second) * cross(w, swept) - first * swept) * (
-        1 / (real * real + (w @ w) * (first * first))
-    )
+    across = (first * first - real * second) * cross(w, swept) - first * swept
+    across = across * (1 / (real * real + (w @ w) * (first * first)))
     return np.concatenate([(t + across) * inverse, w, traced([log_scale])])
 
 
-def invert(S: Symbolic) -> Symbolic:
+def invert(S: Sim3) -> Sim3:
     R, scale = _rotation_and_scale(S)
     block = R.T * (1 / scale)
     return se3.join(block, -(block @ S[:3, 3]))

@@ -4,9 +4,11 @@ from math import factorial
 
 import numpy as np
 
+from .._core.records import Quat, Scalar
 from .._graph.arrays import Symbolic, norm, traced, where
 from .._graph.special import series
 from .linear import cross, hat, is_zero, normalize, rescaled, unit
+from .solutions import largest_row
 
 
 def half_angle(squared: Symbolic) -> tuple[Symbolic, Symbolic]:
@@ -63,31 +65,18 @@ def exp(rotvec: Symbolic) -> Symbolic:
     return from_parts(q[:3], q[3])
 
 
-def _antisymmetric_part(m: Symbolic) -> Symbolic:
-    return traced([m[2, 1] - m[1, 2], m[0, 2] - m[2, 0], m[1, 0] - m[0, 1]])
-
-
 def quaternion_rows(R: Symbolic) -> Symbolic:
     """4 q q', for the quaternion q of a rotation."""
     (x, y, z), outer = np.diagonal(R), traced(np.zeros((4, 4)))
     outer[:3, :3] = R + R.T
-    outer[3, :3] = outer[:3, 3] = _antisymmetric_part(R)
+    outer[3, :3] = outer[:3, 3] = R[(2, 0, 1), (1, 2, 0)] - R[(1, 2, 0), (2, 0, 1)]
     outer[range(4), range(4)] = [(1 - z) + (x - y), (1 - z) - (x - y), (1 + z) - (x + y), (1 + z) + (x + y)]
     return outer
 
 
-def _best_row(outer: Symbolic) -> Symbolic:
-    """The row with the largest diagonal, which loses no precision."""
-    row, best = outer[3], outer[3, 3]
-    for k in range(3):
-        better = outer[k, k] > best
-        row, best = where(better, outer[k], row), where(better, outer[k, k], best)
-    return row
-
-
 def scaled_quaternion(R: Symbolic) -> Symbolic:
-    """The quaternion of a rotation, of either sign and between 2 and 4 long."""
-    return _best_row(quaternion_rows(R))
+    """The quaternion of a rotation, of either sign and between 2 and 4 long, by Shepperd's method (1978)."""
+    return largest_row(quaternion_rows(R), (3, 0, 1, 2))[0]
 
 
 def _with_positive_w(q: Symbolic) -> Symbolic:
@@ -129,7 +118,7 @@ def multiply(a: Symbolic, b: Symbolic) -> Symbolic:
     return np.append(a[3] * b[:3] + b[3] * a[:3] + cross(a[:3], b[:3]), a[3] * b[3] - a[:3] @ b[:3])
 
 
-def slerp(q0: Symbolic, q1: Symbolic, s: Symbolic) -> Symbolic:
+def slerp(q0: Quat, q1: Quat, s: Scalar) -> Quat:
     """A turn away from the midpoint, which stays smooth where the two meet."""
     q0, q1 = unit(q0), unit(q1)
     q1 = q1 * where(q0 @ q1 < 0, -1, 1)

@@ -1,6 +1,7 @@
 """Choosing among a few candidates, and putting them in order, without branches."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,6 +14,11 @@ def longest(rows: Symbolic, sizes: Symbolic) -> tuple[Symbolic, Symbolic]:
     for row, size in zip(rows[1:], sizes[1:]):
         best, most = where(size > most, row, best), where(size > most, size, most)
     return best, most
+
+
+def largest_row(m: Symbolic, order: Sequence[int]) -> tuple[Symbolic, Symbolic]:
+    """The row with the largest diagonal element, and that element. The earliest in `order` wins a tie."""
+    return longest(m[list(order)], m[order, order])
 
 
 def _precedes(key: Symbolic, other: Symbolic) -> Symbolic:

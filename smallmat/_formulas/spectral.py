@@ -17,6 +17,7 @@ from .._graph.nodes import SINGLE
 from .._graph.special import by_precision, epsilon, polynomial
 from .linear import adjugate, cross, mirrored, pairwise_sum
 from .scaling import balance
+from .solutions import largest_row
 
 # A Chebyshev fit of the largest root of x^3 - 3x = 2r, for r from 0 to 1.
 _LARGEST_ROOT = (1.732050811199128, 0.33333274228918625, -0.09620888290923511, 0.0492085936098953,
@@ -31,7 +32,7 @@ def _negligible() -> Symbolic:
 
 
 def _tangent(a: Symbolic, b: Symbolic, d: Symbolic) -> Symbolic:
-    """Of the smaller angle that makes [[a, b], [b, d]] diagonal. The diagonal becomes a - t b and d + t b."""
+    """The tangent t of the smaller angle that takes [[a, b], [b, d]] to the diagonal (a - t b, d + t b)."""
     half = (d - a) * 0.5
     return b / (half + np.copysign(np.sqrt(half * half + (b * b + _negligible())), half))
 
@@ -51,8 +52,8 @@ def _rotate(a: Symbolic, vectors: Symbolic, p: int, q: int) -> None:
     vectors[p], vectors[q] = _turned(vectors[p], vectors[q], tangent)
 
 
-def _frame(v: Symbolic) -> Symbolic:
-    """A rotation whose last row is the unit vector `v`."""
+def frame_along(v: Symbolic) -> Symbolic:
+    """A rotation whose last row is the unit vector `v`. See Duff et al., "Building an Orthonormal Basis" (2017)."""
     x, y, z = v
     sign = np.copysign(1, z)
     k = -1 / (sign + z)
@@ -71,10 +72,7 @@ def _isolated(a: Symbolic) -> tuple[Symbolic, Symbolic]:
     root = polynomial(abs(twice) * 0.5, _LARGEST_ROOT)
     polished = root - (root * (root * root - 3) - abs(twice)) / (3 * (root * root) - 3)
     root = np.copysign(where(SINGLE, root, polished), twice)
-    outer = adjugate(b - root * np.eye(3))  # a positive multiple of v v'
-    row, best = outer[2], outer[2, 2]
-    for k in range(2):
-        row, best = where(outer[k, k] > best, outer[k], row), where(outer[k, k] > best, outer[k, k], best)
+    row, _ = largest_row(adjugate(b - root * np.eye(3)), (2, 0, 1))  # That is a positive multiple of v v'.
     return row / np.sqrt(row @ row), root > 0
 
 
@@ -97,7 +95,7 @@ def _diagonalised(a: Symbolic) -> tuple[Symbolic, Symbolic]:
         return state[[0, 2, 5, 9]], state[10:].reshape(4, 4)
     vectors = traced(np.eye(len(a)))
     if len(a) == 3:
-        vectors = _frame(_isolated(a)[0])
+        vectors = frame_along(_isolated(a)[0])
         a = mirrored(vectors @ (a @ vectors.T))
     if len(a) > 1:
         block = a[:2, :2]
@@ -106,7 +104,7 @@ def _diagonalised(a: Symbolic) -> tuple[Symbolic, Symbolic]:
 
 
 def _ascending(rows: Symbolic) -> Symbolic:
-    """Sorted by their first elements."""
+    """The rows, sorted by their first elements."""
     rows = traced(rows)
     for p, q in ([], [(0, 1)], [(0, 1), (1, 2), (0, 1)], [(0, 1), (2, 3), (0, 2), (1, 3), (1, 2)])[len(rows) - 1]:
         swap = rows[p, 0] > rows[q, 0]
@@ -156,9 +154,8 @@ def _eigh_gradient(
     inner = traced(np.diag(of_values))
     for i, j in itertools.combinations(range(len(values)), 2):
         gap = values[j] - values[i]
-        inner[i, j] = _over_gap(along[i, j] - along[j, i], gap, size) + _undefined(
-            _is_tied(gap, size), of_vectors[:, [i, j]]
-        )
+        lost = _undefined(_is_tied(gap, size), of_vectors[:, [i, j]])
+        inner[i, j] = _over_gap(along[i, j] - along[j, i], gap, size) + lost
     return [vectors @ (inner @ vectors.T)]
 
 
@@ -192,11 +189,11 @@ class Split(NamedTuple):
 
 
 def split(m: Symbolic) -> Split:
-    """Of a balanced 3x3. Only the isolated vector comes from m' m, whose other digits are lost."""
+    """Split a balanced 3x3. Only the isolated vector comes from m' m, whose other digits are lost."""
     v, is_largest = _isolated(mirrored(m.T @ m))
-    right = _frame(v)
+    right = frame_along(v)
     images = right @ m.T
-    left = _frame(direction(where(is_largest, images[2], cross(images[0], images[1])), v))
+    left = frame_along(direction(where(is_largest, images[2], cross(images[0], images[1])), v))
     return Split(left, left[:2] @ images[:2].T, left[2] @ images[2], right)
 
 

@@ -80,7 +80,7 @@ def of_kinematics(
 
 
 def of_dynamics(method: str, key: str, links: Sequence[Link], inertias: np.ndarray, names: Sequence[str]) -> Kernel:
-    """The errors leave the method's name to the caller. `names` are those of the elements of q."""
+    """The kernel of a method of dynamics, whose name the caller adds to errors. `names` are the joints of q."""
     bodies, inertias = dynamics.with_inertias(links, inertias)
     depths: list[int] = []
     for body in bodies:

@@ -48,15 +48,13 @@ def _product(a: Scalar, b: Scalar) -> Scalar:
 
 def _as_given(array: object, given: object) -> object:
     """What was given as a list stays one, so that it still takes the dtype of the arrays beside it."""
-    return (
-        array.tolist()
-        if isinstance(given, (list, tuple)) and isinstance(array, np.ndarray) and array.dtype != object
-        else array
-    )
+    if isinstance(given, (list, tuple)) and isinstance(array, np.ndarray) and array.dtype != object:
+        return array.tolist()
+    return array
 
 
 def _picked(array: np.ndarray, positions: list[int], axis: int) -> np.ndarray:
-    """Along an axis that is counted from the end."""
+    """The elements at these positions, along an axis that is counted from the end."""
     index: tuple[EllipsisType | list[int] | slice, ...] = (..., beside(positions, array), *[slice(None)] * (-1 - axis))
     picked = array[index]
     return picked.rechunk({axis: -1}) if hasattr(picked, "rechunk") else picked  # A scan takes one chunk of Dask's.

@@ -30,7 +30,7 @@ class Stored(TypedDict):
 
 
 def upgraded(stored: Stored) -> Stored:
-    """The same in today's format. Format 1 lacks the last two entries."""
+    """The same robot in today's format. Format 1 lacks the last two entries."""
     if stored["format"] > PICKLE_FORMAT:
         raise ValueError(f"this Robot was pickled in format {stored['format']} by a newer smallmat; upgrade to load it")
     if stored["format"] == 1:

@@ -40,9 +40,8 @@ def _origin(element: Element) -> np.ndarray:
 
 def _limits(joint: Element) -> tuple[float, float]:
     """A bound that is left out is 0, as in urdfdom, unless the joint has neither."""
-    if text_of(joint, ".", "type") == "continuous" or not any(
-        text_of(joint, "limit", x, "") for x in ("lower", "upper")
-    ):
+    bounds = (text_of(joint, "limit", x, "") for x in ("lower", "upper"))
+    if text_of(joint, ".", "type") == "continuous" or not any(bounds):
         return -math.inf, math.inf
     return numbers_of(joint, "limit", "lower", "0")[0], numbers_of(joint, "limit", "upper", "0")[0]
 
@@ -104,7 +103,7 @@ class _Description:
         return text_of(self.joints[joint], ".", "type")
 
     def below(self, base: str) -> list[str]:
-        """These links are depth first, with siblings in file order."""
+        """The base and the links below it, depth first, with siblings in file order."""
         found, pending = [], [base]
         while pending:
             found.append(pending.pop())
@@ -145,7 +144,7 @@ class _Description:
         return (parent, _origin(element)[:3].tolist(), axis, kind == "prismatic", source, multiplier, offset)
 
     def inertias(self, links: list[str]) -> list[list[list[float]]]:
-        """Each link's own, together with that of all which was cut off from it."""
+        """Each link's own inertia, together with that of all which was cut off from it."""
         everything = self.below(links[0])
         totals = {link: _inertia(self.elements.get(link)) for link in everything}
         for link in reversed(everything):

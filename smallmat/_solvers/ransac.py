@@ -52,7 +52,7 @@ def noise_of(fit: Fit, free: float, limit: float) -> float:
 
 
 def _refined(model: Model, pose: np.ndarray, matches: np.ndarray, limit: float) -> Fit:
-    """By Levenberg-Marquardt, in which the inliers are chosen again at every step."""
+    """The fit after Levenberg-Marquardt, in which the inliers are chosen again at every step."""
     system, totals = model.equations(pose, matches, limit)
     fit, damping = Fit(pose, *totals.tolist()), 1e-9
     for _ in range(_MOST_STEPS):
@@ -69,10 +69,10 @@ def _refined(model: Model, pose: np.ndarray, matches: np.ndarray, limit: float) 
 
 
 def _freed(model: Model, fit: Fit, matches: np.ndarray, limit: float) -> Fit:
-    """A wrong match far along its epipolar line can hold a fit in a local minimum, so this tries without such."""
+    """A wrong match far along its epipolar line can hold a fit in a local minimum, so this tries without them."""
+    if model.leverage is None:
+        return fit
     for _ in range(3):
-        if model.leverage is None:
-            break
         leverage = model.leverage(fit.pose, model.equations(fit.pose, matches, limit)[0], matches, limit)
         most = max(6 * model.sample_size / fit.inliers, 0.05)  # six times the mean
         if not leverage.max() > most:
@@ -130,10 +130,8 @@ def _search(
         hypotheses = hypotheses.reshape(-1, *hypotheses.shape[2:])
         hypotheses = hypotheses.compress(np.isfinite(hypotheses[:, 0, 0]), axis=0)
         if len(hypotheses):
-            finalists = hypotheses.take(
-                model.screen(hypotheses, np.asfortranarray(jury), limit).argsort()[-_FINALISTS:], axis=0
-            )
-            poses = model.poses_of(finalists).reshape(-1, 4, 4)
+            finalists = model.screen(hypotheses, np.asfortranarray(jury), limit).argsort()[-_FINALISTS:]
+            poses = model.poses_of(hypotheses.take(finalists, axis=0)).reshape(-1, 4, 4)
             scores = model.score(poses, matches, limit).tolist()
             for pose in _contenders(poses, scores, record):
                 fit = _refined(model, pose, matches, limit)

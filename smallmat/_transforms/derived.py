@@ -15,7 +15,7 @@ from .._frontends.table import call_while_compiling
 
 
 class Derived(Public):
-    """`again(origin)` gives it, through a public function, which is how it pickles.
+    """What a transform made of a function. It pickles as the call `again(origin)`, which makes it once more.
 
     It has the origin's parameters, and by keyword any more that its function has.
     """

@@ -54,7 +54,7 @@ def _jacobian(f: Public, wrt: str | tuple[str, ...]) -> Derived:
     return Derived(Differentiated(function, wrt), f, functools.partial(jacobian, wrt=wrt))
 
 
-def jacobian(f: Callable[..., Any], *, wrt: str | Iterable[str]) -> Callable[..., Any]:
+def jacobian(f: Callable[..., object], *, wrt: str | Iterable[str]) -> Callable[..., Any]:
     """A function that returns `(value, jacobians)` of a fused or built-in per-record function, from one kernel.
 
     Each record gets one `(..., m, n)` Jacobian. A `Pose` counts 6, a `Rot3` 3, a `Pose2` 3 and a `Sim3` 7, in the

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,13 @@ from .._dispatch.public import Public, kernel
 from .._dispatch.request import Pack
 from .._dispatch.signature import Parameter, require
 from .._formulas.linear import mirrored
-from .._formulas.losses import LOSSES
+from .._formulas.losses import LOSSES, Loss
 from .._graph.arrays import Symbolic, cast, is_boolean, where
 from .._graph.opcodes import Type
 from .derived import Derived, as_names, derivation, names_in, per_record, with_more
 from .linearise import linearise
 from .summed import Reduction
 
-_Loss = Literal["huber", "cauchy", "geman_mcclure", "tukey"]
 _SCALE = Parameter("_loss_scale", Record(()), title="loss_scale")
 _ONE_RESIDUAL = "a function with one result, a scalar or a vector"
 
@@ -43,7 +42,7 @@ class NormalEquations(NamedTuple):
     used: Any
 
 
-def _blocks(r: Symbolic, jacobians: Sequence[Symbolic], loss: str | None, scale: Symbolic) -> tuple[Symbolic, ...]:
+def _blocks(r: Symbolic, jacobians: Sequence[Symbolic], loss: Loss | None, scale: Symbolic) -> tuple[Symbolic, ...]:
     """Each H[i][i], each H[i][j] above those, each g[i], the cost, and whether the record is used."""
     is_used = np.isfinite(r.sum() + sum(J.sum() for J in jacobians))
     r, jacobians = where(is_used, r, 0), [where(is_used, J, 0) for J in jacobians]
@@ -65,7 +64,7 @@ def _together(aligned: Alignment, arguments: Iterable[int]) -> Labels:
 
 
 class _Equations(Reduction):
-    def __init__(self, function: Function, wrt: str | tuple[str, ...], loss: str | None) -> None:
+    def __init__(self, function: Function, wrt: str | tuple[str, ...], loss: Loss | None) -> None:
         self._names, self._is_single = names_in("normal_equations", function, wrt), isinstance(wrt, str)
 
         def formula(*args: Any) -> tuple[Symbolic, ...]:
@@ -96,34 +95,40 @@ class _Equations(Reduction):
         aligned = self.line_up(call)
         require(not (aligned.splits[-1].name == _SCALE.title and aligned.splits[-1].shape), "loss_scale takes a scalar")
         wrt = [aligned.sources.index(self.names.index(name)) for name in self._names]
-        lookups = {
-            k: label - len(aligned.batch)
-            for k in wrt
-            for label in aligned.inputs[k]
-            if (label or 0) >= len(aligned.batch) and label is not None
-        }
+        rank = len(aligned.batch)
+        lookups = {k: x - rank for k in wrt for x in aligned.inputs[k] if x is not None and x >= rank}
         own, whole = [aligned.inputs[k] for k in wrt], _together(aligned, (k for k in wrt if k not in lookups))
         cross = [_together(aligned, pair) for pair in itertools.combinations(wrt, 2)]
         results = [*(Result(labels, "working") for labels in (*own, *cross, *own, whole)), Result(whole, "int64")]
-        return self.assemble(
-            call, aligned, results, [j for j in lookups.values() if aligned.lookups[j].missing is not None]
-        )
+        may_miss = [j for j in lookups.values() if aligned.lookups[j].missing is not None]
+        return self.assemble(call, aligned, results, may_miss)
+
+
+def residual_of(caller: str, f: object) -> Function:
+    function = per_record(caller, f)
+    if len(function.results) > 1:
+        raise TypeError(f"{caller}: f has {len(function.results)} results, but it takes {_ONE_RESIDUAL}")
+    return function
+
+
+def check_loss(caller: str, loss: Loss | None, scale: float) -> None:
+    is_number = isinstance(scale, (int, float, np.generic))
+    if loss is not None and loss not in tuple(LOSSES):
+        raise ValueError(f"{caller}: loss is {loss!r}, but it takes {', '.join(map(repr, LOSSES))} or None")
+    if is_number and not 0 < scale < math.inf:
+        raise ValueError(f"{caller}: loss_scale is {scale}, but it takes a positive finite number")
+    if loss is None and not (is_number and scale == 1):
+        raise ValueError(f"{caller}: loss_scale was given, but it takes a loss too, such as loss='huber'")
 
 
 @derivation
-def _equations(f: Public, wrt: str | tuple[str, ...], loss: _Loss | None) -> Derived:
-    function = per_record("normal_equations", f)
-    if len(function.results) > 1:
-        raise TypeError(f"normal_equations: f has {len(function.results)} results, but it takes {_ONE_RESIDUAL}")
+def _equations(f: Public, wrt: str | tuple[str, ...], loss: Loss | None) -> Derived:
+    function = residual_of("normal_equations", f)
     return Derived(_Equations(function, wrt, loss), f, functools.partial(normal_equations, wrt=wrt, loss=loss))
 
 
 def normal_equations(
-    f: Callable[..., Any],
-    *,
-    wrt: str | Iterable[str],
-    loss: _Loss | None = None,
-    loss_scale: float = 1.0,
+    f: Callable[..., object], *, wrt: str | Iterable[str], loss: Loss | None = None, loss_scale: float = 1.0
 ) -> Callable[..., NormalEquations]:
     """The function with `f`'s arguments that gives `(H, g, cost, used)`: the sums of `w J'J`, `w J'r` and `rho(|r|)`.
 
@@ -148,11 +153,6 @@ def normal_equations(
         >>> smallmat.solve(H, -g, assume="spd").round(9) + 0
         array([2., 0., 0., 0., 0., 0.])
     """
-    if loss is not None and loss not in tuple(LOSSES):
-        raise ValueError(f"normal_equations: loss is {loss!r}, but it takes {', '.join(map(repr, LOSSES))} or None")
-    if isinstance(loss_scale, (int, float, np.generic)) and not 0 < loss_scale < math.inf:
-        raise ValueError(f"normal_equations: loss_scale is {loss_scale}, but it takes a positive finite number")
-    if loss is None and not (isinstance(loss_scale, (int, float, np.generic)) and loss_scale == 1):
-        raise ValueError("normal_equations: loss_scale was given, but it takes a loss too, such as loss='huber'")
+    check_loss("normal_equations", loss, loss_scale)
     equations = _equations(f, as_names("normal_equations", wrt), loss)
     return equations if loss is None else with_more(equations, _loss_scale=loss_scale)

@@ -32,6 +32,7 @@ from .summed import Reduction
 
 _Pass = Literal["min", "max", "shift", "exponentials", "position", "chosen"]
 _How = Literal["min", "max", "logsumexp"]
+_REDUCTION_OF = {"shift": "max", "exponentials": "sum", "position": "min", "chosen": "sum"}
 _GIVEN = "_given"
 _NOWHERE = REDUCTIONS["min"].whole_start
 
@@ -101,10 +102,8 @@ class _OnePass(Reduction):
     def bind(self, call: Call) -> Binding:
         aligned = self.line_up(call)
         axes = batch_axes(self._axes, aligned.batch)
-        require(
-            all(aligned.batch[axis] != 0 for axis in axes),
-            f"the batch is {aligned.batch}, but it cannot reduce an empty axis",
-        )
+        has_records = all(aligned.batch[axis] != 0 for axis in axes)
+        require(has_records, f"the batch is {aligned.batch}, but it cannot reduce an empty axis")
         kept = tuple(label for label in range(len(aligned.batch)) if label not in axes)
         binding = self.assemble(call, aligned, [Result(kept)] * len(self.routine(aligned.variant).outputs))
         computation, routine = binding.computation, binding.computation.routine
@@ -114,9 +113,7 @@ class _OnePass(Reduction):
         if self._job in ("position", "chosen"):
             routine = _with_positions(routine, len(axes), self._job == "position")
             supplied += tuple(x for axis in axes for x in (Supplied(axis, "position"), Supplied(axis, "length")))
-        reduction = {"position": "min", "shift": "max", "exponentials": "sum", "chosen": "sum"}.get(
-            self._job, self._job
-        )
+        reduction = _REDUCTION_OF.get(self._job, self._job)
         results = (Result.of(kept, routine.outputs[0], "working"),)
         computation = dataclasses.replace(
             computation, routine=routine, results=results, supplied=supplied, reduction=reduction
@@ -131,7 +128,7 @@ def _unrounded(computation: Computation) -> Computation:
 
 
 def _at_chosen(computation: Computation, axis: int) -> Computation:
-    """With the last input as an index along a loop, so that neither the value nor its gradient visits the rest."""
+    """Take the last input as an index along a loop, so that neither the value nor its gradient visits the rest."""
     rank, routine = computation.rank - 1, _without_last_input(computation.routine)
 
     def relabelled(labels: Labels) -> Labels:
@@ -162,13 +159,7 @@ def _one_pass_again(f: Public, job: _Pass, axes: tuple[int, ...] | None, dtype: 
 
 
 class _Reduced:
-    def __init__(
-        self,
-        f: Callable[..., object],
-        how: _How,
-        axes: tuple[int, ...] | None,
-        return_index: bool,
-    ) -> None:
+    def __init__(self, f: Callable[..., object], how: _How, axes: tuple[int, ...] | None, return_index: bool) -> None:
         self._f, self._how, self._axes, self._return_index = f, how, axes, return_index
         self._extreme = _one_pass(f, "shift" if how == "logsumexp" else how, axes, "")
 

@@ -64,10 +64,8 @@ class _Scanned(Function):
         self._origin, self._states, self._axis, self._last = function, states, axis, last
 
     def _check_states(self, step: Routine, states: Sequence[int]) -> None:
-        require(
-            len(step.outputs) >= len(states),
-            f"it has {len(states)} states, but step has only {len(step.outputs)} results",
-        )
+        if len(step.outputs) < len(states):
+            raise ArgumentError(f"it has {len(states)} states, but step has only {len(step.outputs)} results")
         for place, (name, k, (shape, type)) in enumerate(zip(self._states, states, step.outputs)):
             record = self.parameters[self.names.index(name)].record
             is_pose = (step.inputs[k], shape) == ((3, 4), (4, 4)) and record is not None and record.expects(shape)
@@ -92,9 +90,8 @@ class _Scanned(Function):
     def _mapped(self, call: Call) -> tuple[Binding, int, tuple[int, ...]]:
         """The step on every record, the label of time, and the inputs that are states."""
         for name in self._states:
-            require(
-                self.names.index(name) in call.arrays, f"the state {name} is None, but it takes an array to start from"
-            )
+            if self.names.index(name) not in call.arrays:
+                raise ArgumentError(f"the state {name} is None, but it takes an array to start from")
         binding = super().bind(call)
         states = tuple(binding.sources.index(self.names.index(name)) for name in self._states)
         self._check_states(binding.computation.routine, states)
@@ -120,12 +117,9 @@ class _Scanned(Function):
         time, objects = self._axis % request.computation.rank, call.converted()
         if request.sizes[time]:
             return super().run(call, table)
+        labels_of = dict(zip(self._binding(call).sources, request.computation.inputs))
         for k, parameter in enumerate(self.parameters):
-            labels = (
-                request.computation.inputs[self._binding(call).sources.index(call.takes.get(k, k))]
-                if k in call.arrays
-                else ()
-            )
+            labels = labels_of[call.takes.get(k, k)] if k in call.arrays else ()
             if time in labels:
                 require(k not in call.takes, f"{parameter.name} is a take of no steps; pass an empty array")
                 objects[k] = call.arrays[k].value.sum(labels.index(time), keepdims=True)

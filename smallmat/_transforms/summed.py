@@ -27,7 +27,7 @@ _GROUPS = Parameter("_groups", Record(()), is_index=True, title="groups"), Param
 
 
 class Reduction(Function):
-    """A function whose `formula` has those of another's parameters, `more` of them, and its rule's supplied values."""
+    """A function whose `formula` takes the parameters of its `origin`, then `more`, then any supplied values."""
 
     def __init__(
         self, name: str, function: Function, formula: Callable[..., object], more: Sequence[Parameter]
@@ -94,7 +94,7 @@ def _summed(f: Public, axes: tuple[int, ...] | None, by_group: bool) -> Derived:
 
 
 def summed(
-    f: Callable[..., Any],
+    f: Callable[..., object],
     *,
     batch_axis: int | Sequence[int] | None = None,
     groups: ArrayLike[object] | None = None,

@@ -12,7 +12,7 @@ from .._core.take import Take, shape_of
 from .._dispatch.arguments import read, read_indices
 from .._dispatch.errors import ArgumentError, ArgumentTypeError, integer, named
 
-_accepted: set[tuple[object, ...]] = set()  # pairs of dtypes, since tensors are slow to check in full
+_accepted: set[tuple[object, ...]] = set()  # These pairs of dtypes have passed. Tensors are slow to check in full.
 
 
 def _checked_shape(array: object, indices: object) -> tuple[int, ...]:

@@ -33,7 +33,7 @@ def __getattr__(name: str) -> type[Exception]:
 
 
 def _restated(function: Callable[..., object], error: Exception) -> Exception:
-    """In the name of the function that was called."""
+    """The error with the peer's type, and in the name of the function that was called."""
     ours, name = (TypeError, "TypeCheckError") if isinstance(error, TypeError) else (InputError, "ShapeError")
     kind = __getattr__(name) if ".kornia" in function.__module__ else ours
     return kind(function.__name__ + ": " + re.sub(r"^\w+(:|\(\)) ", "", str(error)))
@@ -59,6 +59,6 @@ def drop_in(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
 
 
 def require_shape(holds: bool, name: str, value: Tensor, takes: str) -> None:
-    """For what a kernel would accept, but the peer does not."""
+    """Refuse a shape that a kernel would accept, but the peer does not."""
     if not holds:
         raise ArgumentError(f"{name} has shape {tuple(value.shape)}, but it takes {takes}")

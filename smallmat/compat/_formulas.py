@@ -1,7 +1,9 @@
-"""Where the peers' maths is not smallmat's: they normalise less, and choose other signs. Quaternions are xyzw here."""
+"""Where the peers' maths is not smallmat's: they normalise less, and choose other signs. Quaternions are xyzw here.
+
+Each of `so3.quaternion_rows` is a multiple of the quaternion, so a peer's sign comes from the row that it picks.
+"""
 
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,7 +21,7 @@ def wxyz(q: Symbolic) -> Symbolic:
 
 
 def over_norm(v: Symbolic, least: Symbolic | float) -> Symbolic:
-    """As torch's `normalize`."""
+    """The vector over its norm, or over `least` if that is larger, as in torch's `normalize`."""
     return v * (1 / where(norm(v) < least, least, norm(v)))
 
 
@@ -40,18 +42,6 @@ def signed_log(q: Symbolic) -> Symbolic:
     return where(is_zero(q[:3]) & (q[3] <= 0), 0, so3.log_signed_quaternion(q))
 
 
-def largest_row(rows: Symbolic, order: Sequence[int]) -> tuple[Symbolic, Symbolic]:
-    """The row with the largest diagonal element, and that element. The earliest in `order` wins a tie.
-
-    Each of `so3.quaternion_rows` is a multiple of the quaternion, so a peer's sign comes from the row that it picks.
-    """
-    row, pivot = rows[order[0]], rows[order[0], order[0]]
-    for k in order[1:]:
-        is_larger = rows[k, k] > pivot
-        row, pivot = where(is_larger, rows[k], row), where(is_larger, rows[k, k], pivot)
-    return row, pivot
-
-
 def euler_quaternion(angles: Symbolic, seq: str) -> Symbolic:
     """Its sign is continuous in the angles. Lower case turns about fixed axes."""
     axes = np.eye(3)[["xyz".index(axis) for axis in seq.lower()]]
@@ -60,10 +50,10 @@ def euler_quaternion(angles: Symbolic, seq: str) -> Symbolic:
 
 
 def inverse_sine(x: Symbolic, most: Symbolic | float = 1) -> Symbolic:
-    """Of `x` clamped from above, with derivative 0 there."""
+    """The arc sine of `x` clamped from above, with derivative 0 there."""
     return where(x >= most, np.arcsin(most), np.arcsin(x))
 
 
 def inverse_cosine(x: Symbolic) -> Symbolic:
-    """Of `x` clamped to the domain, with derivative 0 at its ends."""
+    """The arc cosine of `x` clamped to the domain, with derivative 0 at its ends."""
     return where(x >= 1, 0, where(x <= -1, np.pi, np.arccos(x)))

@@ -1,7 +1,6 @@
 """The kernels and annotations that more than one peer needs."""
 
-import itertools
-from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
+from typing import Annotated, TypeAlias
 
 import torch
 
@@ -14,14 +13,6 @@ from ._formulas import wxyz
 Device: TypeAlias = str | torch.device | None
 Vector = Annotated[Symbolic, Record(("n",))]
 Square = Annotated[Symbolic, Record(("n", "n"))]
-
-_SEQUENCES = [a + b + c for a, b, c in itertools.product("XYZ", repeat=3) if a != b != c]
-if TYPE_CHECKING:
-    Intrinsic = str
-    EulerSequence = str
-else:
-    Intrinsic = Literal[tuple(_SEQUENCES)]
-    EulerSequence = Literal[(*_SEQUENCES, *map(str.lower, _SEQUENCES))]
 
 
 @kernel()

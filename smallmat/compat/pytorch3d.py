@@ -16,11 +16,12 @@ from .._core.records import Mat3, Mat4, Quat, Record, Scalar, Twist, Vec3
 from .._dispatch.public import kernel
 from .._dispatch.signature import require
 from .._formulas import euler, se3, so3
+from .._formulas.solutions import largest_row
 from .._graph.arrays import Symbolic, norm, where
 from .._graph.special import epsilon
 from ._errors import drop_in, require_shape
-from ._formulas import gram_schmidt, inverse_cosine, largest_row, sandwich, signed_log, wxyz, xyzw
-from ._kernels import Device, Intrinsic, exp_matrix, exp_wxyz
+from ._formulas import gram_schmidt, inverse_cosine, sandwich, signed_log, wxyz, xyzw
+from ._kernels import Device, exp_matrix, exp_wxyz
 
 __all__ = [
     "acos_linear_extrapolation",
@@ -131,7 +132,7 @@ def quaternion_to_axis_angle(quaternions: Tensor) -> Tensor:
 
 
 @kernel()
-def _euler_angles_to_matrix(euler_angles: Vec3, convention: Intrinsic) -> Symbolic:
+def _euler_angles_to_matrix(euler_angles: Vec3, convention: euler.Intrinsic) -> Symbolic:
     return euler.to_matrix(euler_angles, convention)
 
 
@@ -142,7 +143,7 @@ def euler_angles_to_matrix(euler_angles: Tensor, convention: str) -> Tensor:
 
 
 @kernel()
-def _matrix_to_euler_angles(matrix: Mat3, convention: Intrinsic) -> Symbolic:
+def _matrix_to_euler_angles(matrix: Mat3, convention: euler.Intrinsic) -> Symbolic:
     return euler.from_matrix(matrix, convention, 4 * epsilon())
 
 

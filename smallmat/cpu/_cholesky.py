@@ -238,13 +238,8 @@ class Cholesky:
         self._sources[:, 1:] = steps
         self._diagonal, self._right, self._answer = np.zeros((3, size))
         x = np.full(tops[-1] + 1, -1.0)
-        factor = {
-            **lists,
-            "firsts": firsts,
-            "tops": tops,
-            "widths": widths,
-            "values": np.zeros(values_at[-1] + LANES**2),
-        }
+        values = np.zeros(values_at[-1] + LANES**2)
+        factor = {**lists, "firsts": firsts, "tops": tops, "widths": widths, "values": values}
         system = {"sources": self._sources, "diagonal": self._diagonal, "right": self._right}
         plan = {"updates_at": updates_at, "updates": updates, "blocks_at": blocks_at, "blocks": table}
         plan["leads"] = np.bincount(leaders, minlength=count)

@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 def _damped_step(
     problem: Problem, solver: LinearSolver, point: Point, now: Linearisation, scale: Local, damping: Local
 ) -> Local:
-    """Within bounds, by the inner loop of Lawson and Hanson (1974).
+    """The step, which is kept within bounds by the inner loop of Lawson and Hanson (1974).
 
     A step that was merely clipped would leave the other directions where only the whole step wanted them. So it goes
     as far as the first bound, pins that direction there, and solves for the rest again.

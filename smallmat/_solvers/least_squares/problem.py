@@ -4,12 +4,9 @@ A *flat* array has the shape `(*problem.shape, problem.size)`. It has an element
 one problem, where `problem.shape` counts the separate problems, and is `()` if there is only one.
 """
 
-from __future__ import annotations
-
-import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, NamedTuple, cast
 
 import numpy as np
@@ -19,7 +16,7 @@ from ..._core.take import Take
 from ..._dispatch.errors import ArgumentError, ArgumentTypeError, named
 from ..._dispatch.public import Public, kernel
 from ..._dispatch.request import Argument
-from ..._formulas.losses import LOSSES
+from ..._formulas.losses import LOSSES, Loss
 from ..._graph.arrays import Symbolic, where
 from ..._transforms.normal_equations import NormalEquations, normal_equations
 from ..._transforms.summed import summed
@@ -56,17 +53,12 @@ class Linearisation(NamedTuple):
         return sum(self.counts[1:], self.counts[0])
 
 
-@functools.cache
-def _changes(loss: str | None) -> Callable[..., object]:
-    def changes(before: _Residual, after: _Residual, scale: Scalar) -> tuple[Symbolic, Symbolic, Symbolic]:
-        """Whether a record was lost, whether it was gained, and its cost if so."""
-        was_valid, is_valid = np.isfinite(before.sum()), np.isfinite(after.sum())
-        cost = after @ after * 0.5 if loss is None else LOSSES[loss](after @ after, scale)[0]
-        return was_valid & ~is_valid, is_valid & ~was_valid, where(is_valid & ~was_valid, cost, 0)
-
-    changes.__qualname__ = f"changes_under_{loss}"
-    changes.__annotations__ = {"before": _Residual, "after": _Residual, "scale": Scalar}
-    return kernel()(changes)
+@kernel()
+def _changes(before: _Residual, after: _Residual, scale: Scalar, loss: Loss | None) -> tuple[Symbolic, ...]:
+    """Whether a record was lost, whether it was gained, and its cost if so."""
+    was_valid, is_valid = np.isfinite(before.sum()), np.isfinite(after.sum())
+    cost = after @ after * 0.5 if loss is None else LOSSES[loss](after @ after, scale)[0]
+    return was_valid & ~is_valid, is_valid & ~was_valid, where(is_valid & ~was_valid, cost, 0)
 
 
 def _arrays_of(term: Term) -> Iterator[tuple[str, object]]:
@@ -81,10 +73,6 @@ def _arrays_of(term: Term) -> Iterator[tuple[str, object]]:
             if isinstance(arg, Take):
                 yield f"the take for {name}", arg._indices
     yield f"loss_scale of {term._function.name}", term._loss_scale
-
-
-def _with_array(arg: object, array: object) -> object:
-    return Take(array, arg._indices, arg._options) if isinstance(arg, Take) else array
 
 
 class _BoundTerm:
@@ -126,7 +114,8 @@ class _BoundTerm:
     def _arguments(self, point: Point) -> list[object]:
         args = self._args.copy()
         for k, unknown in self._unknowns.items():
-            args[k] = _with_array(args[k], point[unknown])
+            arg = args[k]
+            args[k] = Take(point[unknown], arg._indices, arg._options) if isinstance(arg, Take) else point[unknown]
         return args
 
     def equations(self, point: Point) -> NormalEquations:
@@ -138,7 +127,7 @@ class _BoundTerm:
         residuals = [r[..., None] if r.ndim == len(self.batch) else r for r in residuals]
         kept = [axis for axis, length in enumerate(shape, self.uses[0].start) if length != 1]
         axes = [axis for axis in range(len(self.batch)) if axis not in kept]
-        return cast(tuple[object, ...], summed(_changes(self._loss), batch_axis=axes)(*residuals, self._scale))
+        return cast(tuple[object, ...], summed(_changes, batch_axis=axes)(*residuals, self._scale, self._loss))
 
     def records(self, use: Use) -> np.ndarray:
         """The record of the unknown that each record of the term reads, or -1, in a shape that broadcasts to those."""
@@ -200,11 +189,8 @@ class Problem:
         found = {term: term.equations(point) for term in self.terms}
         wanted = [found[term].H[i][j] for term, i, j in self.pairs]
         results = iter(self.space.computed(wanted + [x for e in found.values() for x in (*e.g, e.cost, e.used)]))
-        blocks, g, diagonal = (
-            list(itertools.islice(results, len(wanted))),
-            dict[Variable, Local](),
-            dict[Variable, Local](),
-        )
+        blocks = list(itertools.islice(results, len(wanted)))
+        g, diagonal = dict[Variable, Local](), dict[Variable, Local]()
 
         def add(sums: dict[Variable, Local], variable: Variable, x: Local) -> None:
             x = x.reshape(*variable.batch, variable.n)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Generic, Literal, NoReturn
+from typing import Generic, NoReturn
 
 import numpy as np
 
 from ..._core.arrays import Array, ArrayLike
 from ..._core.placeholder import Placeholder
 from ..._core.take import Take
-from ..._transforms.derived import per_record
-from ..._transforms.normal_equations import normal_equations
+from ..._formulas.losses import Loss
+from ..._transforms.normal_equations import check_loss, residual_of
 from .workspace import argument, on_host
 
 
@@ -29,7 +29,7 @@ def _bound(name: str, value: object, absent: float, shape: tuple[int, ...]) -> n
 
 
 def _held(value: object, shape: tuple[int, ...]) -> np.ndarray:
-    """A mask, or indices that are in range."""
+    """`held` as a mask, or as indices that are in range."""
     held = np.array(on_host([] if value is None else value))
     if held.dtype == bool:
         return held
@@ -122,14 +122,10 @@ class Term:
     """
 
     def __init__(
-        self,
-        f: Callable[..., object],
-        *args: object,
-        loss: Literal["huber", "cauchy", "geman_mcclure", "tukey"] | None = None,
-        loss_scale: float = 1.0,
+        self, f: Callable[..., object], *args: object, loss: Loss | None = None, loss_scale: float = 1.0
     ) -> None:
-        function = per_record("Term", f)
-        self._f, self._args, self._function, self._loss = f, args, function, loss
+        function = residual_of("Term", f)
+        self._f, self._args, self._function, self._loss, self._loss_scale = f, args, function, loss, loss_scale
         self._positions = [k for k, arg in enumerate(args) if unknown_in(arg) is not None]
         if not self._positions:
             raise TypeError(f"Term: no argument of {function.name} is an Unknown, but it takes at least one")
@@ -138,11 +134,7 @@ class Term:
         for k in self._positions:
             if function.parameters[k].record is None:
                 raise TypeError(f"Term: {function.names[k]} of {function.name} is an option, so it cannot be unknown")
-        self._loss_scale, wrt = loss_scale, [function.names[k] for k in self._positions]
-        try:
-            normal_equations(f, wrt=wrt, loss=loss, loss_scale=loss_scale)  # which checks the loss
-        except (TypeError, ValueError) as error:
-            raise type(error)(str(error).replace("normal_equations:", "Term:")) from None
+        check_loss("Term", loss, loss_scale)
 
     def __repr__(self) -> str:
         return f"<Term of {self._function.name}>"

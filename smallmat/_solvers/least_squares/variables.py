@@ -126,9 +126,8 @@ class Variable:
         if self._move is None:
             return cast(Local, values * values)
         rows = values.reshape(self.count, math.prod(self.record))
-        return cast(
-            Local, space.xp.broadcast_to(space.xp.einsum("ki,ki->k", rows, rows)[:, None], (self.count, self.n))
-        )
+        squares = space.xp.einsum("ki,ki->k", rows, rows)
+        return cast(Local, space.xp.broadcast_to(squares[:, None], (self.count, self.n)))
 
     def moved(self, values: Local, step: Local) -> Local:
         return self._move(values, step) if self._move else cast(Local, values + step.reshape(values.shape))

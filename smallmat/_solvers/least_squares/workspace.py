@@ -76,7 +76,7 @@ class Workspace:
         self.xp: ModuleType = np if self._device is None else sys.modules["torch"]
 
     def array(self, x: object) -> Local:
-        """An array of any kind, here."""
+        """Bring an array of any kind into the workspace."""
         if self._device is None:
             return on_host(x)
         if kind_of(x) != "torch" and (isinstance(x, np.ndarray) or not hasattr(x, "__cuda_array_interface__")):
@@ -91,7 +91,7 @@ class Workspace:
         return cast(Local, self.xp.full(shape, fill, dtype=dtype, **{"device": self._device} if self._device else {}))
 
     def computed(self, results: Sequence[object]) -> list[Local]:
-        """What kernels returned, here. Dask computes them all in one pass over the data."""
+        """Bring what kernels returned into the workspace. Dask computes them all in one pass over the data."""
         if self._is_lazy:
             results = sys.modules["dask"].compute(*results)
         for x in results:

@@ -3,19 +3,20 @@
 import numpy as np
 
 from ..._formulas import so3
+from ..._formulas.solutions import largest_row
 from ..._graph.arrays import Symbolic, traced, where
-from .._formulas import largest_row, over_norm, wxyz, xyzw
+from .._formulas import over_norm, wxyz, xyzw
 
 
 def quaternion(R: Symbolic) -> Symbolic:
-    """In wxyz. Where the trace is positive w is too, and elsewhere the largest of the others."""
+    """It is in wxyz order. Where the trace is positive w is too, and elsewhere the largest of the others."""
     rows, is_small = so3.quaternion_rows(R), np.trace(R) > 0
     row, pivot = largest_row(rows, (2, 1, 0))
     return wxyz(where(is_small, rows[3], row) * (0.5 / np.sqrt(where(is_small, rows[3, 3], pivot))))
 
 
 def rotation(q: Symbolic) -> Symbolic:
-    """From wxyz. Zero gives the identity."""
+    """The matrix of a wxyz quaternion. Zero gives the identity."""
     q = over_norm(xyzw(q), 1e-12)
     return so3.from_parts(q[:3], q[3])
 

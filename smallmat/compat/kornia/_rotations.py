@@ -79,9 +79,8 @@ def _is_rotation(R: Mat3, tolerance: Scalar) -> Symbolic:
 def require_rotation(R: Tensor) -> None:
     precision = torch.finfo(R.dtype if R.is_floating_point() else torch.float32)
     tolerance = precision.eps * (16 if precision.bits == 16 else 100)
-    require(
-        bool(_is_rotation(R, tolerance).all()), "a matrix is not a rotation: it is a reflection, or not orthonormal"
-    )
+    are_rotations = bool(_is_rotation(R, tolerance).all())
+    require(are_rotations, "a matrix is not a rotation: it is a reflection, or not orthonormal")
 
 
 @drop_in

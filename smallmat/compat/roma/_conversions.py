@@ -130,7 +130,7 @@ def inv_sinc(x: Tensor, threshold: float | None = None) -> Tensor:
 
 @kernel()
 def _uniform(share: Scalar, first: Scalar, second: Scalar, form: Form) -> Symbolic:
-    """Shoemake's: two circles share the squared norm."""
+    """Shoemake's uniform rotation (1992), in which two circles share the quaternion's squared norm."""
     circles = [(np.sqrt(1 - share), first * (2 * np.pi)), (np.sqrt(share), second * (2 * np.pi))]
     q = traced([radius * part(angle) for radius, angle in circles for part in (np.sin, np.cos)])
     return quaternion_as(form, q)

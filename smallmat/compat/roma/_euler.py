@@ -12,10 +12,11 @@ from ..._core.records import Mat3, Quat, Scalar, Vec3
 from ..._dispatch.errors import ArgumentError
 from ..._dispatch.public import kernel
 from ..._formulas import euler, so3
+from ..._formulas.euler import EulerSequence
 from ..._graph.arrays import OneOrMore, Symbolic
 from .._errors import drop_in
 from .._formulas import euler_quaternion
-from .._kernels import Device, EulerSequence, Vector
+from .._kernels import Device, Vector
 from ._algebra import quat_product
 from ._conversions import unitquat_to_rotmat, unitquat_to_rotvec
 from ._formulas import Form, quaternion_as

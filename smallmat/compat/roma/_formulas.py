@@ -7,9 +7,9 @@ import numpy as np
 from ..._formulas import procrustes, so3
 from ..._formulas.linear import is_zero
 from ..._formulas.scaling import balance
-from ..._formulas.spectral import direction
-from ..._graph.arrays import Symbolic, norm, traced, where
-from .._formulas import largest_row, sandwich, signed_log
+from ..._formulas.solutions import largest_row
+from ..._graph.arrays import Symbolic, norm, where
+from .._formulas import sandwich, signed_log
 
 Form = Literal["quat", "rotvec", "rotmat"]
 
@@ -32,8 +32,4 @@ def quaternion_as(form: Form, q: Symbolic) -> Symbolic:
 
 
 def nearest_rotation(m: Symbolic) -> Symbolic:
-    if len(m) == 3:
-        return procrustes.nearest(m)
-    (a, b), (c, d) = m * balance(m)[0]
-    cosine, sine = direction(traced([a + d, c - b]), traced([1, 0]))
-    return traced([[cosine, -sine], [sine, cosine]])
+    return procrustes.nearest(m) if len(m) == 3 else procrustes.nearest_in_plane(m * balance(m)[0])

@@ -62,7 +62,7 @@ class _Regularized(torch.autograd.Function):
 
 
 class _RegularizedWithTangent(_Regularized):
-    """A class apart, because `torch.compile` refuses one that has a `jvp`."""
+    """This is a separate class, because `torch.compile` refuses one that has a `jvp`."""
 
     @staticmethod
     def setup_context(context: FunctionCtx, inputs: tuple[Tensor, Tensor, float], output: Tensor) -> None:
