@@ -14,12 +14,13 @@ from .._formulas.consensus import Match
 from .._formulas.elimination import solve_definite
 from .._formulas.linear import all_finite, unit
 from .._graph.arrays import Symbolic, as_numbers, traced, where
-from .._solvers.ransac import Fit, Model, could_be_chance, noise_of
+from .._solvers.ransac import Fit, Model, could_be_chance, noise_of, refined
 from .matches import decompose_essential, essential_5pt, p3p
 
 _OVER_MATCHES = OverPoints("match")
 _MOST_COMPARED = 64
 _PAIRS = np.outer([0.7548777, 0.5698403], np.arange(1, 17)) % 1  # spread evenly over the unit square
+_TRIPLES = (np.arange(8)[:, None] * 0.1372 + np.arange(3) / 3) % 1  # The three of a row lie well apart.
 
 _plane_terms = kernel(_OVER_MATCHES)(consensus.plane_terms)
 
@@ -150,6 +151,22 @@ def _some_pairs(inliers: np.ndarray) -> np.ndarray:
     return inliers.take((_PAIRS * len(inliers)).astype(np.intp), axis=0)
 
 
+def _is_mirror_image(pose: np.ndarray, matches: np.ndarray, inliers: np.ndarray, limit: float) -> bool:
+    """Whether far more matches agree once their rays are negated.
+
+    Negated rays show the scene's mirror image. No pose gives that, but one fits all the points near any one plane.
+    """
+    if 2 * len(inliers) > len(matches):
+        return False
+    step = len(inliers) // 32 + 1  # It is enough to compare on as many matches as hold 32 inliers.
+    jury, samples = matches[::step], inliers.take((_TRIPLES * len(inliers)).astype(np.intp), axis=0)
+    others = p3p(samples[..., :3], -samples[..., 3:]).reshape(-1, 4, 4)
+    own = max(int(np.count_nonzero(_point_inliers(pose, jury, limit))), len(inliers) // step)
+    mirrored = jury * (1, 1, 1, -1, -1, -1)
+    scores = _point_support(others, mirrored, 3 * limit)  # The limit is wide, since they are not yet refined.
+    return bool(scores.max() > own and refined(ABSOLUTE, others[scores.argmax()], mirrored, limit).inliers > 1.5 * own)
+
+
 def _determines_pose(fit: Fit, matches: np.ndarray, inliers: np.ndarray, distinct: int, limit: float) -> bool:
     """A line of points leaves the camera free to turn about it, which can satisfy half of one more match."""
     noise, count, agreeing = noise_of(fit, 3 * len(inliers) / distinct, limit), len(matches), len(inliers)
@@ -158,6 +175,7 @@ def _determines_pose(fit: Fit, matches: np.ndarray, inliers: np.ndarray, distinc
     return not (
         could_be_chance(distinct, count - (agreeing - distinct), chance, 3)
         or could_be_chance(agreeing - in_line, count - in_line, chance, 0.5)
+        or _is_mirror_image(fit.pose, matches, inliers, limit)
     )
 
 

@@ -17,6 +17,7 @@ from .._core.dtypes import FLOATS, working
 from .._core.live import Live
 from .._core.locking import importing, warming
 from .._core.views import view_of
+from .._dispatch.batch_rules import AlongAxis, Joints
 from .._dispatch.function import Function, Variant
 from .._dispatch.public import BuiltIn, Public, by_key, function_of
 from .._native import loading
@@ -117,7 +118,8 @@ def _warm(f: Public, dtypes: Sequence[str], device: object, backward: bool) -> N
             for length in _LENGTHS * on_host:
                 _, args, kwargs = _usual_call(f, function, variant, length, functools.partial(np.zeros, dtype=own))
                 _settle(f, args, kwargs)
-                if "parents" in function.names and length:  # A tree's kernel reads them, where a chain's counts.
+                if isinstance(function.rule, (AlongAxis, Joints)) and length:
+                    # Their option `parents` makes a tree, which has another kernel than a chain.
                     call, given = describe(f, args, dict(kwargs)), f._signature.bind(*args, **kwargs)
                     given.arguments["parents"] = (-1,) * call.sizes[cast(Scan, call.computation).label]
                     _settle(f, given.args, given.kwargs)

@@ -22,6 +22,8 @@ _HARMLESS = re.compile(
     "|(INVALID|UNSUPPORTED)_ENCODING|NAME_REQUIRED|ENTITYREF_SEMICOL_MISSING|UNDECLARED_ENTITY|DOCUMENT_END)"
 )
 _UTF_8 = ("UTF-8", "UTF8")
+# A declaration that can be read a byte at a time is not itself in UTF-16 or UTF-32.
+_NARROW_BUT_DECLARED_WIDE = re.compile(rb"""(?i)\s*<\?xml[^>]*encoding\s*=\s*["'](UTF-?(16|32)[\w-]*|UCS-?[24])""")
 _MOST_FAULTS = 100  # The parser reports no more than these.
 _ATTRIBUTES = {
     "origin": ("xyz", "rpy", "quat_xyzw"),
@@ -41,6 +43,9 @@ def parse(source: Source) -> Element:
     if len(text) > MOST_BYTES:
         raise ValueError(f"it is larger than {MOST_BYTES >> 20} MiB")
     data, encoding = (text.encode(errors="replace"), "utf-8") if isinstance(text, str) else (text, None)
+    if encoding is None and (wide := _NARROW_BUT_DECLARED_WIDE.match(data)):
+        declared = wide[1].decode()
+        raise ValueError(f'it is not in the encoding that it declares, {declared}; declare encoding="UTF-8"')
     # The parser would not end a comment at "--->", and so would drop the tags up to the next one.
     data = re.sub(rb"(?s)<!--.*?(-->|\Z)", lambda comment: b"\n" * comment[0].count(b"\n"), data)
     parser = etree.XMLParser(recover=True, encoding=encoding, resolve_entities=False, no_network=True)

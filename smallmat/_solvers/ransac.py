@@ -51,7 +51,7 @@ def noise_of(fit: Fit, free: float, limit: float) -> float:
     return min(limit, max(2 * math.sqrt(fit.squared_error / max(fit.inliers - free, 0.1)), 1e-12))
 
 
-def _refined(model: Model, pose: np.ndarray, matches: np.ndarray, limit: float) -> Fit:
+def refined(model: Model, pose: np.ndarray, matches: np.ndarray, limit: float) -> Fit:
     """The fit after Levenberg-Marquardt, in which the inliers are chosen again at every step."""
     system, totals = model.equations(pose, matches, limit)
     fit, damping = Fit(pose, *totals.tolist()), 1e-9
@@ -78,7 +78,7 @@ def _freed(model: Model, fit: Fit, matches: np.ndarray, limit: float) -> Fit:
         if not leverage.max() > most:
             break
         ordinary = matches.compress((leverage > 0) & (leverage < most), axis=0)
-        other = _refined(model, _refined(model, fit.pose, ordinary, limit).pose, matches, limit)
+        other = refined(model, refined(model, fit.pose, ordinary, limit).pose, matches, limit)
         if not (other.cost < fit.cost - 0.01 * limit**2 and other.inliers > model.sample_size):
             break
         fit = other
@@ -134,7 +134,7 @@ def _search(
             poses = model.poses_of(hypotheses.take(finalists, axis=0)).reshape(-1, 4, 4)
             scores = model.score(poses, matches, limit).tolist()
             for pose in _contenders(poses, scores, record):
-                fit = _refined(model, pose, matches, limit)
+                fit = refined(model, pose, matches, limit)
                 best = fit if best is None or fit.cost < best.cost else best
             record = max(record, *scores)
         needed = _trials_needed(best.inliers if best else 0, count, size, confidence)
@@ -151,7 +151,7 @@ def _best_fit(
         poses = model.rivals(fit.pose, matches.compress(model.are_inliers(fit.pose, matches, limit), axis=0), limit)
         scores = model.score(poses, matches, 3 * limit)  # which is wide, since they are not yet refined
         if scores.max() > 0.8 * fit.inliers:
-            other = _refined(model, poses[scores.argmax()], matches, limit)
+            other = refined(model, poses[scores.argmax()], matches, limit)
             fit = other if other.cost < fit.cost and other.inliers > model.sample_size else fit
     return _freed(model, fit, matches, limit)
 
@@ -187,7 +187,7 @@ def estimate(
     thinned = model.thinned(matches, repeat_angle(fit))
     if (fit := search(thinned)) is None or not is_determined(fit, thinned, *support(fit, thinned)[1:]):
         return None
-    pose = _refined(model, fit.pose, matches, limit).pose
+    pose = refined(model, fit.pose, matches, limit).pose
     return pose, model.are_inliers(pose, given, limit)
 
 

@@ -110,6 +110,20 @@ def test_a_ray_that_points_away_is_no_inlier(estimate):
     assert_allclose(pose, x.b_from_a, atol=1e-10)
 
 
+@pytest.mark.parametrize("kind", ["usual", "distant", "forward"])
+@pytest.mark.parametrize(("count", "share"), [(20, 1), (100, 1), (300, 0.7)])
+def test_rays_that_all_point_away_give_no_pose(kind, count, share):
+    for x in (scene(seed, count, share, kind) for seed in range(3)):
+        assert_no_pose(sm.estimate_pose(x.points, -x.rays_b, max_angle=ANGLE, max_trials=3000))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_few_right_matches_are_not_taken_for_a_mirror_image(kind):
+    for x in (scene(seed, 100, 1, kind) for seed in range(5)):
+        x.rays_b[:80] = x.rays_b[79::-1]
+        assert run(sm.estimate_pose, x)[1][80:].mean() > 0.9
+
+
 def test_a_square_seen_from_above():
     square, T = np.array([[1, 1, 0], [1, -1, 0], [-1, 1, 0], [-1, -1, 0]]), np.diag([1.0, -1, -1, 1])
     T[2, 3] = 5

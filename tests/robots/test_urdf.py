@@ -113,6 +113,7 @@ BAD_FILES = {
     "well-formed XML .*mismatch": BRANCHED.replace('"0 1 0"/>', '"0 1 0">'),
     "well-formed XML .*mismatch: origin": "<?xml version=1.0?>" + BRANCHED.replace('"0 1 0"/>', '"0 1 0">'),
     "not in the encoding that it declares": '<?xml version="1.0" encoding="ascii"?>' + BRANCHED.replace("</r", "é</r"),
+    "encoding that it declares, utf-16; declare": '<?xml version="1.0" encoding="utf-16"?>' + BRANCHED,
     "well-formed XML .*line 4": "\n<!--\n-->\n" + BRANCHED.replace('" rpy="0 0 .5', '"rpy="0 0 .5'),
     "well-formed XML .*xyz redefined": BRANCHED.replace('rpy="0 0 .5"', 'xyz="0 0 .5"'),
     "well-formed XML .*no name": BRANCHED.replace('"r"', f'"{"& " * 200}"').replace('"0 1 0"/>', '"0 1 0">'),
