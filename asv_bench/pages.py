@@ -47,7 +47,12 @@ def contests_cited(folder=DOCS):
 
 
 def measured(rows, contest):
-    return [row for row in rows if row["contest"] == contest and "skipped" not in row]
+    return [row for row in rows if row["contest"] == contest and "ratio" in row]
+
+
+def strongest(rows):
+    """The row in which we do worst against other code that does the same work, or None."""
+    return max((row for row in rows if row["is_peer"] and "ratio" in row), key=lambda row: row["ratio"], default=None)
 
 
 def factor(x):
@@ -61,7 +66,7 @@ def against(row):
 
 
 def sentence(rows):
-    *others, last = map(against, rows)
+    *others, last = map(against, sorted(rows, key=lambda row: (not row["is_peer"], -row["ratio"])))
     return f"smallmat takes {duration(rows[0]['ours'])}, which is {', '.join(others)}{' and ' * bool(others)}{last}."
 
 

@@ -1,5 +1,6 @@
 """Setting up other libraries to do the same work. Each function takes a contest's names and returns more."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -97,6 +98,17 @@ def roma(names):
     return {"roma": roma}
 
 
+def clear_of_the_ends(results_and_gradients, ours):
+    (angles,), _ = ours
+    return [x[(angles - np.pi / 2).abs() < 1.5] for part in results_and_gradients for x in part]
+
+
+def roma_comparison(name):
+    """Near 0 and pi, float32 leaves no right digits in the gradients of RoMa's distances between matrices."""
+    parts = {"as_ours": "peers.clear_of_the_ends(result, ours)", "our_part": "peers.clear_of_the_ends(ours, ours)"}
+    return parts if name.startswith("rotmat_geodesic_distance") else {}
+
+
 def jaxlie(name):
     def setup(names):
         import jax
@@ -116,10 +128,6 @@ def plain_matmul(a, b):
 def plain_project(points, K):
     xy = points[..., :2] / points[..., 2:]
     return xy[..., :1] * K[:2, 0] + xy[..., 1:] * K[:2, 1] + K[:2, 2]
-
-
-def compiled(function):
-    return lambda names: {"compiled": names["torch"].compile(function, dynamic=False)}
 
 
 def jax_matmul(names):
@@ -155,14 +163,14 @@ def torch_linearise(names):
     return {"torch_linearise": lambda Z, a, b: batched(zero, zero, Z, a, b)[::-1]}
 
 
-def numba_matmul(names):
+def numba_matmul(names, parallel=False):
     import numba
 
     size = names["a"].shape[-1]
 
-    @numba.njit(fastmath=True)
+    @numba.njit(fastmath=True, parallel=parallel)
     def loop(a, b, out):
-        for n in range(len(a)):
+        for n in numba.prange(len(a)):
             for i in range(size):
                 for j in range(size):
                     total = a[n, i, 0] * b[n, 0, j]
@@ -187,6 +195,27 @@ def numba_transform(names):
         return out
 
     return {"numba_transform": loop}
+
+
+def numba_project(names):
+    import numba
+
+    @numba.njit(fastmath=True, error_model="numpy")
+    def loop(points, K, T, dist):
+        out, one, two = np.empty((len(points), 2), points.dtype), np.float32(1), np.float32(2)
+        k1, k2, p1, p2, k3 = dist
+        for n in range(len(points)):
+            a, b, c = points[n, 0], points[n, 1], points[n, 2]
+            scale = one / (T[2, 0] * a + T[2, 1] * b + T[2, 2] * c + T[2, 3])
+            x = (T[0, 0] * a + T[0, 1] * b + T[0, 2] * c + T[0, 3]) * scale
+            y = (T[1, 0] * a + T[1, 1] * b + T[1, 2] * c + T[1, 3]) * scale
+            r = x * x + y * y
+            radial = one + r * (k1 + r * (k2 + r * k3))
+            out[n, 0] = K[0, 0] * (x * radial + two * p1 * x * y + p2 * (r + two * x * x)) + K[0, 2]
+            out[n, 1] = K[1, 1] * (y * radial + two * p2 * x * y + p1 * (r + two * y * y)) + K[1, 2]
+        return out
+
+    return {"numba_project": loop}
 
 
 def numba_loops():
@@ -221,23 +250,31 @@ def device_copy(moved_bytes):
     return setup
 
 
-FIRST_CALL = "import numpy, smallmat; smallmat.compose(numpy.eye(4), numpy.eye(4))"
 # Left alone, each cold run's child would still be compiling the native entry during the runs that follow.
-_STOP_THE_CHILD = "\nif child := smallmat._native.loading._loader._child: child._process.kill()"
+_STOP_THE_CHILD = "\nif child := sm._native.loading._loader._child: child._process.kill()"
 
 
-def processes():
+def _run(code, kept, warm):
+    with tempfile.TemporaryDirectory() as empty:
+        # Both sides run from bytecode, as an installed package does.
+        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": kept.name}
+        environment["SMALLMAT_CACHE_DIR"] = kept.name if warm else empty
+        command = [sys.executable, "-c", code + _STOP_THE_CHILD * (not warm)]
+        return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
+
+
+@functools.cache
+def _kept():
+    """The folder with the warm cache, and with the bytecode of all that a cold call imports."""
     kept = tempfile.TemporaryDirectory()
-
-    def python(code, warm=True):
-        with tempfile.TemporaryDirectory() as empty:
-            # Both sides run from bytecode, as an installed package does.
-            environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": kept.name}
-            environment["SMALLMAT_CACHE_DIR"] = kept.name if warm else empty
-            command = [sys.executable, "-c", code + _STOP_THE_CHILD * (not warm)]
-            return subprocess.run(command, env=environment, check=True, capture_output=True).stdout
-
     if cache.folder().exists():
         shutil.copytree(cache.folder(), kept.name, dirs_exist_ok=True)
-    python(FIRST_CALL + "; smallmat.warmup(calls=[(smallmat.compose, [numpy.eye(4)] * 2, {})])")
-    return {"python": python, "FIRST_CALL": FIRST_CALL}
+    call = "import numpy as np, smallmat as sm; sm.compose(np.eye(4), np.eye(4))"
+    _run(f"{call}; sm.warmup(calls=[(sm.compose, [np.eye(4)] * 2, {{}})])", kept, warm=True)
+    _run(call, kept, warm=False)
+    return kept
+
+
+def python(code, warm=True):
+    """What a new process prints. With an empty cache, the code must import smallmat as `sm`."""
+    return _run(code, _kept(), warm)

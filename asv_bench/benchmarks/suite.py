@@ -3,16 +3,17 @@
 import contextlib
 import functools
 import timeit
-import tracemalloc
 
 import numpy as np
 
-import smallmat as sm
 from call_table import CALLS
 
 from . import peers
-from .contests import CONTESTS, solvers, use_threads
-from .contests.matrices import first_call
+from .contests import CONTESTS, use_threads
+from .contests._contest import IMPORTS
+from .contests.matrices import LARGEST_FUSE
+from .contests.single import FIRST_CALL
+from .other_calls import OTHER_CALLS, names_for
 
 with contextlib.suppress(ImportError):
     # Once, before asv forks a process for each benchmark. The first backward pass would import the second.
@@ -74,105 +75,40 @@ class Gradients(_Timed):
         return _seconds(lambda: torch.autograd.grad(self.result, self.inputs, self.cotangent, retain_graph=True))
 
 
-def _excess(work):
-    work()
-    tracemalloc.start()
-    results = work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak - sum(x.nbytes for x in results)
+class OtherCalls(_Timed):
+    params = (list(OTHER_CALLS), [100, 10_000])
+    param_names = ("function", "records")
+
+    def setup(self, name, count):
+        self.call = eval(f"lambda: {OTHER_CALLS[name]}", names_for(count))
+
+    def track_call(self, *_):
+        return _seconds(self.call)
 
 
 class Memory:
-    """One pose and many points. tracemalloc sees NumPy's allocator, from which large results and gradients come."""
+    """One pose and many points. The contests named "memory" count what each call allocates."""
 
     params = ([10**6, 10**7],)
     param_names = ("points",)
-    unit = "bytes"
 
     def setup(self, count):
-        if "torch" not in globals():
-            raise NotImplementedError("needs torch")
-        self.inputs = torch.eye(4, requires_grad=True), torch.ones(count, 3, requires_grad=True)
-        self.forward = _bound("transform_points", self.inputs)
+        self.forward = _bound("transform_points", [np.eye(4, dtype=np.float32), np.ones((count, 3), np.float32)])
 
     def peakmem_forward(self, _):
         self.forward()
-
-    def track_bytes_beyond_the_result(self, _):
-        return _excess(lambda: [self.forward()])
-
-    def track_bytes_beyond_the_gradients(self, _):
-        moved = self.forward()
-        return _excess(lambda: torch.autograd.grad(moved, self.inputs, self.inputs[1], retain_graph=True))
-
-
-class LeastSquares:
-    """A bundle adjustment of 100 cameras, in which each point is seen six times."""
-
-    params = ([10**4, 10**5],)
-    param_names = ("points",)
-    unit = "bytes"
-
-    def setup(self, count):
-        self.model = solvers.ring_of_cameras(count)
-
-    def track_bytes_at_the_peak(self, _):
-        return _excess(lambda: [np.array(solvers.adjust(**self.model).cost)])
-
-
-@sm.fuse
-def _offset(T: sm.Pose, point: sm.Vec3) -> sm.Vec3:
-    return sm.transform_points(T, point) - point
-
-
-@sm.fuse
-def _apart(a: sm.Vec3, b: sm.Vec3) -> sm.Scalar:
-    return (a - b) @ (a - b)
-
-
-@sm.fuse
-def _smoothed(mean: sm.Vec3, T: sm.Pose, point: sm.Vec3) -> sm.Vec3:
-    return 0.9 * mean + 0.1 * sm.transform_points(T, point)
-
-
-_nearest = sm.reduced(_apart, "min", batch_axis=-1, return_index=True)
-_soft = sm.reduced(_apart, "logsumexp", batch_axis=-1)
-_TEMPTING = {
-    "scan to the last step": lambda T, points, ids: [sm.scan(_smoothed, state="mean", last=True)(T[0, :3], T, points)],
-    "reduced among many points": lambda T, points, ids: _nearest(points[:64, None], points[None]),
-    "reduced for many points": lambda T, points, ids: _nearest(points[:, None], points[None, :32]),
-    "logsumexp among many points": lambda T, points, ids: [_soft(points[:64, None], points[None])],
-    "logsumexp for many points": lambda T, points, ids: [_soft(points[:, None], points[None, :32])],
-    "mixed dtypes": lambda T, points, ids: [sm.transform_points(T, points)],
-    "take": lambda T, points, ids: [sm.transform_points(T, sm.take(points, ids))],
-    "summed": lambda T, points, ids: [sm.summed(_offset)(T, points)],
-    "normal_equations": lambda T, points, ids: sm.normal_equations(_offset, wrt="T")(T, sm.take(points, ids))[:2],
-}
-
-
-class Temporaries:
-    """Calls that could be tempted to make a copy for each record. The pose is float64 and the points are float32."""
-
-    params = (list(_TEMPTING), *Memory.params)
-    param_names = ("call", "points")
-    unit = "bytes"
-
-    def track_bytes_beyond_the_result(self, name, count):
-        arguments = np.eye(4), np.ones((count, 3), np.float32), np.arange(count)
-        return _excess(lambda: _TEMPTING[name](*arguments))
 
 
 _PRINT_PEAK = "\nprint(1024 * int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))"
 # The calls go on until the native entry, which another process is building, has taken over.
 _PRINT_LONGEST_CALL = """
 import time
-a, longest, since = numpy.eye(4), 0, None
+a, longest, since = np.eye(4), 0, None
 while since is None or time.perf_counter() < since + 0.5:
     start = time.perf_counter()
-    smallmat.compose(a, a)
+    sm.compose(a, a)
     longest = max(longest, time.perf_counter() - start)
-    since = since or (None if smallmat._native.loading._loader.address is None else start)
+    since = since or (None if sm._native.loading._loader.address is None else start)
     time.sleep(0.001)
 print(longest)
 """
@@ -181,17 +117,14 @@ print(longest)
 class StartUp:
     unit, timeout = "bytes", 300
 
-    def setup(self):
-        self.python = peers.processes()["python"]
-
     def track_peak_memory_with_a_warm_cache(self):
-        return [int(self.python(peers.FIRST_CALL + _PRINT_PEAK)) for _ in range(2)][-1]
+        return [int(peers.python(IMPORTS + FIRST_CALL + _PRINT_PEAK)) for _ in range(2)][-1]
 
     def track_peak_memory_compiling_the_largest_fuse(self):
-        return int(self.python(first_call("the largest fuse") + _PRINT_PEAK, warm=False))
+        return int(peers.python(IMPORTS + LARGEST_FUSE + _PRINT_PEAK, warm=False))
 
     def track_longest_later_call_with_an_empty_cache(self):
-        return float(self.python(peers.FIRST_CALL + _PRINT_LONGEST_CALL, warm=False))
+        return float(peers.python(IMPORTS + FIRST_CALL + _PRINT_LONGEST_CALL, warm=False))
 
     track_longest_later_call_with_an_empty_cache.unit = "seconds"
 
@@ -233,14 +166,16 @@ def _add_contest(contest):
     prepared = {}
 
     def track(self, contender):
-        return _seconds(prepared.pop(contender))
+        call = prepared.pop(contender)
+        return call() if contest.is_count else _seconds(call)
 
     track.__name__ = "track_" + "_".join("".join(c if c.isalnum() else " " for c in contest.name).split())
     track.pretty_name, track.version, track.params = contest.name, contest.expression, (_contenders(contest),)
     track.setup = lambda contender: prepared.update({contender: _prepared(contest, contender)})
+    track.unit = "number" if contest.is_count else _Timed.unit
     setattr(Peers, track.__name__, track)
 
 
 for _contest in CONTESTS.values():
-    if not (_contest.name.startswith("sizes:") or _contest.is_count):
+    if not _contest.name.startswith("sizes:"):
         _add_contest(_contest)

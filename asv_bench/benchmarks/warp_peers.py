@@ -132,10 +132,8 @@ def decomposition(name):
             values[n] = s
             V[n] = v
 
-        def rebuilt(factors, ours):
-            """Ours, plus the error of their product."""
-            U, values, V = factors if name == "svd" else (factors[1], *factors)
-            return *ours[:-1], ours[-1] + (U * values[:, None] @ V.swapaxes(1, 2) - m)
+        def rebuilt(U, values, V):
+            return U * values[:, None] @ V.swapaxes(1, 2)
 
         outputs = [np.empty_like(m)] * (name == "svd") + [np.empty_like(m[:, 0]), np.empty_like(m)]
         return {"warp": _recorded(svd if name == "svd" else eigh, len(m), [m], outputs), "rebuilt": rebuilt}

@@ -1,31 +1,36 @@
 """Every benchmark runs, with no check on its time, so that none rots."""
 
+import functools
+import inspect
 import itertools
 import json
 import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import run_python
 
-from asv_bench import compare, pages, plots, regressions, report
+import smallmat as sm
+from asv_bench import checking, compare, losses, pages, plots, regressions, report
 from asv_bench.benchmarks import suite
 from asv_bench.benchmarks.contests import CONTESTS, Contest, Rival, _contest
+from call_table import CALLS
 
 pytestmark = pytest.mark.usefixtures("threads")
 
 
 # These take seconds each to compile or to set up, or repeat a quick contest at another size.
 SLOW = re.compile(
-    r"first call|start-up, empty|Dynamo|gradient of se3|vmap.*10,000|each size:(?!.* 5x5)|sizes:(?!.*\^[09]$)"
-    r"|1080 x 1920, permuted|looped inside|residual and Jacobians|drop-in.*10,000|of se3_log|float64, 2"
+    r"Dynamo|gradient of se3|vmap.*10,000|each size:(?!.* 5x5)|sizes:(?!.*\^[09]$)"
+    r"|1080 x 1920, permuted|looped inside|of se3_log|float64, 2"
 )
 
 
 def rivals_of(name, is_slow):
     rivals = CONTESTS[name].rivals
-    return [x for x in rivals if bool(x.is_slow or "compile" in x.name or SLOW.search(name)) == is_slow]
+    return [x for x in rivals if bool(x.is_slow or SLOW.search(name)) == is_slow]
 
 
 @pytest.mark.parametrize(
@@ -39,23 +44,61 @@ def rivals_of(name, is_slow):
 )
 def test_each_rival_computes_what_we_do(name, is_slow, monkeypatch):
     monkeypatch.setattr(_contest, "MOST_RECORDS", 100_000)
+    contest = CONTESTS[name]
     try:
-        names = CONTESTS[name].namespace()
-        eval(CONTESTS[name].expression, names)  # the dashboard runs it with no rival set up
+        if any("compile" in rival.name for rival in rivals_of(name, is_slow)) and not name.startswith("gpu:"):
+            import torch
+
+            # Dynamo still traces the rival. The C++ that Inductor would take minutes to build is torch's to test.
+            monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
+        names = contest.namespace()
+        ours = checking.our_result(contest, names)
         for rival in rivals_of(name, is_slow):
-            names.update(rival.setup(names) if rival.setup else {})
-            compare.check(CONTESTS[name], rival, names)
+            checking.check(contest, rival, names, ours)
+            if ours is None:
+                assert all(eval(side.expression, names) is not None for side in (contest, rival))
     except ImportError as error:
         pytest.skip(f"needs {error.name}")
 
 
-def test_a_wrong_rival_is_caught_and_a_missing_one_is_shown():
-    rivals = [Rival("absent", "0", setup=lambda _: __import__("no_such_peer")), Rival("right", "np.ones(1)", goal=1e9)]
-    contest = Contest("ones", dict, "np.ones(1)", rivals)
-    ((absent, right),) = compare.run([contest], 0)
+def test_only_yardsticks_go_uncompared():
+    uncompared = {(name, x.name) for name, contest in CONTESTS.items() for x in contest.rivals if x.as_ours is None}
+    yardstick = r"\(floor\)|^copy of|^import numpy|^a tenth of|^a megabyte|^all the functions"
+    other_inputs = r"^stubbed launch:|^form: (an empty batch|a new .*size)"
+    assert not [x for x in uncompared if not (re.search(yardstick, x[1]) or re.search(other_inputs, x[0]))]
+
+
+@pytest.mark.parametrize("wrong", ["(1e6, 2e-9)", "(1e6, np.nan)", "1e6", "(-1e6, 1e-9)", "1 / 0"])
+def test_a_wrong_rival_loses_its_row_and_a_missing_one_is_shown(wrong):
+    absent = Rival("absent", "0", setup=lambda _: __import__("no_such_peer"))
+    contest = Contest("pair", dict, "(1e6, 1e-9)", [absent, Rival("wrong", wrong), Rival("right", "[1e6, 1e-9]", 1e9)])
+    ((absent, wrong, right),) = compare.run([contest], 0)
     assert absent["skipped"] == "needs no_such_peer" and compare.verdict(right).startswith("met")
-    with pytest.raises(AssertionError, match="another result"):
-        compare.measure(contest._replace(expression="np.ones(1) + 1"))
+    assert "failed" in wrong and "ratio" not in wrong
+    with pytest.raises(SystemExit):
+        compare.exit_if_failed([absent, wrong, right])
+
+
+def test_a_rival_that_writes_nothing_is_caught():
+    contest = Contest("out", lambda: {"out": np.zeros(2)}, "np.add(1, [1, 2], out)", [Rival("idle", "out")])
+    assert "another result" in compare.measure(contest, 0)[0]["failed"]
+
+
+def test_every_public_function_is_on_the_dashboard():
+    functions = {
+        name
+        for name in sm.__all__
+        if callable(x := getattr(sm, name)) and hasattr(x, "__wrapped__") | inspect.isfunction(x)
+    }
+    methods = {f"Robot.{name}" for name, _ in inspect.getmembers(sm.Robot, callable) if not name.startswith("_")}
+    shown = {CALLS[name].function.__name__ for name in suite.Functions.params[0]} | set(suite.OtherCalls.params[0])
+    assert {"compose", "scan", "covariance"} < functions
+    assert (functions | methods) - shown == {"get_num_threads", "set_num_threads"}
+
+
+def test_every_contest_is_on_the_dashboard():
+    shown = {track.pretty_name for name, track in vars(suite.Peers).items() if name.startswith("track_")}
+    assert shown == {name for name in CONTESTS if not name.startswith("sizes:")}
 
 
 @pytest.mark.slow
@@ -74,10 +117,10 @@ def test_an_allowance_widens_the_goal():
 @pytest.mark.parametrize(
     ("kind", "step"),
     [
-        *((kind, 1) for kind in (suite.Memory, suite.Temporaries, suite.Sizes)),
+        *((kind, 1) for kind in (suite.Memory, suite.Sizes)),
         *((kind, 20) for kind in (suite.Functions, suite.Gradients)),
         *(pytest.param(kind, 1, marks=pytest.mark.slow) for kind in (suite.Functions, suite.Gradients, suite.StartUp)),
-        pytest.param(suite.LeastSquares, 1, marks=pytest.mark.slow),
+        pytest.param(suite.OtherCalls, 1, marks=pytest.mark.slow),
     ],
 )
 def test_the_asv_suite_runs(kind, step):
@@ -126,12 +169,35 @@ def test_a_checkout_times_its_own_cases():
 
 
 def made_up_row(contest, rival, ratio, goal=None):
-    times = {"ours": 2e-6, "theirs": 2e-6 / ratio, "ratio": ratio}
-    return {"contest": contest, "rival": rival, "items": CONTESTS[contest].items, "goal": goal, **times}
+    rival = Rival(rival, "", goal) if isinstance(rival, str) else rival
+    return compare.row_of(CONTESTS[contest], rival) | {
+        "ours": 2e-6,
+        "theirs": 2e-6 / ratio,
+        "ratio": ratio,
+        "spread": 0.1,
+    }
 
 
 def test_every_speed_marker_and_job_names_a_contest():
-    assert set(plots.JOBS).union(*pages.contests_cited().values()) <= set(CONTESTS)
+    assert set(report.HEADLINES).union(*pages.contests_cited().values()) <= set(CONTESTS)
+    for start in plots.JOBS:
+        assert any(x.is_peer for name in CONTESTS if name.startswith(start) for x in CONTESTS[name].rivals), start
+
+
+def test_the_chart_and_the_headlines_take_the_strongest_rival_on_the_worst_input():
+    ourselves = Rival("ours", "", is_own=True)
+    garage = [made_up_row("pose graph, parking garage", *x) for x in (("A", 0.01), ("B", 0.1), (ourselves, 3))]
+    sphere = made_up_row("pose graph, sphere", "A", 0.5)
+    assert list(plots.worst_of_each_job([*garage, sphere]).values()) == [sphere]
+    assert "| 10 times as fast as B (20 µs) | 100 times as fast as A (200 µs) |" in report.headlines(garage)
+
+
+def test_every_loss_is_listed_or_stood_for_by_a_worse_one_of_its_kind():
+    glm = [made_up_row(name, "PyGLM", x) for name, x in (("one compose 4x4", 2), ("one matmul 3x3", 3))]
+    new, draw, floor = (
+        made_up_row("pose graph, sphere", *x) for x in (("A", 1.5), ("B", 1.05), (Rival("floor", "", as_ours=None), 9))
+    )
+    assert [(row, bool(why)) for row, why in losses.losses([*glm, new, draw, floor])] == [(glm[1], True), (new, False)]
 
 
 def test_a_speed_marker_gets_a_sentence(tmp_path):
@@ -142,10 +208,9 @@ def test_a_speed_marker_gets_a_sentence(tmp_path):
     for _ in range(2):
         pages.write_speeds([*rows, {"contest": "a callback on tuples", "rival": "D", "skipped": "needs d"}], tmp_path)
     assert page.read_text(encoding="utf-8") == (
-        f"Before.\n{marker}\nsmallmat takes 2 µs, which is 250 times as fast as A (500 µs), "
-        "about as fast as B (1.96 µs) and 2 times as slow as C (1 µs).\n\n<!-- end -->\nAfter.\n"
+        f"Before.\n{marker}\nsmallmat takes 2 µs, which is 2 times as slow as C (1 µs), "
+        "about as fast as B (1.96 µs) and 250 times as fast as A (500 µs).\n\n<!-- end -->\nAfter.\n"
     )
-    assert plots.best_rivals(rows) == rows[2:]
 
 
 @pytest.mark.parametrize(
@@ -161,18 +226,22 @@ def test_a_wrong_speed_marker_is_an_error(text, message, tmp_path):
         pages.contests_cited(tmp_path)
 
 
-def test_a_run_that_fails_is_saved_and_can_be_resumed(tmp_path):
+PARTS = dict.fromkeys((part.__name__ for part in report.PARTS), "")
+
+
+def test_a_run_goes_on_past_a_failure_and_can_be_resumed(tmp_path):
     first, saved = Contest("first", dict, "np.ones(1)", [Rival("same", "np.ones(1)")]), tmp_path / "run.json"
     second, broken = first._replace(name="second"), {"expression": "1 / 0"}
-    with pytest.raises(ZeroDivisionError):
-        report.measure(
-            [first, second._replace(**broken)],
-            {"rows": [], "memory": "", "latency": "", "stall": "", "share": ""},
-            0,
-            saved,
-        )
-    report.measure([first._replace(**broken), second], json.loads(saved.read_text()), 0, saved)
-    assert [row["contest"] for row in json.loads(saved.read_text())["rows"]] == ["first", "second"]
+
+    def measured(contests, figures):
+        report.measure(contests, figures, 0, saved)
+        return {row["contest"]: "ratio" in row for row in json.loads(saved.read_text())["rows"]}
+
+    assert measured([first._replace(**broken), second], {"rows": [], **PARTS}) == {"first": False, "second": True}
+    assert measured([first, second._replace(**broken)], json.loads(saved.read_text())) == {
+        "first": True,
+        "second": True,
+    }
 
 
 def test_only_the_worst_size_is_published():
@@ -185,22 +254,17 @@ def test_every_contest_is_published(tmp_path, monkeypatch):
     docs = shutil.copytree(pages.DOCS, tmp_path / "docs", ignore=shutil.ignore_patterns("*.png"))
     readme = shutil.copy(pages.DOCS.parent / "README.md", tmp_path / "README.md")
     monkeypatch.setattr(report, "GPU_FIGURES", tmp_path / "gpu.json")
-    rows = [made_up_row(name, x.name, 0.123, x.goal) for name, contest in CONTESTS.items() for x in contest.rivals]
+    rows = [made_up_row(name, x, 0.123) for name, contest in CONTESTS.items() for x in contest.rivals]
     on_gpu = [row for row in rows if row["contest"].startswith("gpu:")]
     report.GPU_FIGURES.write_text(json.dumps({"hardware": "Some GPU.", "rows": on_gpu}))
+    failed = [compare.row_of(x, x.rivals[0]) | {"failed": "Oops"} for x in CONTESTS.values()]
     report.publish(
-        {
-            "rows": [x for x in rows if x not in on_gpu],
-            "hardware": "",
-            "memory": "",
-            "latency": "",
-            "stall": "",
-            "share": "",
-        },
-        docs,
+        {"rows": [x for x in rows + failed if not x["contest"].startswith("gpu:")], "hardware": "", **PARTS}, docs
     )
-    text = "".join((docs / name).read_text(encoding="utf-8") for name in ("performance.md", "benchmarks.md"))
-    shown = [row for row in rows if not row["contest"].startswith(("sizes:", "each size:"))]
-    assert text.count("| 16.3 µs | 0.12 |") == len(shown) + 6  # the worst sizes of three functions, singly and not
-    assert readme.read_text(encoding="utf-8").count("8.1 times as fast") == len(report.HEADLINES)
+    overview, text = ((docs / name).read_text(encoding="utf-8") for name in ("performance.md", "benchmarks.md"))
+    summed_up = ("sizes:", "each size:", "memory:", report.fusing.UNFUSED)
+    shown = [row for row in rows if not row["contest"].startswith(summed_up)]
+    assert text.count("| 16.3 µs | 0.12 |") == len(shown) + 2  # In the other worst sizes, a failure comes first.
+    assert overview.count("| 16.3 µs | 0.12 |") == len(plots.JOBS) and "failed: Oops" in text
+    assert readme.read_text(encoding="utf-8").count("| 8.1 times as fast") == len(report.HEADLINES)
     assert "Some GPU." in text and (docs / "jobs.png").exists() and (docs / "batch_sizes.png").exists()

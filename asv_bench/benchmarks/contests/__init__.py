@@ -4,6 +4,8 @@ A contender is an expression, timed as written in the namespace of its contest, 
 """
 
 import contextlib
+import functools
+import sys
 
 import smallmat as sm
 
@@ -15,6 +17,14 @@ CONTESTS = {contest.name: contest for module in topics(__name__) for group in mo
 ALL_CORES = sm.get_num_threads()
 
 
+@functools.lru_cache(maxsize=1)
+def _blas(modules):
+    """Finding the libraries takes longer than a sample does, so it is done again only after an import."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
 def use_threads(count, namespace):
     count = count or ALL_CORES
     sm.set_num_threads(count)
@@ -23,7 +33,5 @@ def use_threads(count, namespace):
     with contextlib.suppress(KeyError):
         namespace["cv2"].setNumThreads(count)
     if not namespace.get("on_gpu"):
-        from threadpoolctl import threadpool_limits
-
         # Spare BLAS threads spin after a call. They slow NumPy's own code, and take turns on the next contender's core.
-        threadpool_limits(count, "blas")
+        _blas(len(sys.modules)).limit(limits=count)

@@ -7,7 +7,7 @@ import functools
 import os
 import re
 
-from .. import drop_ins
+from .. import drop_ins, peers
 from . import _contest
 from ._contest import Contest, Rival
 
@@ -26,17 +26,25 @@ def _setup(peer, count, requires_grad):
 
     def backward(result, *sources):
         results = drop_ins.parts(result)
-        torch.autograd.grad(results, sources, [ones(x.shape) for x in results], allow_unused=True)
-        return result
+        cotangents = [ones(x.shape) for x in results]
+        return results, torch.autograd.grad(results, sources, cotangents, materialize_grads=True)
 
-    return {**names, **dict(zip(("ours", "theirs"), drop_ins.modules(peer))), "backward": backward}
+    def along_the_sphere(result, gradients):
+        return result, [g - u * (g * u).sum(-1, True) for g, u in zip(gradients, (names["u"], names["u2"]))]
+
+    modules = dict(zip(("ours", "theirs"), drop_ins.modules(peer)))
+    return {**names, **modules, "backward": backward, "along_the_sphere": along_the_sphere}
 
 
 def _race(peer, call, count, backward, goal):
     name, _, arguments = call.partition("(")
     sources = ", ".join(dict.fromkeys(re.findall(r'(?<!")\b(?!None|True)[A-Za-z]\w*\b(?!\()', arguments)))
     ours, theirs = (f"backward({x}.{call}, {sources})" if backward else f"{x}.{call}" for x in ("ours", "theirs"))
-    rival = Rival(peer, theirs, goal, as_ours=None if name.startswith(("random_", "is_")) else "result", is_slow=True)
+    rival = Rival(peer, theirs, goal, is_slow=True, **(peers.roma_comparison(name) if backward else {}))
+    if name.startswith("random_"):
+        rival = rival._replace(as_ours="result.shape", our_part="ours.shape")
+    elif backward and name.startswith("unitquat_slerp"):  # Ours normalises its ends, and theirs does not.
+        rival = rival._replace(as_ours="along_the_sphere(*result)", our_part="along_the_sphere(*ours)")
     title = f"drop-in {name}{' and backward' * backward}, {count:,}"
     return Contest(title, functools.partial(_setup, peer, count, backward), ours, [rival], count)
 

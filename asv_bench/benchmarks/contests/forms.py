@@ -9,7 +9,7 @@ import numpy as np
 import smallmat as sm
 from call_table import makers
 
-from ._contest import Contest, Rival, arrays, as_tensors, camera_scene, pair_of
+from ._contest import Contest, Rival, arrays, as_tensors, camera_scene, own, pair_of
 
 _Point = collections.namedtuple("_Point", "x y z")
 
@@ -18,8 +18,8 @@ class _Subclass(np.ndarray):
     pass
 
 
-def _friendliest(expression, goal, as_ours="result"):
-    return [Rival("friendliest", expression, goal, as_ours=as_ours)]
+def _friendliest(expression, goal, as_ours="result", tolerance=None):
+    return [own("friendliest", expression, goal, as_ours=as_ours, tolerance=tolerance)]
 
 
 def _forms_of(count):
@@ -59,7 +59,7 @@ def _arguments():
                 f"form: {half} tensors, {size}",
                 halves,
                 "compose(half_a, half_b)",
-                _friendliest("compose(a, b)", 2, None),
+                _friendliest("compose(a, b)", 2, tolerance=0.02),
             )
     rivals = _friendliest("transform_points(T, points)", 2, None)
     yield Contest("form: an empty batch", functools.partial(_forms_of, None), "transform_points(T, empty)", rivals)

@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 import random
+import sys
 
 import numpy as np
 
@@ -15,23 +16,25 @@ from call_table import makers
 from call_table.other_projects import FUNCTIONS
 from smallmat import Scalar, Shape, Vec3
 
-from ._contest import Contest, Rival, arrays, as_tensors
+from .. import peers
+from ._contest import Contest, Rival, arrays, as_tensors, own, plain_and_compiled
 
-SAMPLE = FUNCTIONS if os.environ.get("EVERY_FUSED") else FUNCTIONS[::8]
-EACH = "fused, 10,000: "
+_SAMPLE = FUNCTIONS[::8]
+EACH, MEDIAN, UNFUSED = (
+    "fused, 10,000: ",
+    "the median of the fused functions",
+    "functions that do not fuse as they stand",
+)
 
 
-def _rivals(expression, goal):
+def _rivals(expression, goal, **comparison):
     """`expression` calls the function `{}`, and the contest's names have it as `eager`."""
 
-    def compiled(names):
-        names["torch"].compiler.reset()
-        return {"compiled": names["torch"].compile(names["eager"], dynamic=False)}
+    def eager(names):
+        names["torch"].compiler.reset()  # or Dynamo would soon reach its limit of versions of one function
+        return names["eager"]
 
-    return [
-        Rival("plain torch", expression.format("eager"), is_slow=True),
-        Rival("torch.compile", expression.format("compiled"), goal, compiled, is_slow=True),
-    ]
+    return plain_and_compiled(expression, eager, goal, is_slow=True, **comparison)
 
 
 def _with_backward(call, inputs):
@@ -68,8 +71,8 @@ def _first_calls():
     """Each round takes the next function, with a new constant in it, so that neither side's cache has its kernels."""
     import torch
 
-    def first_call(rows, speed_up):
-        row, factor = next(rows), 1 + random.random() / 100
+    def first_call(rows, factors, speed_up):
+        row, factor = next(rows), 1 + factors.random() / 100
         function, inputs = row.function(), _tensors(row)
 
         def scaled(*given):
@@ -84,7 +87,11 @@ def _first_calls():
         torch.compiler.reset()
         return torch.compile(f, dynamic=False)
 
-    calls = {f.__name__: functools.partial(first_call, itertools.cycle(SAMPLE), f) for f in (fused, compiled)}
+    seed = random.random()
+    calls = {
+        f.__name__: functools.partial(first_call, itertools.cycle(_SAMPLE), random.Random(seed), f)
+        for f in (fused, compiled)
+    }
     return {"torch": torch, **calls}
 
 
@@ -97,10 +104,10 @@ def _gaussians():
         projected = gsplat._fully_fused_projection(means, covariances, views, Ks, 640, 480)
         return *projected[:4], gsplat._spherical_harmonics(3, means, coefficients)
 
-    own = {"means": makers.ahead, "quats": makers.normal(4), "scales": makers.uniform(0.002, 0.02, 3)}
-    own["coefficients"] = makers.normal(16, 3)
+    each = {"means": makers.ahead, "quats": makers.normal(4), "scales": makers.uniform(0.002, 0.02, 3)}
+    each["coefficients"] = makers.normal(16, 3)
     inputs = [
-        *(torch.tensor(x).requires_grad_() for x in arrays(100_000, np.float32, **own).values()),
+        *(torch.tensor(x).requires_grad_() for x in arrays(100_000, np.float32, **each).values()),
         *map(torch.tensor, arrays(1, np.float32, views=makers.small_poses, Ks=makers.cameras).values()),
     ]
     whole = sm.fuse(render, shapes=[Shape(1, *x.shape[1:]) for x in inputs])
@@ -150,7 +157,7 @@ def _training():
         loss = (f(names["points"], field(names["points"])) - names["targets"]).square().mean()
         loss.backward()
         optimiser.step()
-        return loss
+        return loss, [x.grad for x in field.parameters()]
 
     return {**names, "step": step, "eager": deform, "fused": sm.fuse(deform, shapes=[Vec3, Shape(6)], batched=True)}
 
@@ -158,33 +165,50 @@ def _training():
 def whole_jobs():
     yield Contest("gsplat's projection and harmonics, 100,000", _gaussians, "both(fused)", _rivals("both({})", 0.25))
     yield Contest("a training step with one fused line", _training, "step(fused)", _rivals("step({})", 1))
-    rival = Rival("torch.compile", "compiled()", 0.2, as_ours=None, is_slow=True)
-    yield Contest("first call of a fused function, and backward", _first_calls, "fused()", [rival])
+    rival = Rival("torch.compile", "compiled()", 0.2, is_slow=True)
+    yield Contest("first call of a fused function, and backward", _first_calls, "fused()", [rival], is_fresh=True)
 
 
 def small_calls():
     for name, call in (("options", "with_options(v, 2.0)"), ("three constants", "with_constants(v)")):
-        yield Contest(f"one fused call with {name}", _small_calls, call, [Rival("one with none", "bare(v)", 1.15)])
+        yield Contest(f"one fused call with {name}", _small_calls, call, [own("one with none", "bare(v)", 1.15)])
 
 
 def each_function():
-    for row in SAMPLE:
+    for row in FUNCTIONS if os.environ.get("EVERY_FUSED") else _SAMPLE:
         name = f"{EACH}{row.module.partition('.')[0]} {row.name}"
-        yield Contest(name, functools.partial(_one_function, row), "both(fused)", _rivals("both({})", 1), 10_000)
+        rivals = _rivals("both({})", 1, **peers.roma_comparison(row.name))
+        yield Contest(name, functools.partial(_one_function, row), "both(fused)", rivals, 10_000)
 
 
-def count_that_fuse():
-    """How many functions of the table fuse with `shapes` alone, and how many there are."""
+def median(rows):
+    """The row, if any, that sums up the single functions' rows against torch.compile."""
+    rows = [row for row in rows if row["contest"].startswith(EACH) and row["goal"] and "ratio" in row]
+    figures = {key: float(np.median([row[key] for row in rows])) for key in ("ours", "theirs", "ratio") if rows}
+    return [{**rows[0], **figures, "contest": MEDIAN, "goal": 0.3}] if len(rows) > 1 else []
+
+
+def _count_unfused():
     import torch
 
     count = 0
     for row in FUNCTIONS:
         try:
             row.call(row.fused(), [torch.tensor(x, dtype=torch.float32) for x in row.arrays(2)])
-            count += 1
         except (TypeError, ValueError, RuntimeError) as error:
-            print(error)
-    return count, len(FUNCTIONS)
+            print(error, file=sys.stderr)
+            count += 1
+    return count
 
 
-GROUPS = [whole_jobs, small_calls, each_function]
+def share_that_fuses():
+    def setup():
+        for row in FUNCTIONS:
+            row.function()  # A missing library skips the row.
+        return {"count": _count_unfused}
+
+    rival = Rival("all the functions", str(len(FUNCTIONS)), 0.1, as_ours=None, is_slow=True)
+    yield Contest(UNFUSED, setup, "count()", [rival], is_count=True)
+
+
+GROUPS = [whole_jobs, small_calls, share_that_fuses, each_function]

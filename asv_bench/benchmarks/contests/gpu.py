@@ -8,10 +8,21 @@ import smallmat as sm
 from call_table import makers
 
 from .. import peers
-from ._contest import MATRICES, MILLIONS, Contest, Rival, arrays, as_tensors, camera_scene, pair_of
+from ._contest import (
+    MATRICES,
+    MILLIONS,
+    Contest,
+    Rival,
+    arrays,
+    as_tensors,
+    camera_scene,
+    own,
+    pair_of,
+    plain_and_compiled,
+)
 from .jobs import _point_to_plane, reprojection
 from .matrices import _definite
-from .models import _gaussians, _rivals, _torch_splat
+from .models import _gaussians, _torch_splat
 
 
 def _copy(record_bytes, share, count=MILLIONS):
@@ -129,7 +140,7 @@ def _odometry():
 
 def _scans():
     step, scene = "grad({}(start, steps).square().sum(), steps)", as_tensors(_odometry, "steps", device="cuda")
-    rivals = [Rival("a loop of our steps", step.format("looped"))]
+    rivals = [own("a loop of our steps", step.format("looped"))]
     yield Contest("gpu: scan and backward, 10,000 of 200 steps", scene, step.format("drive"), rivals, 10_000 * 200)
 
 
@@ -151,7 +162,10 @@ def _jobs():
         MILLIONS,
     )
     step = "grad({}(mean, q, scale, T, K), (mean, q, scale), (g_pixel, g_conic, g_depth))"
-    setup, rivals = as_tensors(_gaussians, "mean", "q", "scale", device="cuda"), _rivals(step, _torch_splat, 0.5)
+    setup, rivals = (
+        as_tensors(_gaussians, "mean", "q", "scale", device="cuda"),
+        plain_and_compiled(step, _torch_splat, 0.5),
+    )
     yield Contest("gpu: splatting and backward, 100,000", setup, step.format("splat"), rivals, 100_000)
 
 

@@ -154,7 +154,14 @@ def _gtsam_bundle(names):
         values.insert(key, value)
     for pixel, image, point in zip(names["pixels"], names["image_ids"], len(names["poses"]) + names["point_ids"]):
         graph.add(gtsam.GenericProjectionFactorCal3DS2(pixel, huber, image, point, lens))
-    return {"graph": graph, "values": values}
+
+    def blocks_and_cost(linear):
+        """The blocks that tie each pose to each point. GTSAM moves the inverse of our pose, with the rotation first."""
+        J = np.array([linear.at(k).jacobian()[0] for k in range(linear.size())])
+        by_pose = -J[..., [3, 4, 5, 0, 1, 2]] @ sm.adjoint(names["poses"][names["image_ids"]])
+        return by_pose.swapaxes(1, 2) @ J[..., 6:], graph.error(values)
+
+    return {"graph": graph, "values": values, "blocks_and_cost": blocks_and_cost}
 
 
 @sm.fuse
@@ -206,7 +213,14 @@ def _jobs():
         "equations(take(poses, image_ids), take(points, point_ids), K, dist, pixels)",
         [
             Rival("NumPy", "blocks(poses, points, K, dist, image_ids, point_ids, pixels)", 1 / 10, _numpy_bundle),
-            Rival("GTSAM's linearize", "graph.linearize(values)", None, _gtsam_bundle, None),
+            Rival(
+                "GTSAM's linearize",
+                "graph.linearize(values)",
+                None,
+                _gtsam_bundle,
+                "blocks_and_cost(result)",
+                "ours[0][0][1], ours[2]",
+            ),
         ],
     )
     yield Contest(

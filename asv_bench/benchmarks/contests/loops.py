@@ -7,7 +7,7 @@ import numpy as np
 import smallmat as sm
 from smallmat import Pose, Rot3, Scalar, Shape, Vec3
 
-from ._contest import Contest, Rival, as_tensors
+from ._contest import Contest, Rival, as_tensors, on_one_openmp_thread, own
 from ._data_sets import _folder
 
 _Joints, _Covariance = Shape(7), Shape(9, 9)
@@ -147,25 +147,13 @@ def _reaching():
 
 
 def _jax_search(names):
-    import jax
-    import jax.numpy as jnp
-    import jaxlie
+    from ..jax_peers import jax, jnp, reach
 
     robot = names["robot"]
 
     def step(state, target):
-        q, _, count = state
-        T, frames = jnp.eye(4), []
-        for origin, c, s in zip(robot.origins[1:], jnp.cos(q), jnp.sin(q)):
-            T = T @ origin @ jnp.eye(4).at[:2, :2].set(jnp.array([[c, -s], [s, c]]))
-            frames.append(T)
-        T, frames = T @ functools.reduce(np.matmul, robot.origins[8:]), jnp.stack(frames)
-        R, axes = T[:3, :3], frames[:, :3, 2]
-        J = jnp.hstack([jnp.cross(frames[:, :3, 3] - T[:3, 3], axes) @ R, axes @ R]).T
-        turn = jaxlie.SO3.from_matrix(R.T @ target[:3, :3])
-        error = jaxlie.SE3.from_rotation_and_translation(turn, (target[:3, 3] - T[:3, 3]) @ R).log()
-        moved = q + J.T @ jnp.linalg.solve(J @ J.T + (0.05 * (error @ error) + 1e-9) * jnp.eye(6), error)
-        return jnp.clip(moved, robot.lower, robot.upper), error @ error < _TOLERANCE**2, count + 1
+        moved, squared = reach(robot, lambda squared: 0.05 * squared + 1e-9, state[0], target)
+        return jnp.clip(moved, robot.lower, robot.upper), squared < _TOLERANCE**2, state[2] + 1
 
     def one(seed, target):
         return jax.lax.while_loop(lambda x: ~x[1] & (x[2] < _STEPS), lambda x: step(x, target), (seed, False, 0))[:2]
@@ -203,6 +191,31 @@ def _dead_reckoning():
     return {"scanned": scanned, "by_steps": by_steps, **{name: x.astype(np.float32) for name, x in arrays.items()}}
 
 
+def _jax_reckoning(names):
+    from ..jax_peers import dead_reckoning, jax, jnp
+
+    def gradients(R, v, p, accel, gyro, cotangent):
+        return jax.vjp(functools.partial(dead_reckoning, _DT, R, v, p), accel, gyro)[1](cotangent)
+
+    given = [jnp.asarray(names[x].detach()) for x in ("R", "v", "p", "accel", "gyro", "cotangent")]
+    jitted = jax.jit(jax.vmap(gradients))
+    return {"by_jax": lambda: jax.block_until_ready(jitted(*given))}
+
+
+def _kd_trees(names):
+    """The trees find the nearest points, and autograd sees only those."""
+    from pykdtree.kdtree import KDTree
+
+    torch = names["torch"]
+
+    def one_way(a, b):
+        pairs = zip(a.detach().numpy(), b.detach().numpy())
+        ids = np.stack([KDTree(among).query(points, sqr_dists=True)[1] for points, among in pairs]).astype(int)
+        return (a - b.gather(1, torch.from_numpy(ids)[..., None].expand_as(a))).square().sum(-1).mean()
+
+    return {"by_trees": on_one_openmp_thread(lambda a, b: one_way(a, b) + one_way(b, a))}
+
+
 def _clouds():
     @sm.fuse
     def squared_distance(a: Vec3, b: Vec3) -> Scalar:
@@ -232,21 +245,26 @@ def _loops():
     yield Contest("IMU preintegration, 100,000 samples", _preintegration, ours, [rival], 100_000)
 
     rivals = [
-        Rival("a loop of fused steps", "solve(by_steps)", 0.7, is_slow=True),
-        Rival("JAX", "solve(by_jax)", None, _jax_search, is_slow=True),
+        own("a loop of fused steps", "solve(by_steps)", 0.7, is_slow=True),
+        Rival("jitted JAX", "solve(by_jax)", None, _jax_search, is_slow=True),
     ]
     yield Contest("inverse kinematics, 1,000 targets", _reaching, "solve(search)", rivals, 1000)
 
-    rival = Rival(
-        "a loop of fused steps", "grad(by_steps(R, v, p, accel, gyro), (accel, gyro), cotangent)", 0.2, is_slow=True
-    )
+    by_steps = "grad(by_steps(R, v, p, accel, gyro), (accel, gyro), cotangent)"
+    rivals = [
+        own("a loop of fused steps", by_steps, 0.2, is_slow=True),
+        Rival("jitted JAX", "by_jax()", None, _jax_reckoning, is_slow=True),
+    ]
     setup = as_tensors(_dead_reckoning, "accel", "gyro")
     ours = "grad(scanned(R, v, p, accel, gyro)[2], (accel, gyro), cotangent)"
-    yield Contest("a scan and its gradient, 64 of 200 steps", setup, ours, [rival], 64 * 200)
+    yield Contest("a scan and its gradient, 64 of 200 steps", setup, ours, rivals, 64 * 200)
 
-    rival = Rival("torch.cdist", "grad(by_cdist(a, b), (a, b))", 0.03, is_slow=True)
+    rivals = [
+        Rival("torch.cdist", "grad(by_cdist(a, b), (a, b))", 0.03, is_slow=True),
+        Rival("pykdtree and torch", "grad(by_trees(a, b), (a, b))", None, _kd_trees, is_slow=True),
+    ]
     setup = as_tensors(_clouds, "a", "b")
-    yield Contest("chamfer distance and its gradient", setup, "grad(chamfer(a, b), (a, b))", [rival], 4 * 2048**2)
+    yield Contest("chamfer distance and its gradient", setup, "grad(chamfer(a, b), (a, b))", rivals, 4 * 2048**2)
 
 
 GROUPS = [_loops]

@@ -7,15 +7,13 @@ import numpy as np
 import smallmat as sm
 from call_table.matches import FOCAL, scene
 
-from .. import peers
-from ._contest import Contest, Rival
+from ._contest import Contest, Rival, new_process
 
 _SCENES = 16  # since both the work and the error in one scene are partly luck
 _PIXELS = 2.0
 _CAMERA = {"model": "SIMPLE_PINHOLE", "width": 640, "height": 480, "params": [FOCAL, 0, 0]}
-_DEFAULTS = {"max_reproj_error": _PIXELS, "max_epipolar_error": _PIXELS}
-# By default PoseLib draws three times the samples that its confidence needs, and at least 1,000.
-_SAME_CONFIDENCE = {**_DEFAULTS, "min_iterations": 0, "dyn_num_trials_mult": 1.0}
+# By default PoseLib draws three times the samples that its confidence needs, and at least 1,000. These make it quicker.
+_OPTIONS = {"max_reproj_error": _PIXELS, "max_epipolar_error": _PIXELS, "min_iterations": 0, "dyn_num_trials_mult": 1.0}
 _FIVE_PAIRS = "*np.ones((2, 40, 5, 3))"
 _FIRST_CALLS = {
     "essential_5pt": f"sm.essential_5pt({_FIVE_PAIRS})",
@@ -43,19 +41,20 @@ def _poselib(names, is_relative):
     pixels = [[np.ascontiguousarray(rays[:, :2] * FOCAL) for rays in (x.rays_a, x.rays_b)] for x in scenes]
     camera = poselib.Camera(_CAMERA["model"], _CAMERA["params"], _CAMERA["width"], _CAMERA["height"])
 
-    def theirs(options):
+    def theirs():
         if is_relative:
-            return [poselib.estimate_relative_pose(a, b, camera, camera, options) for a, b in pixels]
-        return [poselib.estimate_absolute_pose(b, x.points, camera, options) for x, (_, b) in zip(scenes, pixels)]
+            return [poselib.estimate_relative_pose(a, b, camera, camera, _OPTIONS) for a, b in pixels]
+        return [poselib.estimate_absolute_pose(b, x.points, camera, _OPTIONS) for x, (_, b) in zip(scenes, pixels)]
 
-    def if_as_accurate(ours, found):
-        """Two estimators differ by a part of the noise. So this gives our result, if it is as near to the truth."""
+    def share_alike(found, ours):
+        """The share of matches that both judge alike. Poses differ by a part of the noise: ours must be as true."""
         poses = [sm.make_pose(x.R, sm.normalize(x.t) if is_relative else x.t) for x, _ in found]
         errors = [np.mean(abs(np.array(x) - [s.b_from_a for s in scenes])) for x in ([T for T, _ in ours], poses)]
-        same = np.mean([mask == info["inliers"] for (_, mask), (_, info) in zip(ours, found)])
-        return ours if errors[0] < 1.15 * errors[1] < 0.01 and same > 0.99 else poses
+        if not errors[0] < 1.15 * errors[1] < 0.01:
+            raise AssertionError(f"our mean error is {errors[0]:.3g}, and PoseLib's is {errors[1]:.3g}")
+        return np.mean([mask == info["inliers"] for (_, mask), (_, info) in zip(ours, found)])
 
-    return {"theirs": theirs, "if_as_accurate": if_as_accurate, "same": _SAME_CONFIDENCE, "defaults": _DEFAULTS}
+    return {"theirs": theirs, "share_alike": share_alike}
 
 
 def _estimators():
@@ -66,20 +65,15 @@ def _estimators():
         ("estimate_relative_pose", "rays_a", 1000, 0.35, 0.5),
     ):
         ours = f"[{function}(x.{first}, x.rays_b, max_angle=angle) for x in scenes]"
-        setup, as_ours = functools.partial(_poselib, is_relative=first == "rays_a"), f"if_as_accurate({ours}, result)"
-        rivals = [
-            Rival("PoseLib", "theirs(same)", goal, setup, as_ours),
-            Rival("PoseLib's defaults", "theirs(defaults)", None, setup, as_ours, is_slow=True),
-        ]
+        setup = functools.partial(_poselib, is_relative=first == "rays_a")
+        rivals = [Rival("PoseLib", "theirs()", goal, setup, "share_alike(result, ours)", "1.0", tolerance=0.01)]
         name = f"{function}, {count:,} matches, {share:.0%} right"
         yield Contest(name, functools.partial(_scenes, count, share), ours, rivals, _SCENES)
 
 
 def _first_calls():
     for name, code in _FIRST_CALLS.items():
-        script = f"import numpy as np, smallmat, smallmat as sm\n{code}"
-        rival = Rival("import numpy", "python('import numpy')", 30, as_ours=None)
-        yield Contest(f"first call, {name}", peers.processes, f"python({script!r}, warm=False)", [rival])
+        yield new_process(f"first call, {name}", code)
 
 
 GROUPS = [_estimators, _first_calls]

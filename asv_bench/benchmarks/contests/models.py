@@ -9,21 +9,9 @@ from call_table import makers
 from smallmat import Mat3, Pose, Quat, Scalar, Vec2, Vec3, Vec4
 
 from .. import warp_peers
-from ._contest import Contest, Rival, arrays, as_tensors, warp
+from ._contest import Contest, arrays, as_tensors, plain_and_compiled, warp
 
 _SMPL_PARENTS = (-1, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 9, 9, 12, 13, 14, 16, 17, 18, 19, 20, 21)
-
-
-def _rivals(expression, make, goal, dynamic=False):
-    """`make(torch)` gives the model, which `expression` calls `{}`."""
-
-    def compiled(names):
-        return {"compiled": names["torch"].compile(make(names["torch"]), dynamic=dynamic)}
-
-    return [
-        Rival("plain torch", expression.format("plain"), None, lambda names: {"plain": make(names["torch"])}),
-        Rival("torch.compile", expression.format("compiled"), goal, compiled, is_slow=True),
-    ]
 
 
 @sm.fuse
@@ -36,8 +24,9 @@ def _splat(mean: Vec3, q: Quat, scale: Vec3, T: Pose, K: Mat3) -> tuple[Vec2, Ve
     return np.array([K[0, 0] * x / z + K[0, 2], K[1, 1] * y / z + K[1, 2]]), np.array([c, -b, a]) / (a * c - b * b), z
 
 
-def _torch_splat(torch):
+def _torch_splat(names):
     """Element by element, which compiles to far quicker code than batched matrix products."""
+    torch = names["torch"]
 
     def dot(a, b):
         return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
@@ -81,8 +70,9 @@ def _skin(rotvecs, vertices, joints, offsets, ids, weights):
     return _blend(*(sm.take(from_rest, column, axis=1) for column in ids), vertices, weights[None])
 
 
-def _torch_skin(torch):
+def _torch_skin(names):
     """As SMPL does it, with the weights in a dense matrix."""
+    torch = names["torch"]
 
     def times(a, b):
         return (a[..., None] * b[..., None, :, :]).sum(-2)
@@ -128,7 +118,7 @@ def _aligned_loss(frames, points, true_frames, true_points):
     return total / len(points) ** 2
 
 
-def _torch_aligned_loss(torch):
+def _torch_aligned_loss(names):
     def local(frames, points):
         return (points - frames[:, None, :3, 3]) @ frames[:, :3, :3]
 
@@ -154,18 +144,18 @@ def _models():
     step = "grad({}(mean, q, scale, T, K), (mean, q, scale), (g_pixel, g_conic, g_depth))"
     setup, rivals = (
         as_tensors(_gaussians, "mean", "q", "scale"),
-        [*_rivals(step, _torch_splat, 0.2), warp(warp_peers.splat)],
+        [*plain_and_compiled(step, _torch_splat, 0.2), warp(warp_peers.splat)],
     )
     yield Contest("splatting and backward, 100,000", setup, step.format("splat"), rivals, 100_000)
 
     step = "grad({}(rotvecs, vertices, joints, offsets, dense_weights), (rotvecs, vertices), g)"
     ours = "grad(skin(rotvecs, vertices, joints, offsets, ids, weights), (rotvecs, vertices), g)"
-    setup, rivals = as_tensors(_bodies, "rotvecs", "vertices"), _rivals(step, _torch_skin, 0.7)
+    setup, rivals = as_tensors(_bodies, "rotvecs", "vertices"), plain_and_compiled(step, _torch_skin, 0.7)
     rivals.append(warp(functools.partial(warp_peers.skin, _SMPL_PARENTS)))
     yield Contest("skinning and backward, 32 bodies", setup, ours, rivals, 32)
 
     step = "[grad({}(*protein), protein[:2]) for protein in proteins]"
-    rivals = [*_rivals(step, _torch_aligned_loss, 0.6, dynamic=True), warp(warp_peers.aligned_loss)]
+    rivals = [*plain_and_compiled(step, _torch_aligned_loss, 0.6, dynamic=True), warp(warp_peers.aligned_loss)]
     yield Contest("frame-aligned loss, 47 sizes", as_tensors(_proteins), step.format("loss"), rivals, 47)
 
 

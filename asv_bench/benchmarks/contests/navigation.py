@@ -1,5 +1,7 @@
 """A step of an inertial filter, and the error of a trajectory."""
 
+import functools
+
 import numpy as np
 from scipy.linalg import lapack
 from scipy.spatial.transform import Rotation
@@ -10,36 +12,40 @@ from smallmat import Rot3, Shape, Vec3
 
 from ._contest import Contest, Rival
 
-# The error state is position, velocity, attitude, and the biases of the accelerometer and the gyroscope.
-_State, _Covariance = Shape(4, 3), Shape(15, 15)  # the attitude is kept apart
-_DT, _GRAVITY = 0.01, np.array([0, 0, -9.81])
-_PROCESS_NOISE, _FIX_NOISE = np.diag(np.repeat([0, 1e-4, 1e-6, 1e-8, 1e-10], 3)), 0.04 * np.eye(3)
-_STEADY = np.eye(15)  # the part of the transition that never changes
-_STEADY[:3, 3:6], _STEADY[6:9, 12:] = _DT * np.eye(3), -_DT * np.eye(3)
+_DT, _GRAVITY, _FIX_NOISE = 0.01, np.array([0, 0, -9.81]), 0.04 * np.eye(3)
 
 
-@sm.fuse
-def _filter_step(
-    x: _State, R: Rot3, P: _Covariance, accel: Vec3, gyro: Vec3, fix: Vec3
-) -> tuple[_State, Rot3, _Covariance]:
-    p, v, accel_bias, gyro_bias = x
+def _model(states):
+    """The part of the transition that never changes, the process noise, and the error's rows that are not the attitude.
+
+    The error state is position, velocity, attitude, and the biases of the accelerometer and the gyroscope. With 18
+    states, gravity is estimated too.
+    """
+    steady = np.eye(18)
+    steady[:3, 3:6], steady[6:9, 12:15], steady[3:6, 15:] = _DT * np.eye(3), -_DT * np.eye(3), _DT * np.eye(3)
+    noise = np.diag(np.repeat([0, 1e-4, 1e-6, 1e-8, 1e-10, 0], 3)[:states])
+    return steady[:states, :states].copy(), noise, np.delete(np.arange(states // 3), 2)
+
+
+def _filter_step(x, R, P, accel, gyro, fix):
+    (p, v, accel_bias, gyro_bias, *gravity), (steady, noise, linear) = x, _model(len(P))
     force, turn = accel - accel_bias, sm.so3_exp((gyro - gyro_bias) * _DT)
-    a = R @ force + _GRAVITY
-    x = np.stack([p + v * _DT + a * (_DT**2 / 2), v + a * _DT, accel_bias, gyro_bias])
-    F = _STEADY.astype(object)
+    a = R @ force + (gravity[0] if gravity else _GRAVITY)
+    x = np.stack([p + v * _DT + a * (_DT**2 / 2), v + a * _DT, *x[2:]])
+    F = steady.astype(object)
     F[3:6, 6:9], F[3:6, 9:12], F[6:9, 6:9] = R @ sm.hat(force * -_DT), R * -_DT, turn.T
-    P = sm.transform_covariance(F, P) + _PROCESS_NOISE
+    P = sm.transform_covariance(F, P) + noise
 
     gain = sm.solve_matrix(P[:3, :3] + _FIX_NOISE, P[:3], assume="spd").T
-    error = (gain @ (fix - x[0])).reshape(5, 3)
-    return x + error[[0, 1, 3, 4]], R @ turn @ sm.so3_exp(error[2]), P - gain @ P[:3]
+    error = (gain @ (fix - x[0])).reshape(-1, 3)
+    return x + error[linear], R @ turn @ sm.so3_exp(error[2]), P - gain @ P[:3]
 
 
 def _numpy_filter(names):
     """With scalars for the rotations, `dot` for the products, and LAPACK called directly: NumPy's least overhead."""
     from math import cos, hypot, sin
 
-    F, linear = _STEADY.copy(), np.array([0, 1, 3, 4])
+    F, noise, linear = _model(names["states"])
 
     def exp(w):
         x, y, z = w.tolist()
@@ -56,15 +62,15 @@ def _numpy_filter(names):
 
     def step(x, R, P, accel, gyro, fix):
         force, turn = accel - x[2], exp((gyro - x[3]) * _DT)
-        change, x = (R.dot(force) + _GRAVITY) * _DT, x.copy()
+        change, x = (R.dot(force) + (x[4] if len(x) > 4 else _GRAVITY)) * _DT, x.copy()
         x[0] += (x[1] + change / 2) * _DT
         x[1] += change
         (i, j, k), scaled = force.tolist(), R * -_DT
         F[3:6, 6:9], F[3:6, 9:12], F[6:9, 6:9] = scaled.dot([[0, -k, j], [k, 0, -i], [-j, i, 0]]), scaled, turn.T
-        P = F.dot(P).dot(F.T) + _PROCESS_NOISE
+        P = F.dot(P).dot(F.T) + noise
 
         gain = lapack.dposv(P[:3, :3] + _FIX_NOISE, P[:3])[1].T
-        error = gain.dot(fix - x[0]).reshape(5, 3)
+        error = gain.dot(fix - x[0]).reshape(-1, 3)
         return x + error.take(linear, 0), R.dot(turn).dot(exp(error[2])), P - gain.dot(P[:3])
 
     return {"by_numpy": step}
@@ -74,7 +80,9 @@ def _numba_filter(names):
     """As plain loops, which skip the zeros of the transition."""
     import numba
 
-    @numba.njit
+    steady, noise, _ = _model(names["states"])
+
+    @numba.njit(fastmath=True)
     def product(a, b):
         c = np.zeros((a.shape[0], b.shape[1]))
         for i in range(a.shape[0]):
@@ -96,7 +104,8 @@ def _numba_filter(names):
     @numba.njit
     def step(x, R, P, accel, gyro, fix):
         force, turn = accel - x[2], exp((gyro - x[3]) * _DT)
-        change, x, F = (product(R, force.reshape(3, 1))[:, 0] + _GRAVITY) * _DT, x.copy(), _STEADY.copy()
+        gravity = x[4] if len(x) > 4 else _GRAVITY
+        change, x, F = (product(R, force.reshape(3, 1))[:, 0] + gravity) * _DT, x.copy(), steady.copy()
         for i in range(3):
             x[0, i] += (x[1, i] + change[i] / 2) * _DT
             x[1, i] += change[i]
@@ -104,10 +113,10 @@ def _numba_filter(names):
         for i in range(3):
             for j in range(3):
                 F[3 + i, 6 + j], F[3 + i, 9 + j], F[6 + i, 6 + j] = -_DT * turned[i, j], -_DT * R[i, j], turn[j, i]
-        P = product(F, product(F, P).T.copy()) + _PROCESS_NOISE
+        P = product(F, product(F, P).T.copy()) + noise
         gain = product(np.linalg.inv(P[:3, :3] + _FIX_NOISE), P[:3]).T.copy()
-        error = product(gain, (fix - x[0]).reshape(3, 1)).reshape(5, 3)
-        for i in range(4):
+        error = product(gain, (fix - x[0]).reshape(3, 1)).reshape(-1, 3)
+        for i in range(len(x)):
             for j in range(3):
                 x[i, j] += error[i + (i > 1), j]
         return x, product(product(R, turn), exp(error[2])), P - product(gain, P[:3])
@@ -115,11 +124,12 @@ def _numba_filter(names):
     return {"by_numba": step}
 
 
-def _filter():
+def _filter(states):
     rng = np.random.default_rng(0)
-    root = rng.standard_normal((15, 15)) / 10
-    state = rng.standard_normal((4, 3)), makers.rotations(rng, 1)[0], root @ root.T
-    return {"given": (*state, *rng.standard_normal((3, 3))), "step": _filter_step}
+    root, x = rng.standard_normal((states, states)) / 10, rng.standard_normal((states // 3 - 1, 3))
+    given = x, makers.rotations(rng, 1)[0], root @ root.T, *rng.standard_normal((3, 3))
+    step = sm.fuse(_filter_step, shapes=[Shape(*x.shape), Rot3, Shape(states, states), Vec3, Vec3, Vec3])
+    return {"given": given, "states": states, "step": step}
 
 
 def _rms(x):
@@ -177,10 +187,12 @@ def _trajectories():
 
 def _navigation():
     rivals = [
-        Rival("Numba loops", "by_numba(*given)", None, _numba_filter, is_slow=True),
-        Rival("NumPy", "by_numpy(*given)", None, _numpy_filter),
+        Rival("Numba loops", "by_numba(*given)", 1, _numba_filter, is_slow=True),
+        Rival("NumPy", "by_numpy(*given)", 1, _numpy_filter),
     ]
-    yield Contest("error-state filter, one step", _filter, "step(*given)", rivals)
+    yield Contest("error-state filter, one step", functools.partial(_filter, 15), "step(*given)", rivals)
+    rivals = [rival._replace(is_slow=True) for rival in rivals]
+    yield Contest("error-state filter, 18 states", functools.partial(_filter, 18), "step(*given)", rivals)
     rivals = [Rival("NumPy", "by_numpy(truth, estimate)"), Rival("SciPy", "by_scipy(truth, estimate)")]
     yield Contest("trajectory error, 10,000 poses", _trajectories, "errors(truth, estimate)", rivals, 10_000)
 

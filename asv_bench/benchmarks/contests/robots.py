@@ -9,7 +9,7 @@ import smallmat as sm
 from call_table import makers
 
 from .. import peers
-from ._contest import Contest, Rival, arrays, as_tensors
+from ._contest import Contest, Rival, arrays, as_tensors, new_process
 
 _DAMPING = 1e-2 * np.eye(6)
 
@@ -52,25 +52,57 @@ def _pinocchio_steps(names):
     return {"one": one, "many": many}
 
 
+def _jax_steps(names):
+    from ..jax_peers import jax, jnp, reach
+
+    jitted = jax.jit(
+        jax.vmap(lambda q, target: reach(names["robot"], lambda _: _DAMPING[0, 0], q, target)[0], (0, None))
+    )
+    with jax.enable_x64():
+        given = jnp.asarray(names["q"]), jnp.asarray(names["target"])
+
+    def steps():
+        with jax.enable_x64():
+            return jitted(*given).block_until_ready()
+
+    return {"by_jax": steps}
+
+
+def _jax_jacobians(names):
+    from ..jax_peers import jacobian, jax, jnp, link_poses
+
+    def at_the_tip(q):
+        poses = link_poses(peers.PANDA_ORIGINS, q)
+        return jacobian(poses, poses[-1])
+
+    return {"jitted": jax.jit(jax.vmap(at_the_tip)), "jax_q": jnp.asarray(names["q"])}
+
+
 def _robots():
     expression = "pin.forwardKinematics(model, data, q) or data.oMi[7].homogeneous"
     rival = Rival("Pinocchio", expression, 0.4, peers.pinocchio_panda)
     yield Contest("one Robot.pose", functools.partial(_panda, None, float), "robot.pose(q, 'link7')", [rival])
 
-    rival = Rival("pytorch_kinematics", "chain.jacobian(q)", 1 / 50, peers.torch_panda)
+    rivals = [
+        Rival("pytorch_kinematics", "chain.jacobian(q)", 1 / 50, peers.torch_panda),
+        Rival("jitted JAX", "jitted(jax_q).block_until_ready()", None, _jax_jacobians, is_slow=True),
+    ]
     setup, ours = functools.partial(_panda, 10_000, np.float32), "robot.jacobian(q, 'link7', frame='world_aligned')"
-    yield Contest("Robot.jacobian, 10,000", as_tensors(setup), ours, [rival], 10_000)
+    yield Contest("Robot.jacobian, 10,000", as_tensors(setup), ours, rivals, 10_000)
 
     rival = Rival("Pinocchio", "one(q)", 1 / 9, _pinocchio_steps)
     yield Contest("one step of inverse kinematics", functools.partial(_reaching, None), "step(q, target)", [rival])
-    rival = Rival("Pinocchio", "many(q)", 1 / 50, _pinocchio_steps)
+    rivals = [
+        Rival("Pinocchio", "many(q)", 1 / 50, _pinocchio_steps),
+        Rival("jitted JAX", "by_jax()", None, _jax_steps, is_slow=True),
+    ]
     setup = functools.partial(_reaching, 4096)
-    yield Contest("a step of inverse kinematics, 4,096", setup, "step(q, target)", [rival], 4096)
+    yield Contest("a step of inverse kinematics, 4,096", setup, "step(q, target)", rivals, 4096)
 
 
 # A robot's file is written inside the new process. Its axes are slanted, which makes its kernels as long as any.
 _ROBOT = """
-import io, numpy as np, smallmat, smallmat as sm
+import io
 link = '<link name="{0}"><inertial><origin xyz=".1 .2 .3"/><mass value="1"/>'
 link += '<inertia ixx="2" iyy="3" izz="4" ixy=".1" ixz=".2" iyz=".3"/></inertial></link>'
 joint = '<joint name="{0}" type="continuous"><parent link="{1}"/><child link="{0}"/>'
@@ -90,10 +122,8 @@ _FIRST_CALLS = [
 
 def _first_calls():
     for call, joints in _FIRST_CALLS:
-        script = f"JOINTS = {joints}{_ROBOT}robot.{call}"
-        rival = Rival("import numpy", "python('import numpy')", 30, as_ours=None)
         name = f"first call, {call.partition('(')[0]} of {joints:,} joints"
-        yield Contest(name, peers.processes, f"python({script!r}, warm=False)", [rival])
+        yield new_process(name, f"JOINTS = {joints}{_ROBOT}robot.{call}")
 
 
 GROUPS = [_robots, _first_calls]

@@ -11,7 +11,21 @@ import smallmat as sm
 from call_table import makers
 
 from .. import peers
-from ._contest import MATRICES, PROJECT, Contest, Rival, arrays, as_tensors, camera_scene, pair_of, panda
+from ._contest import (
+    MATRICES,
+    PROJECT,
+    Contest,
+    Rival,
+    arrays,
+    as_tensors,
+    camera_scene,
+    new_process,
+    own,
+    pair_of,
+    panda,
+)
+
+FIRST_CALL = "sm.compose(np.eye(4), np.eye(4))"
 
 
 def _chain(f, a, b):
@@ -131,7 +145,7 @@ def _trajectory_query():
         fraction = float((query - times[617]) / (times[618] - times[617]))
         return {"times": times, "T": T, "query": query, "a": T[617], "b": T[618], "fraction": fraction}
 
-    rival = Rival("interpolate, given the two poses", "interpolate(a, b, fraction)", 10)
+    rival = own("interpolate, given the two poses", "interpolate(a, b, fraction)", 10)
     yield Contest("one query among 1,000 poses", setup, "interpolate_trajectory(times, T, query)", [rival])
 
 
@@ -146,21 +160,19 @@ def _composing_on(threads, a, b):
         return list(executor.map(work, range(threads)))[-1]
 
 
-def _two_threads():
+def _free_threaded():
     def setup():
         if getattr(sys, "_is_gil_enabled", lambda: True)():
             raise ImportError("threads take turns here", name="a free-threaded Python")
         return {**pair_of(makers.poses)(), "on": _composing_on}
 
-    yield Contest("single composes on two threads", setup, "on(2, a, b)", [Rival("one thread", "on(1, a, b)", 1 / 1.6)])
+    yield Contest("one compose, free-threaded", setup, "compose(a, b)", [Rival("a.dot(b)", "a.dot(b)", 0.7)])
+    yield Contest("single composes on two threads", setup, "on(2, a, b)", [own("one thread", "on(1, a, b)", 1 / 1.6)])
 
 
 def _start_up():
-    for state, goal in (("warm", 1.6), ("empty", 6)):
-        rival = Rival("import numpy", "python('import numpy')", goal, as_ours=None)
-        yield Contest(
-            f"start-up, {state} cache", peers.processes, f"python(FIRST_CALL, warm={state == 'warm'})", [rival]
-        )
+    for state, goal in (("warm", 1.6), ("empty", 3)):
+        yield new_process(f"start-up, {state} cache", FIRST_CALL, goal, warm=state == "warm")
 
 
-GROUPS = [_one_call, _ros_callback, _trajectory_query, _two_threads, _start_up]
+GROUPS = [_one_call, _ros_callback, _trajectory_query, _free_threaded, _start_up]

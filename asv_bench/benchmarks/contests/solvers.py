@@ -1,4 +1,4 @@
-"""Whole problems of least squares, from the input arrays to the answer. Both sides' final costs are compared."""
+"""Whole problems of least squares, from the input arrays to the answer. Final costs or poses are compared."""
 
 import functools
 import importlib
@@ -12,9 +12,8 @@ import numpy as np
 import smallmat as sm
 from smallmat import Mat3, Pose, Vec2, Vec3
 
-from .. import peers
 from . import _contest
-from ._contest import Contest, Rival
+from ._contest import Contest, Rival, new_process, on_one_openmp_thread
 from ._data_sets import _folder, colmap_model
 from .jobs import reprojection
 
@@ -27,19 +26,15 @@ def _example(name):
         return importlib.import_module(name)
 
 
-def _if_near(theirs, ours, rtol=0, atol=0):
+def _rival(name, goal, setup, tolerance, *comparison):
     """Solvers stop in slightly different places, so their results are compared more loosely than those of formulas."""
-    return ours if np.allclose(theirs, ours, rtol, atol) else theirs
-
-
-def _rival(name, goal, setup, ours, margin):
-    return Rival(name, "theirs()", goal, setup, f"if_near(result, {ours}, {margin})", is_slow=True)
+    return Rival(name, "theirs()", goal, setup, *comparison, tolerance=tolerance, is_slow=True)
 
 
 def _pose_graph(name):
     example = _example("pose_graph")
     graph = example.read_graph(_folder("g2o") / f"{name}.g2o")
-    return {"graph": graph, "optimise": functools.partial(example.optimise, tolerance=_TOLERANCE), "if_near": _if_near}
+    return {"graph": graph, "optimise": functools.partial(example.optimise, tolerance=_TOLERANCE)}
 
 
 def _gtsam(names):
@@ -90,7 +85,7 @@ def disturbed(model):
 
 
 def _bundle(make):
-    return {"model": disturbed(make()), "adjust": adjust, "if_near": _if_near}
+    return {"model": disturbed(make()), "adjust": adjust}
 
 
 def _ceres(names):
@@ -135,7 +130,7 @@ def _ceres(names):
     return {"theirs": theirs}
 
 
-def _growth():
+def growth():
     count = min(100_000, _contest.MOST_RECORDS)
     large, small = (disturbed(ring_of_cameras(points)) for points in (count, count // 10))
 
@@ -163,7 +158,7 @@ def _separate_poses(count=1000, matches=100):
         return sm.least_squares(sm.Term(_pinhole, poses, points, _K, pixels))[poses][:, 0]
 
     starts = sm.compose(sm.se3_exp(rng.normal(0, 0.05, (count, 6))), truth)
-    return {"given": (starts, points, pixels), "refine": refine, "if_near": _if_near}
+    return {"given": (starts, points, pixels), "refine": refine}
 
 
 def _opencv(names):
@@ -181,27 +176,22 @@ def _opencv(names):
         return sm.make_pose(sm.so3_exp(np.array(found)[:, 0, :, 0]), np.array(found)[:, 1, :, 0])
 
     def costs(poses):
-        return np.sum(_pinhole(poses[:, None], points, _K, pixels) ** 2, axis=(1, 2))
+        """A list, so that each is compared by itself."""
+        return list(np.sum(_pinhole(poses[:, None], points, _K, pixels) ** 2, axis=(1, 2)))
 
-    def if_as_good(found, ours):
-        return ours if np.allclose(costs(as_poses(found)), costs(ours), _TOLERANCE) else as_poses(found)
-
-    return {"cv2": cv2, "theirs": theirs, "if_as_good": if_as_good}
+    return {"cv2": cv2, "theirs": theirs, "as_poses": as_poses, "costs": costs}
 
 
 def _raw_scans(voxel):
-    from threadpoolctl import ThreadpoolController
-
     example = _example("register_scans")
-    openmp = ThreadpoolController().select(user_api="openmp")  # which pykdtree would use to take every core
 
+    @on_one_openmp_thread
     def gicp(source, target):
-        with openmp.limit(limits=1):
-            scans = example.Scan(source, voxel), example.Scan(target, voxel)
-            return example.register(*scans, example.METHODS["GICP"], 1.0, show=len)
+        scans = example.Scan(source, voxel), example.Scan(target, voxel)
+        return example.register(*scans, example.METHODS["GICP"], 1.0, show=len)
 
     clouds = [example.read_points(_folder("lidar") / f"{name}.ply") for name in ("source", "target")]
-    return {"clouds": clouds, "gicp": gicp, "voxel": voxel, "neighbours": example.NEIGHBOURS, "if_near": _if_near}
+    return {"clouds": clouds, "gicp": gicp, "voxel": voxel, "neighbours": example.NEIGHBOURS}
 
 
 def _small_gicp(names):
@@ -216,8 +206,6 @@ def _small_gicp(names):
 
 
 _FIRST_GRAPH = """
-import numpy as np, smallmat, smallmat as sm
-
 @sm.fuse
 def residual(measured: sm.Pose, a: sm.Pose, b: sm.Pose) -> sm.Twist:
     return sm.se3_log(sm.between(measured, sm.between(a, b)))
@@ -230,34 +218,25 @@ assert sm.least_squares(edges).converged
 """
 
 
-def _first_graph():
-    names = peers.processes()
-    names["python"](_FIRST_GRAPH)
-    return {**names, "FIRST_GRAPH": _FIRST_GRAPH}
-
-
 def _solvers():
     for title, name, goal in (("parking garage", "parking-garage", 0.35), ("sphere", "sphere2500", 0.5)):
         ours = "optimise(graph, graph.poses)[1].cost"
-        rival = _rival("GTSAM", goal, _gtsam, ours, "1e-5")
+        rival = _rival("GTSAM", goal, _gtsam, 1e-5)
         yield Contest(f"pose graph, {title}", functools.partial(_pose_graph, name), ours, [rival])
     ring = functools.partial(ring_of_cameras, 10_000)
     for title, make, goal in (("COLMAP", colmap_model, 0.2), ("100 cameras", ring, 0.15)):
-        rival = _rival("Ceres", goal, _ceres, ours := "adjust(**model).cost", "1e-4")
-        yield Contest(f"bundle adjustment, {title}", functools.partial(_bundle, make), ours, [rival])
+        rival = _rival("Ceres", goal, _ceres, 1e-4)
+        yield Contest(f"bundle adjustment, {title}", functools.partial(_bundle, make), "adjust(**model).cost", [rival])
     rival = Rival("a tenth of the points", "five_steps(**small)", 15, as_ours=None, is_slow=True)
-    yield Contest("bundle adjustment, five steps of 600,000 observations", _growth, "five_steps(**large)", [rival])
-    rival = Rival("OpenCV", "theirs()", 0.1, _opencv, "if_as_good(result, refine(*given))", is_slow=True)
+    yield Contest("five steps of bundle adjustment, 600,000 observations", growth, "five_steps(**large)", [rival])
+    rival = _rival("OpenCV", 0.1, _opencv, _TOLERANCE, "costs(as_poses(result))", "costs(ours)")
     yield Contest("1,000 camera poses from 100 matches each", _separate_poses, "refine(*given)", [rival])
     for centimetres in (25, 5):
-        rival = _rival("small_gicp", 0.85, _small_gicp, ours := "gicp(*clouds)", "atol=2e-3")
+        rival = _rival("small_gicp", 0.85, _small_gicp, 2e-3)
         setup = functools.partial(_raw_scans, centimetres / 100)
-        yield Contest(f"GICP from raw scans, {centimetres} cm voxels", setup, ours, [rival])
+        yield Contest(f"GICP from raw scans, {centimetres} cm voxels", setup, "gicp(*clouds)", [rival])
     for state, goal in (("warm", 6), ("empty", 80)):
-        rival = Rival("import numpy", "python('import numpy')", goal, as_ours=None, is_slow=True)
-        yield Contest(
-            f"first pose graph, {state} cache", _first_graph, f"python(FIRST_GRAPH, warm={state == 'warm'})", [rival]
-        )
+        yield new_process(f"first pose graph, {state} cache", _FIRST_GRAPH, goal, warm=state == "warm")
 
 
 GROUPS = [_solvers]

@@ -50,11 +50,10 @@ def _generator(twist):
     return np.block([[sm.hat(twist[3:]), twist[:3, None]], [np.zeros(4)]])
 
 
-def _on_the_group(theirs, ours, T):
-    """Ours, plus their difference along the group. Off it, two formulas need not agree."""
+def _on_the_group(slopes, T):
+    """The derivatives along the group. Off it, two formulas need not agree."""
     directions = T.numpy()[:, None] @ np.stack([_generator(x) for x in np.eye(6)])
-    along = np.einsum("n...ij,nkij->n...k", (theirs - ours).numpy(), directions)
-    return ours.numpy() + np.einsum("n...k,nkij->n...ij", along, directions)
+    return np.einsum("n...ij,nkij->n...k", slopes.numpy(), directions.astype(np.float32))
 
 
 def _func():
@@ -62,7 +61,9 @@ def _func():
         for transform in ("vmap_grad", "vmap_jacrev"):
             for f, second in (("edge", "other"), ("pixel", "points")):
                 ours, theirs = (f"{transform}({own})(T, {second})" for own in (f, f"plain_{f}"))
-                rival = Rival("hand-written torch", theirs, goal, _by_hand, f"on_the_group(result, {ours}, T)")
+                rival = Rival(
+                    "hand-written torch", theirs, goal, _by_hand, "on_the_group(result, T)", "on_the_group(ours, T)"
+                )
                 name = (
                     f"{transform.replace('_', '(')}) of {'project' if f == 'pixel' else 'se3_log(between)'}, {count:,}"
                 )
@@ -110,7 +111,7 @@ def _jitted(name, with_gradient, make):
 
 
 # In float32, jaxlie's gradient loses every digit at angles of a few milliradians.
-_AWAY_FROM_ZERO = "np.where(norm(x[:, 3:])[:, None] < 0.05, ours(jax_x), result)"
+_AWAY_FROM_ZERO = "np.where(norm(x[:, 3:])[:, None] < 0.05, ours, result)"
 
 
 def _jax():
