@@ -1,21 +1,21 @@
 """The loop of fused functions."""
 
 import contextlib
-import sys
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from .._dispatch.errors import integer
-from .._dispatch.frontends import is_instance
+from .._fuse.paths import is_tensor
+from .._fuse.state import Snapshot
 from .._graph import graph
 from .._graph.arrays import Symbolic, plain, traced
 from .._graph.nodes import Node, common_type, constant, lift
 from .._graph.nodes import cast as cast_node
 from .._graph.opcodes import Opcode, Type
-from .._graph.session import Untraceable, current, is_library
+from .._graph.session import Session, Untraceable, current, is_library
 
 __all__ = ["iterate"]
 
@@ -79,11 +79,8 @@ def _traced_loop(step: Callable[[_State], tuple[_State, object]], start: _State,
         first = list(map(cast_node, first, wider))
 
 
-def _outside(f: object, depth: int = 4) -> Iterator[tuple[str, list[object]]]:
-    """Each variable from outside that a function or its helpers name, with the objects that it now consists of.
-
-    A step is traced once and runs many times, so a change to one of these would be made only once.
-    """
+def _outside(f: object, depth: int = 4) -> Iterator[tuple[str, object]]:
+    """Each variable from outside that a function or its helpers name, with its value."""
     code = getattr(f, "__code__", None)
     if not depth or code is None or is_library(f.__module__):
         return
@@ -92,18 +89,24 @@ def _outside(f: object, depth: int = 4) -> Iterator[tuple[str, list[object]]]:
         with contextlib.suppress(ValueError):  # It has no value yet.
             found[name] = cell.cell_contents
     for name, x in {**found, "self": getattr(f, "__self__", None)}.items():
-        yield f"{name} of {code.co_name}", [x, *_contents(x)]
+        yield f"{name} of {code.co_name}", x
         yield from _outside(x, depth - 1)
 
 
-def _contents(x: object) -> list[object]:
-    if isinstance(x, np.ndarray):
-        return list(plain(x).flat) if x.dtype == object else [sys.intern(x.tobytes().hex())]
-    if is_instance(x, "torch", "Tensor"):
-        return [sys.intern(str(getattr(x, "_version", 0)))]
-    if isinstance(x, (list, dict)):
-        return list(x.values() if isinstance(x, dict) else x)
-    return [] if callable(x) or isinstance(x, (ModuleType, Node)) else list(getattr(x, "__dict__", {}).values())
+def _stamp(x: object) -> object:
+    """It changes with a write to a tensor or to a long array, which a `Snapshot` passes over."""
+    return x.tobytes() if isinstance(x, np.ndarray) else is_tensor(x) and getattr(x, "_version", 0)
+
+
+def _on_traced(step: Callable[..., object], session: Session, state: object) -> tuple[object, object]:
+    """A step is traced once and runs many times, so a change to something outside it would be made only once."""
+    before = {name: (x, _stamp(x), Snapshot([x])) for name, x in _outside(step)}
+    returned = session.as_traced(step(session.as_stand_in(state)))
+    for name, x in _outside(step):
+        old, stamp, snapshot = before.get(name, (None, None, None))
+        if snapshot is None or x is not old or _stamp(x) != stamp or snapshot.changes():
+            raise Untraceable(f"iterate: step changes {name}, which is outside it; make that part of the state")
+    return cast(tuple[object, object], returned)
 
 
 def iterate(step: Callable[[_State], tuple[_State, object]], start: _State, *, max_steps: int) -> tuple[_State, Any]:
@@ -131,16 +134,7 @@ def iterate(step: Callable[[_State], tuple[_State, object]], start: _State, *, m
     if not 0 <= limit < 2**31:
         raise ValueError(f"iterate: max_steps is {limit}, but it takes 0 to {2**31 - 1}")
     if limit and (session := current.session) is not None:
-
-        def on_traced(state: object) -> tuple[object, object]:
-            before = dict(_outside(step))
-            returned = session.as_traced(step(cast(_State, session.as_stand_in(state))))
-            for name, parts in _outside(step):
-                if list(map(id, parts)) != list(map(id, before.get(name, ()))):
-                    raise Untraceable(f"iterate: step changes {name}, which is outside it; make that part of the state")
-            return cast(tuple[object, object], returned)
-
-        last = _traced_loop(on_traced, session.as_traced(start), limit)
+        last = _traced_loop(functools.partial(_on_traced, step, session), session.as_traced(start), limit)
         return cast(tuple[_State, object], session.as_stand_in(last))
     state, done = start, cast(object, False)
     for _ in range(limit):

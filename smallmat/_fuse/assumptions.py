@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 from .._batch.computation import Labels
 from .._core.dtypes import FLOATS
@@ -11,7 +11,7 @@ from .._core.records import Dims, Record
 from .._dispatch.request import Argument
 from .._graph.opcodes import Opcode
 from .._graph.routines import Routine
-from .._graph.session import Assumption, Place
+from .._graph.session import Assumption
 
 SHARED = (
     "a backward pass that is not linear in its gradient is applied to a value that several records share, where a "
@@ -19,7 +19,8 @@ SHARED = (
 )
 
 
-def _complaint(assumption: Assumption, x: Argument, record: Record) -> str | None:
+def complaint(assumption: Assumption, x: Argument, record: Record) -> str | None:
+    """Why the assumption does not hold for this argument, if it does not."""
     is_whole, is_array = record.dtype is int, not x.is_weak
     if assumption == "floats" and is_array and not (is_whole or record.hint or x.dtype in FLOATS):
         return f"it looks at a dtype, but {x.name} is {x.dtype} and is read as floats; convert it before the call"
@@ -44,15 +45,8 @@ def _complaint(assumption: Assumption, x: Argument, record: Record) -> str | Non
     return None
 
 
-def untrue(
-    assumptions: Mapping[Assumption, Sequence[Place]], arguments: Sequence[tuple[Argument, Record]]
-) -> Iterator[tuple[str, Sequence[Place]]]:
-    for assumption, places in assumptions.items():
-        yield from ((message, places) for x in arguments if (message := _complaint(assumption, *x)))
-
-
 def shares_nonlinear_backward(routine: Routine, spans: Sequence[Labels], batch: Dims) -> bool:
-    """Whether some such backward pass is of a value that stays the same along a batch axis."""
+    """Whether a backward pass that is not linear is applied to a value that is the same all along a batch axis."""
     steps = routine.graph.instructions
     own = {i for i, x in enumerate(steps) if x.opcode is Opcode.RULED and x.derivative.occurrence}
     for label in range(len(batch) if own else 0):

@@ -3,192 +3,39 @@
 from __future__ import annotations
 
 import collections
-import dis
 import functools
 import inspect
-import numbers
 import random
 import sys
 import types
 from collections.abc import Container, Hashable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from .._core.live import Live
 from .._dispatch.frontends import is_instance
 from .._dispatch.public import Public
 from .._graph.session import Assumption, Place, is_library
 from .._tracing.interception import names_in, python_of_script
+from .bytecode import Use, stores_in, uses_in
+from .paths import ABSENT, MOST_ITEMS, TABLES, Path, Step, is_module, is_tensor, is_value
 
-_ABSENT = object()
-MOST_ITEMS = 4096  # of a list or a dictionary whose items are looked at
-_MOST_OBJECTS = 1000  # whose attributes are looked at, from the nearest on
+_MOST_OBJECTS = 1000  # Only the attributes of this many, the nearest, are followed.
 _SOURCES_OF_CHANCE = frozenset({"default_rng", "RandomState", "Random", "SystemRandom", "urandom", "secrets", "rvs"})
 # These methods run without being named.
 _OPERATORS = frozenset(f"__{x}__" for x in ("call", "getitem", "neg", "add", "sub", "mul", "rmul", "truediv", "matmul"))
-_READERS = frozenset({"get", "items", "values", "keys", "index", "count", "copy"})  # which read a whole container
+_READERS = frozenset({"get", "items", "values", "keys", "index", "count", "copy"})  # These read a whole container.
 _NUMBER_TYPES = frozenset({"float", "int", "Number", "Real", "Integral", "Tensor"})
 _ARRAY_TYPES = frozenset({"ndarray", "Tensor", "float", "float32", "float64", "int64"})
 _CONTAINERS = dict, list, set, collections.deque
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_TABLES = ("_parameters", "_buffers", "_modules")
 _GRADIENT_CONTROLS = frozenset({"no_grad", "inference_mode", "set_grad_enabled", "decorate_context"})
 
 
-def is_module(value: object) -> bool:
-    return is_instance(value, "torch.nn", "Module")
-
-
-def is_tensor(value: object) -> bool:
-    return is_instance(value, "torch", "Tensor")
-
-
-class Step(NamedTuple):
-    """From an object to its attribute or to its item."""
-
-    key: Hashable
-    is_attribute: bool
-
-    def holder(self, owner: object) -> dict[Hashable, object] | None:
-        """The dictionary in which the value lies, if there is one."""
-        if not self.is_attribute:
-            return owner if isinstance(owner, dict) and type(owner).__getitem__ is dict.__getitem__ else None
-        own = {} if isinstance(owner, type) else getattr(owner, "__dict__", {})
-        tables = [own.get(name, {}) for name in _TABLES] if is_module(owner) else []
-        return next((table for table in (own, *tables) if isinstance(table, dict) and self.key in table), None)
-
-    def follow(self, owner: object) -> object:
-        """The value, without running any of the user's own code, or else `_ABSENT`."""
-        if (holder := self.holder(owner)) is not None:
-            return holder.get(self.key, _ABSENT)
-        try:
-            if not self.is_attribute:
-                return owner[self.key] if isinstance(owner, list | tuple | dict) else _ABSENT  # type: ignore[call-overload]
-            member = inspect.getattr_static(owner, str(self.key), _ABSENT)
-            if isinstance(member, property | functools.cached_property) and not isinstance(owner, type):
-                return types.MethodType(member.fget if isinstance(member, property) else member.func, owner)  # type: ignore[arg-type]
-            is_lazy = member is _ABSENT and not (isinstance(owner, dict) or owner is np)
-            return _ABSENT if is_lazy else getattr(owner, str(self.key))
-        except (AttributeError, LookupError, TypeError, ValueError):
-            return _ABSENT
-
-
-class Path(NamedTuple):
-    """How a value is reached from an object that never changes, such as a module's variables or a closure's cell.
-
-    A second name for a tensor that is read at each call is `tied` to the place where it is read.
-    """
-
-    name: str
-    root: object
-    steps: tuple[Step, ...] = ()
-    tied: Live | None = None
-
-    def then(self, step: Step) -> Path:
-        name = f"{self.name}.{step.key}" if step.is_attribute else f"{self.name}[{step.key!r}]"
-        return Path(name, self.root, (*self.steps, step))
-
-    @property
-    def key(self) -> Hashable:
-        return id(self.root), self.steps
-
-    @property
-    def parent(self) -> Path:
-        """The path to the object whose attribute this is."""
-        return self._replace(name=self.name.rpartition(".")[0], steps=self.steps[:-1])
-
-    @property
-    def value(self) -> object:
-        return self.objects()[-1]
-
-    @property
-    def place(self) -> Live | None:
-        """The entry of a dictionary in which the value lies, if there is one."""
-        holder = self.steps[-1].holder(self.parent.value) if self.steps else None
-        return None if holder is None else Live(holder, self.steps[-1].key)
-
-    def objects(self) -> list[object]:
-        """The root, and what each step leads to."""
-        found = [self.root]
-        for step in self.steps:
-            found.append(step.follow(found[-1]))
-        return found
-
-
-class _Use(NamedTuple):
-    """A name with the attributes and constant subscripts that follow it, as in `config.cameras["left"].K`."""
-
-    name: str
-    is_global: bool
-    steps: tuple[Step, ...]
-    line: int
-    is_stored: bool
-
-    @property
-    def last(self) -> Hashable:
-        return [self.name, *(step.key for step in self.steps if step.is_attribute)][-1]
-
-
-@functools.lru_cache(4096)
-def _uses(code: types.CodeType) -> tuple[_Use, ...]:
-    """With those of the functions and comprehensions inside it."""
-    uses: list[_Use] = []
-    instructions = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
-    starts, line, at = dict(dis.findlinestarts(code)), code.co_firstlineno, 0
-    while at < len(instructions):
-        first, steps, at = instructions[at], list[Step](), at + 1
-        line = starts.get(first.offset) or line
-        if not any(kind in first.opname for kind in ("_GLOBAL", "_DEREF", "LOAD_FAST", "LOAD_NAME")):
-            continue
-        is_stored = first.opname in ("STORE_GLOBAL", "STORE_DEREF")
-        while at + 1 < len(instructions) and not is_stored:
-            one, two = instructions[at : at + 2]
-            if one.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
-                steps.append(Step(one.argval, True))
-                at, is_stored = at + 1, one.opname == "STORE_ATTR"
-            elif one.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and (two.opname, two.argrepr) in _SUBSCRIPTS:
-                steps.append(Step(one.argval if isinstance(one.argval, int | str) else None, False))
-                at += 2
-            elif two.opname == "STORE_SUBSCR" and one.opname.startswith("LOAD"):
-                steps.append(Step(None, False))
-                is_stored = True
-            else:
-                break
-        *bare, name = first.argval if isinstance(first.argval, tuple) else (first.argval,)
-        uses += [_Use(x, False, (), line, False) for x in bare]
-        uses.append(_Use(name, "GLOBAL" in first.opname or "NAME" in first.opname, tuple(steps), line, is_stored))
-    for inner in (x for x in code.co_consts if isinstance(x, types.CodeType)):
-        uses += [use for use in _uses(inner) if use.is_global or use.name in inner.co_freevars]
-    return tuple(uses)
-
-
-_SUBSCRIPTS = (("BINARY_SUBSCR", ""), ("BINARY_OP", "[]"))
-
-
-@functools.lru_cache(4096)
-def _stores(code: types.CodeType) -> list[tuple[Hashable, int]]:
-    """The globals, attributes and constant keys that it may assign, each with its line."""
-    found: list[tuple[Hashable, int]] = []
-    starts, line, keys = dict(dis.findlinestarts(code)), code.co_firstlineno, list[str]()
-    for x in dis.get_instructions(code):
-        line, keys = (starts[x.offset], []) if starts.get(x.offset) else (line, keys)
-        if x.opname == "LOAD_CONST" and isinstance(x.argval, str):
-            keys.append(x.argval)
-        elif x.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR"):
-            found += [(name, line) for name in (keys if x.opname == "STORE_SUBSCR" else [x.argval])]
-    return found + [x for inner in code.co_consts if isinstance(inner, types.CodeType) for x in _stores(inner)]
-
-
-def is_value(value: object) -> bool:
-    return value is None or isinstance(value, numbers.Number | str | np.ndarray | np.generic) or is_tensor(value)
-
-
 def _generator_in(value: object) -> object | None:
-    owner = (
-        getattr(value, "__self__", value) if isinstance(value, types.MethodType | types.BuiltinMethodType) else value
-    )
-    owner = getattr(value, "__self__", owner) if type(value).__name__ == "cython_function_or_method" else owner
+    """The random generator that this is, or whose method it is."""
+    is_method = isinstance(value, types.MethodType | types.BuiltinMethodType)
+    is_method |= type(value).__name__ == "cython_function_or_method"
+    owner = getattr(value, "__self__", value) if is_method else value
     is_numpys = any(is_instance(owner, "numpy.random", name) for name in ("RandomState", "Generator"))
     return owner if is_numpys or isinstance(owner, random.Random) else None
 
@@ -200,26 +47,22 @@ def _is_fixed(value: object) -> bool:
 
 
 class Captured:
-    """All that a callable and its helpers name.
-
-    `constants` has each of them, be it a number, a helper or a torch module. `owners` says where each tensor of those
-    modules lies, `tensors` has every name of one, and `generators` says where each source of random numbers is used.
-    """
+    """All that a callable and its helpers name from outside themselves. Objects are keyed by their ids."""
 
     def __init__(self, f: object, options: Mapping[str, object]) -> None:
-        self.constants: dict[Hashable, Path] = {}
-        self.owners: dict[int, tuple[str, dict[Hashable, object], Hashable]] = {}
-        self.tensors: dict[Hashable, Path] = {}
-        self.reached: dict[int, object] = {}  # each object on the way to any of them
+        self.constants: dict[Hashable, Path] = {}  # every number, array, helper and torch module
+        self.tensors: dict[Hashable, Path] = {}  # every name of a parameter or a buffer of those modules
+        self.reached: dict[int, object] = {}  # each object on the way to any of these
         self.variables: dict[int, dict[str, object]] = {}  # the globals of the code
-        self.stores: dict[Hashable, Place] = {}  # where each name is assigned
-        self.refusal: str | None = None
-        self.questions: dict[Assumption, Place] = {}  # where it may ask something that a tensor cannot notice
-        self.generators: dict[int, tuple[object, Place]] = {}
-        self.functions: list[types.FunctionType] = []
+        self.functions: list[types.FunctionType] = []  # the callable's own code, and its helpers
         self.fused: list[object] = []  # the sources of the fused functions that it calls
-        self.names_torch = self.names_numpy = self.names_script = self.controls_gradients = False
+
+        self.stores: dict[Hashable, Place] = {}  # where each name is assigned
+        self.generators: dict[int, tuple[object, Place]] = {}  # where each random generator is used
         self.chance: Place | None = None  # where it may make a generator of its own
+        self.questions: dict[Assumption, Place] = {}  # where it may ask something that no stand-in would notice
+        self.refusal: str | None = None  # why it cannot be fused, if that is plain already
+        self.names_torch = self.names_numpy = self.names_script = self.controls_gradients = False
 
         self._visited: dict[Hashable, object] = {}
         self._stored: set[tuple[int, Hashable]] = set()
@@ -251,8 +94,12 @@ class Captured:
         is_filled = isinstance(value, dict) and (id(value), None) in self._stored
         return is_filled or any((id(owner), step.key) in self._stored for owner, step in zip(owners, path.steps))
 
+    def path_to(self, tensor: object) -> Path | None:
+        """The first name of a module's tensor."""
+        return next((path for path in self.tensors.values() if path.value is tensor), None)
+
     def forget(self, owner: object, key: Hashable) -> None:
-        """For an entry of a dictionary that the function turns out to assign."""
+        """Stop counting an entry of a dictionary as a constant, since the function turns out to assign it."""
         self.constants = {
             k: path
             for k, path in self.constants.items()
@@ -268,10 +115,11 @@ class Captured:
                 for name in sorted(self._attributes.intersection(dir(value)) | _OPERATORS):
                     if (id(value), name) not in done and (name in _OPERATORS or not name.startswith("__")):
                         done.add((id(value), name))
-                        self._visit(path.then(Step(name, True)), Step(name, True).follow(value))
+                        self._visit_step(path, value, Step(name, True))
 
     def _visit(self, path: Path, value: object, given: Mapping[str, Path] = {}) -> None:
-        if value is _ABSENT:
+        """Keep a value and all that it leads to. If it is callable, `given` has the arguments that are known."""
+        if value is ABSENT:
             return
         self._keep(path, value)
         key = (id(value.__func__), id(value.__self__)) if isinstance(value, types.MethodType) else id(value)
@@ -286,11 +134,9 @@ class Captured:
         elif isinstance(value, types.FunctionType):
             self._read(value, given)
         elif isinstance(value, types.MethodType) and isinstance(value.__func__, types.FunctionType):
-            owner = path._replace(name=path.name.rpartition(".")[0], steps=path.steps[:-1])
-            is_reached = path.steps and owner.objects()[-1] is value.__self__
-            first = dict.fromkeys(
-                value.__func__.__code__.co_varnames[:1], owner if is_reached else Path("self", value.__self__)
-            )
+            is_reached = path.steps and path.parent.value is value.__self__
+            owner = path.parent if is_reached else Path("self", value.__self__)
+            first = dict.fromkeys(value.__func__.__code__.co_varnames[:1], owner)
             self._read(value.__func__, {**given, **first})
         elif isinstance(value, functools.partial):
             names = getattr(getattr(value.func, "__code__", None), "co_varnames", ())
@@ -302,7 +148,7 @@ class Captured:
             keys = list(value) if isinstance(value, dict) else range(len(value))
             for step in (Step(key, False) for key in keys if len(value) <= MOST_ITEMS):
                 if isinstance(value, dict) or not is_value(item := step.follow(value)) or getattr(item, "shape", None):
-                    self._visit(path.then(step), step.follow(value))
+                    self._visit_step(path, value, step)
         elif isinstance(value, type):
             self._visit_class(path, value)
         elif isinstance(value, Public):
@@ -311,7 +157,11 @@ class Captured:
         elif not isinstance(value, types.ModuleType):
             self._visit_object(path, value)
 
+    def _visit_step(self, path: Path, owner: object, step: Step, given: Mapping[str, Path] = {}) -> None:
+        self._visit(path.then(step), step.follow(owner), given)
+
     def _keep(self, path: Path, value: object) -> None:
+        """Count it as a constant, unless it cannot change or is part of a library."""
         objects = path.objects()
         self.reached.update((id(x), x) for x in (*objects[1:], value))
         self.names_numpy |= isinstance(value, np.ndarray)
@@ -320,13 +170,11 @@ class Captured:
         is_fixed = not path.steps and not (is_value(value) or isinstance(value, (tuple, *_CONTAINERS)))
         if is_fixed or _is_fixed(value) or (is_librarys and not is_value(value)):
             return
-        if path.steps and is_tensor(value) and is_module(objects[-2]):
-            holder = path.steps[-1].holder(objects[-2])
-            if holder is not None and holder is not vars(objects[-2]):
-                self.owners.setdefault(id(value), (path.name, holder, path.steps[-1].key))
-                self.tensors.setdefault((id(path.root), path.steps), path)
-                path = path._replace(name=path.name.rpartition(".")[0], steps=path.steps[:-1])
-        self.constants.setdefault((id(path.root), path.steps), path)
+        is_modules = path.steps and is_tensor(value) and is_module(objects[-2])
+        if is_modules and path.place and path.place.holder is not vars(objects[-2]):
+            self.tensors.setdefault(path.key, path)
+            path = path.parent  # The tensor is read at each call, so only its module must stay the same.
+        self.constants.setdefault(path.key, path)
 
     def _visit_module(self, path: Path, module: object, given: Mapping[str, Path]) -> None:
         if is_instance(module, "torch.jit", "ScriptModule"):
@@ -340,12 +188,11 @@ class Captured:
             self._visit(path.then(Step(name, True)), own[name])
             self._visit(Path(f"torch's global{name}", everywhere[f"_global{name}"]), everywhere[f"_global{name}"])
         if hasattr(module, "__len__"):  # a container, such as Sequential, which uses all that it holds
-            for name in _TABLES:
+            for name in TABLES:
                 self._keep(path.then(Step(name, True)), own[name])
-        names = [name for table in _TABLES for name in own[table]]
-        self._visit(path.then(Step("forward", True)), Step("forward", True).follow(module), given)
-        for step in (Step(name, True) for name in names):
-            self._visit(path.then(step), step.follow(module))
+        self._visit_step(path, module, Step("forward", True), given)
+        for name in [name for table in TABLES for name in own[table]]:
+            self._visit_step(path, module, Step(name, True))
 
     def _visit_class(self, path: Path, kind: type) -> None:
         if issubclass(kind, getattr(sys.modules.get("torch.autograd"), "Function", ())):
@@ -365,9 +212,10 @@ class Captured:
             self._passed_on.append((path, value))
         elif type(value).__module__.startswith(("torch.distributions", "scipy.")):
             for step in (Step(name, True) for name, x in own.items() if not (callable(x) or _generator_in(x))):
-                self._visit(path.then(step), step.follow(value))
+                self._visit_step(path, value, step)
 
     def _read(self, f: types.FunctionType, given: Mapping[str, Path]) -> None:
+        """Visit all that a function's code names."""
         code, module = f.__code__, str(f.__globals__.get("__name__"))
         self.controls_gradients |= code.co_name in _GRADIENT_CONTROLS
         if self._is_opaque(module) and not (module.startswith("torch.nn.modules") and code.co_name == "forward"):
@@ -375,7 +223,7 @@ class Captured:
             if hasattr(f, "__wrapped__"):
                 self._visit(Path(f.__name__, f.__wrapped__), f.__wrapped__, given)
             for path in (path for path in given.values() if inspect.isfunction(path.root) and not path.steps):
-                self._visit(path, path.root)  # A user's function that a library's is given, and will call.
+                self._visit(path, path.root)  # The library will call this function of the user's.
             return
         self.functions.append(f)
         names = names_in(code)
@@ -393,8 +241,8 @@ class Captured:
         local = {name: Path(name, value) for name, value in defaults.items() if value is not None} | dict(given)
         for name, cell in zip(code.co_freevars, f.__closure__ or ()):
             local[name] = Path(name, cell, (Step("cell_contents", True),))
-        self.stores = {name: Place(code.co_filename, line) for name, line in _stores(code)} | self.stores
-        uses = _uses(code)
+        self.stores = {name: Place(code.co_filename, line) for name, line in stores_in(code)} | self.stores
+        uses = uses_in(code)
         for k, use in enumerate(uses):
             self._place = Place(code.co_filename, use.line)
             self._note_questions(uses, k, local)
@@ -405,7 +253,7 @@ class Captured:
             elif not use.is_global and use.name in local:
                 self._follow(local[use.name], use)
 
-    def _note_questions(self, uses: Sequence[_Use], k: int, captured: Container[str]) -> None:
+    def _note_questions(self, uses: Sequence[Use], k: int, captured: Container[str]) -> None:
         """Whether use k asks about gradients, or about the class of a value, going by the names that stand near it."""
         use = uses[k]
         if use.last in ("is_grad_enabled", "is_inference_mode_enabled"):
@@ -423,9 +271,9 @@ class Captured:
         if use.last == "__class__" and classes & _ARRAY_TYPES:
             self.refusal = f"`{use.name}.__class__` would give the class of a stand-in; write type({use.name})"
 
-    def _follow(self, path: Path, use: _Use) -> None:
-        """To the last thing that is named, or to the first value on the way, as for `K.T`."""
-        value = path.objects()[-1]
+    def _follow(self, path: Path, use: Use) -> None:
+        """Visit the last thing that a use names, or else the first value on the way, which for `K.T` is `K`."""
+        value = path.value
         if use.is_stored and not use.steps:
             self._keep(path, value)  # No later call will assign it, so it must keep the value that tracing leaves.
             return
@@ -442,7 +290,7 @@ class Captured:
                 self.names_numpy |= value is np
                 if is_value(following):  # such as np.pi
                     return
-            if following is _ABSENT or (isinstance(value, _CONTAINERS) and step.is_attribute and step.key in _READERS):
+            if following is ABSENT or (isinstance(value, _CONTAINERS) and step.is_attribute and step.key in _READERS):
                 break
             if callable(following) and self._is_black_box(value):
                 self._visit(path, value)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 import sys
 import warnings
@@ -17,8 +16,8 @@ from .._dispatch.checking import values_of
 from .._dispatch.dispatcher import Call
 from .._dispatch.frontends import frontend
 from .._dispatch.request import Request
-from .captured import is_tensor
 from .definition import CONDITION, Definition, is_pose
+from .paths import is_tensor
 from .results import unnested
 from .source import Default
 
@@ -44,16 +43,8 @@ def _records(definition: Definition, arguments: Sequence[np.ndarray], index: tup
 
 
 def _called(definition: Definition, records: Sequence[object], options: Mapping[str, object]) -> list[np.ndarray]:
-    given = {**options, **dict(zip(definition.records, records))}
-    bound = inspect.BoundArguments(
-        definition.signature, {name: given[name] for name in definition.signature.parameters}
-    )
     with np.errstate(all="ignore"):
-        returned, found = definition.f(*bound.args, **bound.kwargs), list[object]()
-    if definition.results:
-        found = list(returned) if isinstance(returned, tuple) and len(definition.results) > 1 else [returned]
-    else:
-        unnested(returned, found)
+        _, found = definition.call(definition.f, {**options, **dict(zip(definition.records, records))})
     values = [np.array(x.tolist() if is_tensor(x) else x, float)[(0,) * definition.batched] for x in found]  # type: ignore[attr-defined]
     for k, record in enumerate(definition.results):
         values[k] = (values[k] != 0) * 1.0 if record is CONDITION else values[k]
@@ -64,25 +55,23 @@ def _called(definition: Definition, records: Sequence[object], options: Mapping[
 def _eager(
     definition: Definition, records: Sequence[np.ndarray], options: Mapping[str, object], request: Request
 ) -> list[np.ndarray]:
-    """On the call's own kind of array, or else on another. It raises the first error if the function runs on none."""
+    """Run the plain function on the call's own kind of array, or else on another, or else raise the first error."""
     kinds: list[Callable[[np.ndarray], object]] = [lambda x: x.copy()[()]]
     if torch := sys.modules.get("torch"):
         # The second is for a function whose own constants are float32.
         tensors = [torch.tensor, lambda x: torch.tensor(x, dtype=torch.float32 if x.dtype == float else None)]
         kinds = tensors + kinds if any(x.kind == "torch" for x in request.arguments) else kinds + tensors
-    errors = []
+    given, errors = [np.stack([x, x]) if definition.batched else x for x in records], []
     for convert in kinds:
         try:
-            return _called(
-                definition, [convert(np.stack([x, x]) if definition.batched else x) for x in records], options
-            )
+            return _called(definition, list(map(convert, given)), options)
         except Exception as error:
             errors.append(error)
     raise errors[0]
 
 
 def _agree(found: np.ndarray, expected: np.ndarray, scale: float, dtype: str) -> bool:
-    """To half of the digits, of the result or of the arguments that cancelled to give it."""
+    """Whether they agree to half of the digits, allowing for the rounding of arguments that cancelled."""
     info = np.finfo(working(dtype))
     eps = _HALF_EPSILONS.get(dtype, float(info.eps))
     tolerance = math.sqrt(eps) * abs(expected[np.isfinite(expected)]).max(initial=0) + 64 * float(info.eps) * scale
@@ -127,9 +116,7 @@ def compare_call(definition: Definition, call: Call, request: Request, result: o
     results, count = [read("a result", x) for x in arrays], len(definition.records)
     values = [x for argument in (*request.arguments[:count], *results) if (x := values_of(argument)) is not None]
     named = dict(zip(definition.signature.parameters, call.objects))
-    options = {
-        name: x.value if isinstance(x, Default) else x for name, x in named.items() if name in definition.options
-    }
+    options = {name: Default.unwrap(named[name]) for name in definition.options}
     if len(values) == count + len(results):
         dtypes = [request.dtype or frontend(results[0].kind).default_dtype(), *(x.dtype for x in results)]
         coarsest = next(name for name in ("bfloat16", "float16", "float32", "float64") if name in [*dtypes, "float64"])

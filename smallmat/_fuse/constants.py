@@ -7,7 +7,6 @@ import ctypes
 import functools
 import gc
 import hashlib
-import sys
 import types
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -18,7 +17,7 @@ import numpy as np
 from .._core.dtypes import CODES, name_of
 from .._core.live import Live
 from .._native.guards import GuardList
-from .captured import MOST_ITEMS, Path, Step, is_module, is_tensor, is_value
+from .paths import MOST_ITEMS, Path, Step, every_module, is_module, is_tensor, is_value
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,22 +29,20 @@ _ON_A_DEVICE = "on a device"
 
 
 class _Object:
-    """Equal for the same object or an equal one. Its text is the same in any process."""
+    """The fingerprint of an object that has no other. Unlike most objects', its text is the same in any process."""
 
     def __init__(self, value: object) -> None:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, _Object) and type(self.value) is type(other.value):
-            with suppress(Exception):  # as from a dataclass that holds arrays
+            with suppress(Exception):  # A dataclass that holds arrays cannot be compared.
                 return self.value is other.value or (self.value == other.value) is True
         return False
 
     def __repr__(self) -> str:
         own = self.value
-        names = (
-            getattr(own, name, None) for name in ("__name__", "_name_") if hasattr(type(own), name) or callable(own)
-        )
+        names = (getattr(own, x, None) for x in ("__name__", "_name_") if hasattr(type(own), x) or callable(own))
         return repr([type(own).__name__, *(name for name in names if isinstance(name, str))])
 
 
@@ -89,19 +86,14 @@ def fingerprint(value: object) -> object:
         return fingerprint(value.__func__), _Object(value.__self__)
     if isinstance(value, types.FunctionType):  # One that is defined again in the same words is the same.
         code, cells = value.__code__, _Object([(id(x), x) for x in value.__closure__ or ()])
+        words = _Object((code.co_code, code.co_names, code.co_consts, id(value.__globals__)))
         defaults = fingerprint([*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()])
-        return (
-            code.co_name,
-            _Object((code.co_code, code.co_names, code.co_consts, id(value.__globals__))),
-            cells,
-            defaults,
-        )
+        return code.co_name, words, cells, defaults
     return (value if value == value else "nan") if is_value(value) else _Object(value)
 
 
 def _state_of(path: Path) -> object:
-    value = path.objects()[-1]
-    return fingerprint(value) if path.tied is None else value is path.tied.fetch()
+    return fingerprint(path.value) if path.tied is None else path.value is path.tied.fetch()
 
 
 def _digest(state: object) -> str:
@@ -112,6 +104,11 @@ def _digest(state: object) -> str:
 def _is_still(step: Step, owner: object, value: object) -> bool:
     found = step.follow(owner)
     return found is value or (callable(value) and fingerprint(found) == fingerprint(value))
+
+
+def _is_smallmats(value: object) -> bool:
+    """Our own code is taken as fixed, in a method of a `Robot` just as in `smallmat.compose`."""
+    return str(getattr(value, "__module__", "")).partition(".")[0] == "smallmat"
 
 
 def _tables_up_to(owner: object, name: Hashable) -> list[dict[Hashable, object]]:
@@ -135,13 +132,15 @@ def _guard_step(guards: GuardList, step: Step, owner: object, value: object) -> 
     elif type(owner) is list:
         guards.list(owner)
     elif step.is_attribute and (tables := _tables_up_to(owner, step.key)):
-        for table in tables:
+        for table in tables[:1] if _is_smallmats(type(owner)) else tables:
             guards.item(table, step.key)
     elif not isinstance(owner, tuple):
-        guards.asking(functools.partial(_is_still, step, owner, value))
+        guards.asking(functools.partial(_is_still, step, owner, value), about=(id(owner), step))
 
 
 def _guard_value(guards: GuardList, value: object) -> None:
+    if isinstance(value, types.MethodType) and _is_smallmats(value):
+        return
     if isinstance(value, np.ndarray) and name_of(value.dtype) in CODES:
         guards.array(value)
     elif type(value) is list:
@@ -176,20 +175,20 @@ class Constants:
         self.stored: Sequence[StoredConstant] = ()  # those of a copy, whose modules are not whole until it is called
 
     def remember(self, more: Mapping[Hashable, Path]) -> None:
-        """After a trace, which may itself have changed some, as by filling a cache."""
+        """Note every value afresh, since the latest trace may itself have changed some, as by filling a cache."""
         paths = {**self.paths, **more}
         self._expected = {key: _state_of(path) for key, path in paths.items()}
         self.paths = paths
 
     def changed(self) -> str | None:
-        """The name of one that has."""
+        """The name of a constant that has changed, if any has."""
         if self.stored and (name := self._adopt()):
             return name
         expected = self._expected
         return next((x.name for key, x in self.paths.items() if _state_of(x) != expected[key]), None)
 
     def as_data(self) -> list[StoredConstant]:
-        """Those that lie in a torch module, which may be copied together with the function."""
+        """The constants that lie in a torch module, which may be copied together with the function."""
         stored: list[StoredConstant] = []
         for key, path in self.paths.items():
             objects = path.objects()
@@ -200,17 +199,15 @@ class Constants:
 
     def _adopt(self) -> str | None:
         """Find the modules that were copied too, and watch their constants. Or else name one that differs."""
-        kind = sys.modules["torch.nn"].Module
-        modules = {id(vars(x).get("_parameters")): x for x in gc.get_objects() if issubclass(type(x), kind)}
+        modules = {id(vars(x).get("_parameters")): x for x in every_module()}
         paths: dict[Hashable, Path] = {}
         for name, parameters, steps, tied, digest in self.stored:
             if id(parameters) in modules:
-                path = Path(
-                    name, modules[id(parameters)], tuple(Step(*x) for x in steps), Live(*tied) if tied else None
-                )
+                path = Path(name, modules[id(parameters)], tuple(Step(*x) for x in steps))
+                path = path._replace(tied=Live(*tied)) if tied else path
                 if (found := _digest(_state_of(path))) != digest and _ON_A_DEVICE not in (found, digest):
                     return name
-                paths[id(path.root), path.steps] = path
+                paths[path.key] = path
         self.remember(paths)
         self.stored = ()
         return None
@@ -219,14 +216,12 @@ class Constants:
         return repr(list(self._expected.values()))
 
     def guards(self) -> GuardList:
-        """For the objects that the names have now, which may be new ones with the same values."""
-        objects = [path.objects() for path in self.paths.values()]
-        guards, done = GuardList(), set[tuple[int, Step]]()
-        for path, found in zip(self.paths.values(), objects):
+        """Guard the objects that the names have now, which may be new ones with the same values."""
+        guards = GuardList()
+        for path in self.paths.values():
+            found = path.objects()
             for step, owner, value in zip(path.steps, found, found[1:]):
-                if (id(owner), step) not in done:
-                    done.add((id(owner), step))
-                    _guard_step(guards, step, owner, value)
+                _guard_step(guards, step, owner, value)
             if path.tied is None:
                 _guard_value(guards, found[-1])
             else:

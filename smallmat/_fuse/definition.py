@@ -16,7 +16,8 @@ from .._dispatch.signature import record_of, result_annotations
 from .._formulas import se3
 from .._graph.arrays import Symbolic
 from .._graph.session import Place
-from .captured import is_module
+from .paths import is_module
+from .results import ARRAY, Nesting, flat, unnested
 
 Shapes: TypeAlias = Sequence[object] | Mapping[str, object]
 CONDITION = Record((), hint="it takes one condition for each record")
@@ -28,6 +29,7 @@ _ANNOTATIONS = (
     "or give fuse shapes="
 )
 _Parameter = inspect.Parameter
+_ANY_ARGUMENTS = inspect.Signature([_Parameter("args", _Parameter.VAR_POSITIONAL)])
 
 
 def traced_shape(record: Record) -> tuple[int, ...]:
@@ -54,13 +56,13 @@ def _is_option(annotation: object) -> bool:
     return annotation in (int, float, str) or typing.get_origin(annotation) is Literal
 
 
-def python_of(f: object) -> object:
-    """What has the parameters of a callable: a module's `forward`, or the Python that TorchScript compiled."""
+def _python_of(f: object) -> object:
+    """The function that has a callable's parameters: a module's `forward`, or the Python behind TorchScript."""
     return getattr(f, "forward") if is_module(f) else getattr(f, "__dict__", {}).get("_torchdynamo_inline", f)  # noqa: B009
 
 
 def _code_of(f: object) -> types.CodeType | None:
-    f = python_of(f)
+    f = _python_of(f)
     if isinstance(f, functools.partial):
         return _code_of(f.func)
     own = inspect.unwrap(f) if callable(f) else f
@@ -85,9 +87,7 @@ class Definition:
         self.caller = Place(caller.f_code.co_filename, caller.f_lineno) if caller else Place("", 0)
         self.place = Place(code.co_filename, code.co_firstlineno) if code else self.caller
         if isinstance(shapes, str) or not isinstance(shapes, Sequence | Mapping | None):
-            raise self.error(
-                TypeError, f"shapes is {shapes!r}, but it takes a sequence of shapes, or a mapping by name"
-            )
+            raise self.error(TypeError, f"shapes is {shapes!r}, but it takes a sequence of shapes or a mapping by name")
         own = self._own_signature(shapes is not None, dict(caller.f_locals) if caller else {})
         parameters = self._parameters(own, shapes)
         self.signature = inspect.Signature(parameters, return_annotation=own.return_annotation)
@@ -113,10 +113,29 @@ class Definition:
         fused_at = f" (fused in {self.caller.file}, line {self.caller.line})" * (self.caller.file not in (file, ""))
         return kind(f"fuse: {self.name} ({file}, line {line}): {message}{deeper}{fused_at}")
 
+    def call(self, f: Callable[..., object], values: Mapping[str, object]) -> tuple[Nesting, list[object]]:
+        """Call the function, or a copy of it, and take the arrays out of what it returns.
+
+        Where the annotation says that a result is one array, a list or a tuple stands for that array.
+        """
+        bound = inspect.BoundArguments(self.signature, {name: values[name] for name in self.signature.parameters})
+        returned, count = f(*bound.args, **bound.kwargs), len(self.results)
+        if count == 1:
+            return ARRAY, [returned]
+        if count:
+            if not isinstance(returned, tuple) or len(returned) != count:
+                raise ValueError(f"it must return a tuple of {count} results, as annotated")
+            return flat(count), list(returned)
+        arrays: list[object] = []
+        nesting = unnested(returned, arrays)
+        if not arrays:
+            raise ValueError("it returns no array")
+        return nesting, arrays
+
     def _own_signature(self, has_shapes: bool, names: dict[str, object]) -> inspect.Signature:
-        f = python_of(self.f)
+        f = _python_of(self.f)
         if isinstance(f, np.ufunc):  # Its keywords cannot all be passed at once.
-            return inspect.Signature([_Parameter("args", _Parameter.VAR_POSITIONAL)])
+            return _ANY_ARGUMENTS
         try:
             return inspect.signature(f, eval_str=True, locals=names)  # type: ignore[arg-type]
         except (NameError, AttributeError) as error:
@@ -124,10 +143,10 @@ class Definition:
                 return inspect.signature(f)  # type: ignore[arg-type]
             message = f"an annotation cannot be resolved ({error}); import it where f is defined"
             raise self.error(TypeError, message) from None
-        except ValueError:  # it is compiled, so only TorchScript can say what it takes
+        except ValueError:  # It is compiled, so only TorchScript can say what it takes.
             schema = getattr(f, "schema", None)
             if schema is None:
-                return inspect.Signature([_Parameter("args", _Parameter.VAR_POSITIONAL)])
+                return _ANY_ARGUMENTS
             defaults = {
                 x.name: x.default_value if x.has_default_value() else _Parameter.empty for x in schema.arguments
             }
@@ -140,9 +159,8 @@ class Definition:
         count = len(shapes) if isinstance(shapes, Sequence) else 0
         for p in own.parameters.values():
             is_unused = p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) or p.name == "out"
-            if is_unused and (
-                shapes is None or (p.name == "out" and (p.default is p.empty or len(parameters) < count))
-            ):
+            is_needed = p.name == "out" and (p.default is p.empty or len(parameters) < count)
+            if is_needed or (is_unused and shapes is None):
                 raise self.error(TypeError, f"it cannot take `{p.name}`; name each array, and none of them `out`")
             if p.kind is p.VAR_POSITIONAL:
                 more = range(len(parameters), count)
@@ -156,6 +174,7 @@ class Definition:
         return parameters
 
     def _record(self, parameter: inspect.Parameter, given: Mapping[str, object], has_shapes: bool) -> Record | None:
+        """None for an option."""
         name, annotation = parameter.name, given.get(parameter.name, parameter.annotation)
         if name in given and isinstance(annotation, tuple) and all(isinstance(length, int) for length in annotation):
             return Shape(*annotation)

@@ -62,9 +62,7 @@ class Fused(Public):
         tensors = source.tensors
         tensors.is_fixed = True
         parameters = [Parameter(name, records.get(name), source=source) for name in signature.parameters]
-        parameters += [
-            Parameter(name, x, title=tensors.titles[name], source=source) for name, x in tensors.live.items()
-        ]
+        parameters += [Parameter(name, x.record, title=x.title, source=source) for name, x in tensors.items()]
 
         def trace_for(args: Sequence[object]) -> Trace:
             return source.trace({p.name: x for p, x in zip(parameters, args) if p.record is None}, current.arrays)
@@ -74,8 +72,8 @@ class Fused(Public):
             return tuple(trace_for(args).routine.inline(*arrays))
 
         def form(variant: Variant) -> Form:
-            _, nesting, dtypes, *_ = trace_for(variant)
-            return Form(None if nesting.is_plain else nesting, dtypes)
+            trace = trace_for(variant)
+            return Form(None if trace.nesting.is_plain else trace.nesting, trace.dtypes)
 
         self._source, self._own_signature, self._records = source, signature, records
         self._dispatcher = Function(
@@ -88,17 +86,17 @@ class Fused(Public):
             links=lambda variant: trace_for(variant).links,
         )
         out = [inspect.Parameter("out", _KEYWORD, default=None)] * (len(results) == 1)
-        hidden = [inspect.Parameter(name, _KEYWORD, default=place) for name, place in tensors.places.items()]
+        hidden = [inspect.Parameter(name, _KEYWORD, default=x.place) for name, x in tensors.items()]
         self.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *out])
         self._signature = signature.replace(parameters=[*signature.parameters.values(), *hidden, *out])
-        self._hidden, self._watch = tuple(tensors.places.items()), source.watch()
+        self._hidden, self._watch = tuple((name, x.place) for name, x in tensors.items()), source.watch()
         self.__name__ = self.__qualname__ = source.name
         super().__init__(f"{source.name}:{self._identity()}")
 
     def _identity(self) -> str:
         """The same in any process, unless an option or a module could set it apart from another with the same code."""
         source, parameters = self._source, self._own_signature.parameters
-        if source.tensors.live or len(self._records) < len(parameters):
+        if source.tensors or len(self._records) < len(parameters):
             return uuid.uuid4().hex
         defaults = [getattr(p.default, "tolist", lambda p=p: p.default)() for p in parameters.values()]
         records = [x and (x.shapes, x.rigid, x.group) for x in (*self._records.values(), *self._dispatcher.results)]
@@ -139,14 +137,14 @@ def _fused(definition: Definition) -> Fused:
     captured = Captured(definition.f, {})
     if not any(x is inspect.Parameter.empty for x in defaults.values()):
         # A default of None may only say that the caller must give a value.
-        with contextlib.suppress(*[Exception] * any(x is None for x in defaults.values())):
+        with contextlib.suppress(Exception) if any(x is None for x in defaults.values()) else contextlib.nullcontext():
             first = source.trace(defaults, _first_arrays(captured), is_fresh=True)
             results = definition.results or [None] * (1 if defaults else len(first.dtypes))
     if not source.traces:
         source.note(captured)
     if defaults:
         source.tensors.add_all_named(captured)
-        source.forget_traces_without(len(definition.records) + len(source.tensors.live))
+        source.forget_traces_without(len(definition.records) + len(source.tensors))
     fused = Fused(source, definition.signature.replace(parameters=parameters), definition.records, results)
     if inspect.isfunction(f := definition.f):
         fused.__module__, fused.__qualname__, fused.__doc__ = f.__module__, f.__qualname__, f.__doc__

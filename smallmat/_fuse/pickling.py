@@ -25,7 +25,7 @@ from .._graph.session import Arrays, Assumption, Place
 from .._graph.zeros import Zeros
 from .constants import StoredConstant
 from .definition import CONDITION, Definition, traced_shape
-from .modules import ModuleTensors
+from .modules import Hidden, ModuleTensors
 from .results import ARRAY, Nesting, Trace, flat
 from .source import Default, Source, with_hashable_default
 
@@ -34,17 +34,17 @@ _WITH_GRAPHS = {Opcode.LOOP: Loop, Opcode.RULED: Derivative}  # each holds a gra
 
 _Steps: TypeAlias = list[tuple[object, ...]]
 _Outputs: TypeAlias = tuple[tuple[int, ...], ...]
+_Group: TypeAlias = Literal["se2", "sim3"] | None
+_Record: TypeAlias = tuple[tuple[Pattern, ...], bool, _Group, str]
 
 
 def graph_as_data(graph: Graph) -> tuple[_Steps, _Outputs]:
     steps: _Steps = []
     for opcode, args, detail, type in graph.instructions:
+        stored: object = detail
         if isinstance(detail, Loop | Derivative):
-            steps.append(
-                (opcode.value, args, tuple(graph_as_data(x) if isinstance(x, Graph) else x for x in detail), type.value)
-            )
-        else:
-            steps.append((opcode.value, args, detail, type.value))
+            stored = tuple(graph_as_data(x) if isinstance(x, Graph) else x for x in detail)
+        steps.append((opcode.value, args, stored, type.value))
     return steps, graph.outputs
 
 
@@ -63,9 +63,6 @@ def graph_from_data(steps: list[tuple], outputs: _Outputs) -> Graph:
 
 def _with_loops_held(instruction: Instruction, args: list[Node]) -> Node:
     return replay(instruction, [build(Opcode.STOP, x) for x in args] if instruction.opcode is Opcode.LOOP else args)
-
-
-_Record: TypeAlias = tuple[tuple[Pattern, ...], bool, Literal["se2", "sim3"] | None, str]
 
 
 class _StoredTrace(TypedDict):
@@ -87,7 +84,7 @@ class Stored(TypedDict, total=False):
     graph: tuple[_Steps, _Outputs]
     inputs: list[tuple[tuple[Pattern, ...], bool]]
     outputs: list[tuple[Dims, bool, bool]]
-    groups: list[Literal["se2", "sim3"] | None]
+    groups: list[_Group]
 
     # Format 3.
     records: dict[str, _Record]
@@ -107,9 +104,7 @@ def _record_as_data(record: Record) -> _Record:
     return record.shapes, record.rigid, record.group, kind
 
 
-def _record_from_data(
-    shapes: tuple[Pattern, ...], rigid: bool, group: Literal["se2", "sim3"] | None, kind: str
-) -> Record:
+def _record_from_data(shapes: tuple[Pattern, ...], rigid: bool, group: _Group, kind: str) -> Record:
     hint = CONDITION.hint * (kind == "bool")
     return Record(*shapes, rigid=rigid, group=group, dtype=int if kind == "int" else None, hint=hint)
 
@@ -141,6 +136,12 @@ def _traces_as_data(source: Source) -> list[_StoredTrace]:
     return list(stored.values())
 
 
+def _routine_from_data(name: str, x: _StoredTrace) -> Routine:
+    shapes, types = [shape for shape, _ in x["inputs"]], [Type(type) for _, type in x["inputs"]]
+    outputs, zeros = [Output(shape, Type(type)) for shape, type in x["outputs"]], [Zeros(*z) for z in x["zeros"]]
+    return Routine(name, graph_from_data(*x["graph"]), shapes, outputs, types, zeros)
+
+
 def _named_function(definition: Definition | None) -> tuple[bytes, bool] | None:
     if definition is not None and definition.options and inspect.isfunction(definition.f):
         with contextlib.suppress(pickle.PicklingError, AttributeError):
@@ -155,17 +156,14 @@ def as_data(
     source.verify()
     if source.definition is not None:
         _trace_every_kind(source)
-    tensors, parameters = source.tensors, signature.parameters.values()
-    defaults = [
-        () if p.default is p.empty else (p.default.value if isinstance(p.default, Default) else p.default,)
-        for p in parameters
-    ]
+    parameters = signature.parameters.values()
+    defaults = [() if p.default is p.empty else (Default.unwrap(p.default),) for p in parameters]
     return Stored(
         name=source.name,
         parameters=[(p.name, p.kind.name, default) for p, default in zip(parameters, defaults)],
         records={name: _record_as_data(record) for name, record in records.items()},
         results=[None if record is None else _record_as_data(record) for record in results],
-        tensors=[(k, tensors.titles[k], _record_as_data(x), *tensors.places[k]) for k, x in tensors.live.items()],
+        tensors=[(k, x.title, _record_as_data(x.record), *x.place) for k, x in source.tensors.items()],
         options=[{k: x for k, x in values.items() if not isinstance(x, Default)} for values in source.values.values()],
         traces=_traces_as_data(source),
         constants=source.constants.as_data(),
@@ -211,16 +209,12 @@ def from_data(stored: Stored) -> tuple[Source, inspect.Signature, dict[str, Reco
     ]
     signature = inspect.Signature([p if p.name in records else with_hashable_default(p) for p in parameters])
     for name, title, record, holder, key in stored["tensors"]:
-        tensors.live[name], tensors.places[name], tensors.titles[name] = (
-            _record_from_data(*record),
-            Live(holder, key),
-            title,
-        )
+        tensors[name] = Hidden(title, _record_from_data(*record), Live(holder, key))
     source = Source(stored["name"], None, tensors)
     source.constants.stored, source.keeps_dtypes = stored.get("constants", ()), stored.get("keeps_dtypes", False)
     source.assumptions = {key: [Place(*x) for x in places] for key, places in stored.get("assumptions", {}).items()}
     source.place = Place(*stored.get("place", source.place))
-    if named := stored["function"] if not stored["tensors"] else None:
+    if (named := stored["function"]) and not tensors:
         with contextlib.suppress(ImportError, AttributeError):
             source.definition = Definition(pickle.loads(named[0]), records, named[1], None)
     options = [
@@ -230,11 +224,8 @@ def from_data(stored: Stored) -> tuple[Source, inspect.Signature, dict[str, Reco
     keys = [option_key(tuple(values.values())) for values in options]
     source.values = dict(zip(keys, options))
     for x in stored["traces"]:
-        shapes, types = [shape for shape, _ in x["inputs"]], [Type(type) for _, type in x["inputs"]]
-        outputs, zeros = [Output(shape, Type(type)) for shape, type in x["outputs"]], [Zeros(*z) for z in x["zeros"]]
-        routine = Routine(stored["name"], graph_from_data(*x["graph"]), shapes, outputs, types, zeros)
+        routine, nesting = _routine_from_data(stored["name"], x), Nesting.from_data(*x["nesting"])
         for k, library, dtype in x["uses"]:
-            source.traces[keys[k], library, dtype] = Trace(
-                routine, Nesting.from_data(*x["nesting"]), x["dtypes"], library, not dtype, x.get("links", ())
-            )
+            trace = Trace(routine, nesting, x["dtypes"], library, not dtype, x.get("links", ()))
+            source.traces[keys[k], library, dtype] = trace
     return source, signature, records, [record and _record_from_data(*record) for record in stored["results"]]

@@ -17,15 +17,16 @@ from .._graph.routines import Routine
 from .._graph.session import Arrays, Assumption, Place, Untraceable, current
 from .._native.guards import Guards
 from . import assumptions
-from .captured import Captured, Path, is_tensor
+from .attempts import Attempts
+from .captured import Captured
 from .constants import Constants
 from .definition import Definition
 from .modules import ModuleTensors
+from .paths import Path, is_tensor
 from .results import Trace
-from .running import Run
 
 MOST_VALUES = 256
-_ANY = ""
+_ANY = ""  # This stands for the dtype of a trace that serves them all.
 
 
 class Default:
@@ -36,6 +37,10 @@ class Default:
 
     def __repr__(self) -> str:
         return repr(self.value)
+
+    @staticmethod
+    def unwrap(option: object) -> object:
+        return option.value if isinstance(option, Default) else option
 
 
 def with_hashable_default(parameter: inspect.Parameter) -> inspect.Parameter:
@@ -52,28 +57,23 @@ class Source:
 
     def __init__(self, name: str, definition: Definition | None, tensors: ModuleTensors) -> None:
         self.name, self.definition, self.tensors = name, definition, tensors
-        self.traces: dict[tuple[Hashable, str, str], Trace] = {}
+        self.traces: dict[tuple[Hashable, str, str], Trace] = {}  # by options, library and dtypes
         self.values: dict[Hashable, Mapping[str, object]] = {}  # each set of options so far
         self.constants = Constants()
         self.assumptions: dict[Assumption, Sequence[Place]] = {}
         self.place = definition.place if definition else Place("", 0)
         self.keeps_dtypes = definition is not None and not definition.results
-        self.identity = ""
+        self.identity = ""  # a digest of the code and the constants
 
     def trace(self, options: Mapping[str, object], arrays: Arrays, is_fresh: bool = False) -> Trace:
-        key, library, dtype = option_key(tuple(options.values())), arrays.library, _dtypes(arrays)
-        usual = dtype if arrays.narrower else _ANY
-        found = self.traces.get((key, library, dtype)) or self.traces.get((key, library, usual))
-        if found is None and (self.definition is None or self._is_our_own()):
-            found = self.traces.get((key, "numpy", dtype)) or self.traces.get((key, "numpy", usual))
-        if found is None:
-            found = self._new_trace(key, options, arrays, is_fresh)
-        return found
-
-    def _is_our_own(self) -> bool:
-        return self.definition is not None and str(getattr(self.definition.f, "__module__", "")).startswith(
-            "smallmat._"
-        )
+        key, dtypes = option_key(tuple(options.values())), _dtypes(arrays)
+        # Our own formulas mean the same on every kind of array, and a pickle cannot be traced again.
+        is_ours = self.definition is None or str(getattr(self.definition.f, "__module__", "")).startswith("smallmat._")
+        for library in (arrays.library, "numpy") if is_ours else (arrays.library,):
+            for served in (dtypes,) if arrays.narrower else (dtypes, _ANY):
+                if found := self.traces.get((key, library, served)):
+                    return found
+        return self._new_trace(key, options, arrays, is_fresh)
 
     def _new_trace(self, key: Hashable, options: Mapping[str, object], arrays: Arrays, is_fresh: bool) -> Trace:
         if self.definition is None:
@@ -86,54 +86,45 @@ class Source:
                 "a Scalar"
             )
         self.verify()
-        given = {name: x.value if isinstance(x, Default) else x for name, x in options.items()}
-        run = Run(self.definition, given, self.tensors, is_fresh)
+        attempts = Attempts(self.definition, {k: Default.unwrap(x) for k, x in options.items()}, self.tensors, is_fresh)
         try:
-            found = run.trace(arrays)
+            found = attempts.trace(arrays)
         except RuntimeError:
             if not arrays.narrower:
                 raise
-            found = run.trace(
-                arrays._replace(narrower=())
-            )  # torch refuses the mixture, so it is promoted, as ours are.
-        self.assumptions = {**run.assumptions, **self.assumptions}
-        self.note(run.captured)
+            # torch refuses this mixture of dtypes, so they are promoted to one, as for a built-in function.
+            found = attempts.trace(arrays._replace(narrower=()))
+        self.assumptions = {**attempts.assumptions, **self.assumptions}
+        self.note(attempts.captured)
         self.values[key] = options
-        self.traces[
-            key, arrays.library, _ANY if found.serves_every_dtype and not arrays.narrower else _dtypes(arrays)
-        ] = found
-        if found.library != arrays.library and found.library == "torch":  # a call with tensors would find the same
+        served = _ANY if found.serves_every_dtype and not arrays.narrower else _dtypes(arrays)
+        self.traces[key, arrays.library, served] = found
+        if found.library == "torch":  # A call with tensors would find the same.
             self.traces.setdefault((key, "torch", _dtypes(arrays)), found)
         return found
 
     def forget_traces_without(self, inputs: int) -> None:
-        """Those that were made before the last of the modules' tensors was known."""
+        """Drop the traces that were made before the last of the modules' tensors was known."""
         self.traces = {key: x for key, x in self.traces.items() if len(x.routine.inputs) == inputs}
 
     def note(self, captured: Captured) -> None:
         """Watch its constants, and those of the fused functions that it calls, but not the tensors that are live."""
-        inner = {
-            k: x for source in captured.fused if isinstance(source, Source) for k, x in source.constants.paths.items()
-        }
-        live = {id(place.fetch()): place for place in self.tensors.places.values()}
+        inner = [source for source in captured.fused if isinstance(source, Source)]
+        inherited = {key: path for source in inner for key, path in source.constants.paths.items()}
+        live = {id(x.place.fetch()): x.place for x in self.tensors.values()}
         paths: dict[Hashable, Path] = {}
-        for key, path in {**inner, **captured.constants, **captured.tensors}.items():
-            *owners, value = path.objects()
-            if (place := live.get(id(value))) is None:
+        for key, path in {**inherited, **captured.constants, **captured.tensors}.items():
+            if (place := live.get(id(path.value))) is None:
                 if key not in captured.tensors:
                     paths[key] = path
-            elif path.steps and not (
-                path.steps[-1].holder(owners[-1]) is place.holder and path.steps[-1].key == place.key
-            ):
+            elif path.steps and not (path.place and path.place.holder is place.holder and path.place.key == place.key):
                 paths[key] = path._replace(tied=place)
         self.constants.remember(paths)
         if not self.identity:
-            identities = [source.identity for source in captured.fused if isinstance(source, Source)]
-            code = [
-                (x.co_code, x.co_names, [c for c in x.co_consts if not hasattr(c, "co_code")])
-                for x in (f.__code__ for f in captured.functions)
-            ]
-            self.identity = hashlib.sha256(repr((code, identities, self.constants.text())).encode()).hexdigest()
+            codes = (f.__code__ for f in captured.functions)
+            code = [(x.co_code, x.co_names, [c for c in x.co_consts if not inspect.iscode(c)]) for x in codes]
+            meaning = code, [source.identity for source in inner], self.constants.text()
+            self.identity = hashlib.sha256(repr(meaning).encode()).hexdigest()
 
     def _error(self, kind: type[Exception], message: str, places: Sequence[Place] = ()) -> Exception:
         if self.definition is not None:
@@ -163,8 +154,11 @@ class Source:
         return module
 
     def admit(self, arguments: Sequence[tuple[Argument, Record]]) -> None:
-        for message, places in assumptions.untrue(self.assumptions, arguments):
-            raise self._error(TypeError, message, places)
+        """Raise if some argument is not as the traces assumed."""
+        for assumption, places in self.assumptions.items():
+            for argument, record in arguments:
+                if message := assumptions.complaint(assumption, argument, record):
+                    raise self._error(TypeError, message, places)
 
     def admit_sharing(self, routine: Routine, spans: Sequence[Labels], batch: Dims) -> None:
         places = self.assumptions.get("own records")
@@ -181,10 +175,10 @@ class Source:
 
     def note_inlining(self) -> None:
         """A function that calls this one depends on the dtype if this one does, and assumes what it does."""
-        if current.session is not None:
-            if "own records" in self.assumptions:  # Two calls with the same arguments would be merged.
-                raise Untraceable(f"{self.name} has a backward pass that is not linear; call its plain function here")
-            for assumption in self.assumptions:
-                current.session.assume(assumption)
-        if current.session is not None and not all(x.serves_every_dtype for x in self.traces.values()):
-            current.session.has_seen_dtype = True
+        if current.session is None:
+            return
+        if "own records" in self.assumptions:  # Two calls with the same arguments would be merged.
+            raise Untraceable(f"{self.name} has a backward pass that is not linear; call its plain function here")
+        for assumption in self.assumptions:
+            current.session.assume(assumption)
+        current.session.has_seen_dtype |= not all(x.serves_every_dtype for x in self.traces.values())

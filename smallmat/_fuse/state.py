@@ -13,12 +13,12 @@ import numpy as np
 
 from .._graph.arrays import is_traced
 from .._graph.session import Untraceable, current, is_library
-from .captured import MOST_ITEMS, Captured, is_module, is_value
+from .captured import Captured
 from .constants import fingerprint
+from .paths import ABSENT, MOST_ITEMS, is_module, is_value
 from .results import Trace
 
-ABSENT = object()
-_MOST_OBJECTS = 20_000  # from the nearest on
+_MOST_OBJECTS = 20_000  # Only this many, the nearest, are watched.
 _SEQUENCES = list, collections.deque, set
 
 
@@ -50,7 +50,7 @@ def _parts(value: object) -> Iterable[object]:
         return ()
     if isinstance(value, (dict, tuple, *_SEQUENCES)):
         return () if len(value) > MOST_ITEMS else list(dict.values(value) if isinstance(value, dict) else value)
-    is_open = is_module(value) or not is_library(type(value).__module__) or type(value) is types.SimpleNamespace
+    is_open = is_module(value) or not is_library(value.__class__.__module__) or type(value) is types.SimpleNamespace
     return [*_contents(value).values(), getattr(value, "__dict__", None) if is_open else None]
 
 
@@ -101,7 +101,7 @@ class Change(NamedTuple):
 
 
 class Snapshot:
-    """What these objects hold, and all that they lead to."""
+    """A record of what some objects hold, and of all that they lead to, from which to find what has changed since."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         own = (x for x in _reached(roots) if x is not sys.modules and not _is_librarys(x))
@@ -141,7 +141,7 @@ def _undo(changes: Iterable[Change]) -> None:
 
 
 def _own(changes: Iterable[Change], captured: Captured) -> list[Change]:
-    """Those that the function's code accounts for. Another thread may have made the others."""
+    """The changes that the function's code accounts for. Another thread may have made the others."""
     in_place = np.ndarray, types.CellType
     return [x for x in changes if x.key in captured.stores or x.is_derived_weight or isinstance(x.owner, in_place)]
 

@@ -26,17 +26,22 @@ class Guards(bytes):
 
 class GuardList:
     def __init__(self) -> None:
-        self._words, self._owner = list[int](), Owner()
+        self._guards: dict[Hashable, bytes] = {}
+        self._owner = Owner()
 
     def finished(self) -> Guards:
-        guards = Guards(struct.pack(f"{len(self._words)}q", *self._words))
+        guards = Guards(b"".join(self._guards.values()))
         guards.owner = self._owner
         return guards
+
+    def _add(self, about: Hashable, *words: int) -> None:
+        """Many names lead through the same object, but each thing is tested only once."""
+        self._guards.setdefault(about, struct.pack("4q", *words))
 
     def item(self, holder: dict[Hashable, object], key: Hashable) -> None:
         """The dictionary still holds the same object, or still holds none."""
         self._owner += holder, key, holder.get(key)
-        self._words += structs.SAME_ITEM, id(holder), id(key), id(holder[key]) if key in holder else 0
+        self._add((id(holder), key), structs.SAME_ITEM, id(holder), id(key), id(holder[key]) if key in holder else 0)
 
     def length(self, items: dict[Hashable, object]) -> None:
         self._owner.append(items)
@@ -49,17 +54,17 @@ class GuardList:
             if any(word == id(target) for target in targets):
                 self._memory(id(owner) + _WORD * k, _WORD)
 
-    def asking(self, question: Callable[[], bool], answer: bool = True) -> None:
-        self._words += structs.ASKS, self._owner.pointer(question), 0, id(answer)
+    def asking(self, question: Callable[[], bool], answer: bool = True, about: Hashable = None) -> None:
+        self._add((structs.ASKS, about or question), structs.ASKS, self._owner.pointer(question), 0, id(answer))
 
     def _memory(self, address: int, size: int) -> None:
         """An earlier guard must show that the memory is still there."""
         if size == _WORD and not address % _WORD:
-            self._words += structs.SAME_WORD, address, 0, words_at(address, 1)[0]
+            self._add(address, structs.SAME_WORD, address, 0, words_at(address, 1)[0])
         elif size > 0:
             copy = ctypes.create_string_buffer(ctypes.string_at(address, size), size)
             self._owner.append(copy)
-            self._words += structs.SAME_BYTES, address, size, ctypes.addressof(copy)
+            self._add((structs.SAME_BYTES, address, size), structs.SAME_BYTES, address, size, ctypes.addressof(copy))
 
     def cell(self, cell: object, contents: object) -> None:
         self._owner += cell, contents
@@ -83,7 +88,7 @@ class GuardList:
         self._values(view_of(array))
 
     def tensor(self, tensor: object, storage: object, view: View) -> bool:
-        """For one in the host's memory. False if the entry has not learnt how torch lays out its objects."""
+        """Guard a tensor in the host's memory, or give False if the entry has not learnt how torch lays those out."""
         runtime = loading.runtime
         if not runtime.export_tensor:
             return False

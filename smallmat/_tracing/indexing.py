@@ -88,13 +88,13 @@ def _gathered(x: Operand, indices: Sequence[Operand | None]) -> Symbolic:
     return traced(np.moveaxis(result, range(len(shape)), range(at, at + len(shape))))
 
 
+def _is_constant(index: Operand) -> bool:
+    return all(lift(item).opcode in (Opcode.CONST, Opcode.FLAG) for item in plain(index).flat)
+
+
 def gathered(x: Operand, indices: Sequence[Operand | None]) -> Symbolic:
     """`x[indices]`, with None for a whole axis. It costs a selection for each place that an index might name."""
-    varying = [
-        k
-        for k, i in enumerate(indices)
-        if i is not None and any(lift(n).args or lift(n).opcode is Opcode.INPUT for n in plain(i).flat)
-    ]
+    varying = [k for k, index in enumerate(indices) if index is not None and not _is_constant(index)]
     if math.prod(plain(x).shape[k] for k in varying) > _LONGEST_TABLE:
         raise unsupported(f"a traced index into more than {_LONGEST_TABLE} rows", LONG_TABLE)
     return _gathered(x, indices)

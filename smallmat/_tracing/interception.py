@@ -14,8 +14,8 @@ import inspect
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import TypeAlias, cast
+from contextlib import suppress
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -30,19 +30,23 @@ _NOT_FORWARDED = frozenset(
     f"__{name}__"
     for name in ("class", "del", "getattr", "getattribute", "init", "init_subclass", "new", "setattr", "subclasshook")
 )
-_LONGEST_SEARCHED = 1000  # a longer container holds data, and not helpers
+_LONGEST_SEARCHED = 1000  # A longer container holds data, and not helpers.
+_Value = TypeVar("_Value")
 _Dispatcher = type(np.sum)
 _Writable: TypeAlias = dict | list | types.CellType
 _Rule = Callable[[Sequence[object], Mapping[str, object]], object]
 
 
 def _has_tensors(value: object) -> bool:
+    """Whether it holds a stand-in tensor or one of torch's dtypes. They go by name, so torch need not be imported."""
     if isinstance(value, list | tuple):
         return any(map(_has_tensors, value))
     return type(value).__name__ in ("Mixed", "dtype") and not isinstance(value, np.dtype)
 
 
 class _StandIn:
+    """Stands for one of NumPy's functions, and calls `rule` in its place if any argument holds a traced value."""
+
     def __init__(self, function: Callable[..., object], rule: _Rule, makes: bool = False) -> None:
         self._function, self._rule, self._makes = function, rule, makes
 
@@ -148,11 +152,13 @@ def python_of_script(value: object) -> types.FunctionType | None:
 
 
 def _is_watched(module: object) -> bool:
+    """Whether it is NumPy, or a Python module of the user's."""
     name = getattr(module, "__name__", None) if isinstance(module, types.ModuleType) else "builtins"
     return name in ("numpy", "numpy.linalg") or not is_library(name)
 
 
 def _reaches_numpy(root: object) -> bool:
+    """Whether code that has this object could get at something that needs a stand-in. Only then is it copied."""
     pending, seen = [root], {}
     while pending:
         value = pending.pop()
@@ -179,7 +185,7 @@ class _Type(type):
             return np.ndarray
         if type(value).__name__ == "Mixed":
             return sys.modules["torch"].Tensor
-        return cast(type, cls.copies.of(type(cls.copies.original(value))))
+        return cls.copies.of(type(cls.copies.original(value)))
 
 
 def _is_instance(value: object, kind: type) -> bool:
@@ -224,16 +230,15 @@ class Copies:
         self._cells: dict[int, types.CellType] = {}  # Functions that share a variable also share its copy.
         self._writable: dict[int, tuple[_Writable, _Writable, list[object]]] = {}  # each with its copy's first items
 
-    @contextmanager
-    def in_use(self) -> Iterator[Copies]:
-        try:
-            yield self
-        finally:
-            for variables in self._globals.values():
-                variables.pass_on()
-            for original, copy, before in self._writable.values():
-                if list(map(id, _items(copy))) != list(map(id, before)):
-                    self._pass_on(original, copy)
+    def __enter__(self) -> Copies:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for variables in self._globals.values():
+            variables.pass_on()
+        for original, copy, before in self._writable.values():
+            if list(map(id, _items(copy))) != list(map(id, before)):
+                self._pass_on(original, copy)
 
     def _pass_on(self, original: _Writable, copy: _Writable) -> None:
         """What the function wrote to a copy belongs in the original, where `fuse` looks for stored state."""
@@ -249,17 +254,17 @@ class Copies:
     def original(self, value: object) -> object:
         return self._originals.get(id(value), value)
 
-    def of(self, value: object) -> object:
+    def of(self, value: _Value) -> _Value:
         """What a copied function sees in place of this value, which is mostly the value itself."""
         if id(value) in self._originals:
             return value
         if type(value) is np.ndarray:
             return traced(value) if is_traced(value) else value
         if id(value) not in self._made:
-            self._made[id(value)] = value, value  # for a container that holds itself
+            self._made[id(value)] = value, value  # A container may hold itself.
             if _reaches_numpy(value):
                 self._remember(value, _stand_in(value) or self._copy(value))
-        return self._made[id(value)][1]
+        return cast(_Value, self._made[id(value)][1])
 
     def _remember(self, value: object, copy: object) -> None:
         self._made[id(value)], self._originals[id(copy)] = (value, copy), value
@@ -272,10 +277,10 @@ class Copies:
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if isinstance(value, types.MethodType):
-            return types.MethodType(self.of(value.__func__), self.of(value.__self__))  # type: ignore[arg-type]
+            return types.MethodType(self.of(value.__func__), self.of(value.__self__))
         if isinstance(value, functools.partial):
             keywords = {key: self.of(x) for key, x in value.keywords.items()}
-            return functools.partial(self.of(value.func), *map(self.of, value.args), **keywords)  # type: ignore[arg-type,operator,misc]
+            return functools.partial(self.of(value.func), *map(self.of, value.args), **keywords)
         if isinstance(value, dict):
             return {key: self.of(x) for key, x in value.items()}
         if type(value) in (list, tuple) and isinstance(value, list | tuple):
@@ -305,8 +310,8 @@ class Copies:
 
         def attribute(proxy: object, name: str) -> object:
             member = None if isinstance(target, type) else inspect.getattr_static(type(target), name, None)
-            if type(member) is property:
-                return self.of(member.fget)(proxy)  # type: ignore[operator]
+            if type(member) is property and member.fget:
+                return self.of(member.fget)(proxy)
             return type(target) if name == "__class__" else self.of(getattr(target, name))
 
         def forwarded(name: str) -> Callable[..., object]:
@@ -314,7 +319,7 @@ class Copies:
                 own = self.of(getattr(type(target), name))
                 is_copy = id(own) in self._originals
                 given = (proxy, *args) if is_copy else (target, *map(self.original, args))
-                return self.of(own(*given, **kwargs))  # type: ignore[operator]
+                return self.of(own(*given, **kwargs))
 
             return method
 

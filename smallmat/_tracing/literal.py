@@ -40,11 +40,12 @@ class LiteralBuilder:
 
     def __init__(self, inputs: Iterable[Node], session: Session) -> None:
         self._session, self._narrow = session, session.narrow
-        self._varies = dict.fromkeys(inputs, True)  # a built-in formula may be traced meanwhile, on inputs of its own
+        self._varies = dict.fromkeys(inputs, True)  # A built-in formula may be traced meanwhile, on other inputs.
         self._written: dict[Node, tuple[Opcode, Sequence[Node]]] = {}
         self._exact: dict[Node, Node] = {}
 
     def _is_users(self, node: Node) -> bool:
+        """Whether it is computed from the inputs of the user's function."""
         return _upward(node, self._varies, lambda n: n.args, lambda n: any(self._varies[arg] for arg in n.args))
 
     def __call__(self, opcode: Opcode, *values: Real) -> Node:
@@ -66,12 +67,11 @@ class LiteralBuilder:
             return node
         args = [cast(arg, node.type) for arg in args]
         if opcode in _FOLDED and (node.opcode is Opcode.CONST or any(arg.equals(0) for arg in args)):
-            # A node of its own, which the next rewrite folds away.
-            node = (
-                Node(Opcode.CONST, (), node.value, node.type)
-                if node.opcode is Opcode.CONST
-                else Node(Opcode.MUL, (node, constant(1, node.type)))
-            )
+            # The shortcut needs a node of its own to be remembered by. The next rewrite folds that away.
+            if node.opcode is Opcode.CONST:
+                node = Node(Opcode.CONST, (), node.value, node.type)
+            else:
+                node = Node(Opcode.MUL, (node, constant(1, node.type)))
             self._varies[node] = True
         if all(node is not arg for arg in args) and (node.opcode is opcode or node in self._varies):
             self._written.setdefault(node, (opcode, args))
@@ -101,14 +101,14 @@ class LiteralBuilder:
         return node.is_boolean or node.opcode is Opcode.INPUT or (is_bit and opcode is not Opcode.NOT)
 
     def _operation(self, node: Node) -> tuple[Opcode, Sequence[Node]]:
-        """With no arguments if the signs of their zeros cannot reach its own."""
+        """The operation as it was written, but without arguments whose zeros cannot pass their sign on."""
         opcode, args = self._written.get(node, (node.opcode, node.args if node.opcode is Opcode.SELECT else ()))
-        shifts = opcode in (Opcode.ADD, Opcode.SUB) and any(
-            arg.opcode is Opcode.CONST and arg.detail != 0 for arg in args
-        )
+        shifts = opcode in (Opcode.ADD, Opcode.SUB) and any(x.opcode is Opcode.CONST and x.detail != 0 for x in args)
         return opcode, () if shifts or _is_square(opcode, args) else args
 
     def _undone(self, root: Node) -> Node:
+        """The same value without the shortcuts, so that a zero has the sign that NumPy would give it."""
+
         def exact(node: Node) -> Node:
             opcode, written = self._operation(node)
             args = [self._exact[arg] for arg in written]

@@ -68,9 +68,8 @@ def _mean(
     a: Operand, axis: Axes = None, dtype: DTypeLike | None = None, out: np.ndarray | None = None,
     keepdims: bool = False, *, where: Operand = True,
 ) -> Symbolic:  # fmt: skip
-    return into(
-        out, cast(reduce(np.add, a, axis, dtype, keepdims, None, where) / _count(a, axis, keepdims, where), dtype)
-    )
+    total = reduce(np.add, a, axis, dtype, keepdims, None, where)
+    return into(out, cast(total / _count(a, axis, keepdims, where), dtype))
 
 
 def _spread(
@@ -125,11 +124,8 @@ def _nan_to_num(
     y, type = traced(x), type_of(x)
     if type.is_float:
         single, double = (float(np.finfo(name).max) for name in ("float32", "float64"))
-        most = (
-            by_precision(single, double)
-            if type is Type.REAL
-            else constant(single if type is Type.FLOAT32 else double, type)
-        )
+        own = single if type is Type.FLOAT32 else double
+        most = by_precision(single, double) if type is Type.REAL else constant(own, type)
         finite = where(y == -math.inf, -most if neginf is None else neginf, y)
         y = where(y != y, nan, where(y == math.inf, most if posinf is None else posinf, finite))
     return into(x if isinstance(x, Traced) and not copy else None, y)
@@ -160,12 +156,6 @@ def _full_like(
     return converted(filled, type_of(a)) if dtype is None else filled
 
 
-def _constant_like(
-    value: int, a: Operand, dtype: DTypeLike | None = None, *, shape: Sequence[int] | None = None
-) -> Symbolic:
-    return _full_like(a, value, dtype, shape=shape)
-
-
 def _array(object: Operand, dtype: DTypeLike | None = None, *, copy: bool | None = True, ndmin: int = 0) -> Symbolic:
     array = plain(object)
     result = cast(array.reshape((1,) * (ndmin - array.ndim) + array.shape), dtype)
@@ -173,7 +163,7 @@ def _array(object: Operand, dtype: DTypeLike | None = None, *, copy: bool | None
         return result
     own = type_of(object)
     if own is Type.REAL and dtype is not None and type_of(result).is_float and current.session is not None:
-        current.session.has_seen_dtype = True  # whether this makes a copy depends on it
+        current.session.has_seen_dtype = True  # Whether this makes a copy depends on the dtype.
         return object.reshape(result.shape) if np.dtype(dtype).name in (current.arrays.dtype, "object") else result
     return object.reshape(result.shape) if own is type_of(result) else result
 
@@ -243,6 +233,12 @@ def _average(a: Operand, axis: Axes = None, weights: Operand | None = None, *, k
     return np.sum(a * weights, axis, keepdims=keepdims) / np.sum(weights, axis, keepdims=keepdims)
 
 
+def _matrix_power(a: Operand, n: int) -> object:
+    """NumPy's own code cannot invert a traced matrix."""
+    base = linear_algebra.FUNCTIONS["inv"](a) if n < 0 else a
+    return _structural("linalg.matrix_power", np.linalg.matrix_power, (base, abs(n)), {})
+
+
 FUNCTIONS: dict[str, Callable[..., object]] = {
     **{name: functools.partial(_total, ufunc) for name, ufunc in (("sum", np.add), ("prod", np.multiply))},
     **{name: functools.partial(_running, ufunc) for name, ufunc in (("cumsum", np.add), ("cumprod", np.multiply))},
@@ -275,9 +271,10 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "full": _filled,
     "full_like": _full_like,
     **dict.fromkeys(("zeros", "empty"), lambda shape, dtype=None: _filled(shape, 0.0, dtype)),
-    **dict.fromkeys(("zeros_like", "empty_like"), functools.partial(_constant_like, 0)),
+    "zeros_like": lambda a, dtype=None, *, shape=None: _full_like(a, 0, dtype, shape=shape),
+    "empty_like": lambda a, dtype=None, *, shape=None: _full_like(a, 0, dtype, shape=shape),
     "ones": lambda shape, dtype=None, order="C": _filled(shape, 1.0, dtype),
-    "ones_like": functools.partial(_constant_like, 1),
+    "ones_like": lambda a, dtype=None, *, shape=None: _full_like(a, 1, dtype, shape=shape),
     "eye": lambda N, M=None, k=0, dtype=None, order="C": _filled((N, N if M is None else M), np.eye(N, M, k), dtype),
     "pad": _pad,
     "insert": lambda arr, obj, values, axis=None: converted(
@@ -288,6 +285,7 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "dot": _dot,
     "outer": lambda a, b, out=None: into(out, traced(plain(a).reshape(-1, 1)) * plain(b).ravel()),
     "trace": _trace,
+    "linalg.matrix_power": _matrix_power,
     **{f"linalg.{name}": function for name, function in linear_algebra.FUNCTIONS.items()},
 }  # fmt: skip
 
@@ -335,6 +333,7 @@ def _all_boolean(value: object) -> bool:
 def _structural(
     name: str, function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
 ) -> object:
+    """Run NumPy's own code on plain arrays of nodes."""
     options = {key: _unwrapped(value) for key, value in kwargs.items() if key not in ("out", "dtype")}
     out, given = kwargs.get("out"), kwargs.get("dtype")
     dtype = None if given is None else np.dtype(typing.cast("DTypeLike", given))
@@ -351,7 +350,7 @@ def _structural(
 def checked_call(
     name: str, rule: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
 ) -> object:
-    """A parameter that the rule lacks is the user's to hear of, by name."""
+    """Call the rule. If it lacks a parameter that the user gave, the error names that parameter."""
     try:
         return rule(*args, **kwargs)
     except TypeError as error:
@@ -362,23 +361,10 @@ def checked_call(
         raise unsupported(f"{name} with {extra}", f"it takes only {', '.join(known)}") from None
 
 
-def _matrix_power(a: Operand, n: int) -> object:
-    """NumPy's own code cannot invert a traced matrix."""
-    base = linear_algebra.FUNCTIONS["inv"](a) if n < 0 else a
-    return _structural("linalg.matrix_power", np.linalg.matrix_power, (base, abs(n)), {})
-
-
-def name_of(function: Callable[..., object]) -> str:
-    """As it is spelt after `np.`."""
-    return f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}".removeprefix("numpy.")
-
-
 def apply_function(function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]) -> object:
-    name = name_of(function)
+    name = f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}".removeprefix("numpy.")
     if name in FUNCTIONS:
         return checked_call(f"np.{name}", FUNCTIONS[name], args, kwargs)
     if name not in STRUCTURAL:
         raise unsupported(f"np.{name}")
-    if name == "linalg.matrix_power":
-        return checked_call(f"np.{name}", _matrix_power, args, kwargs)
     return _structural(name, function, args, kwargs)

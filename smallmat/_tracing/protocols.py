@@ -32,7 +32,7 @@ def _get(x: Symbolic, key: object) -> Symbolic:
 
 
 def _dtype(x: Symbolic) -> np.dtype:
-    """It is marked, so that `np.zeros(3, x.dtype)` can be told from a constant."""
+    """The dtype that the values will have. It is marked, so that `np.zeros(3, x.dtype)` can be told from a constant."""
     assert current.session is not None
     type, own = type_of(x), current.arrays.dtype
     current.session.has_seen_dtype |= type is Type.REAL

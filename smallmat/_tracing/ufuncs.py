@@ -175,9 +175,7 @@ def cast(x: Operand, dtype: DTypeLike | None) -> Symbolic:
         raise unsupported(f"the dtype {dtype}", "use float, int or bool")
 
     def narrowed(node: Node) -> Node:
-        node = (
-            e.wrapped(node, 32, True) if dtype.kind == "i" else e.narrowed(nodes.cast(node, Type.FLOAT32), dtype.name)
-        )
+        node = e.wrapped(node, 32, True) if dtype.kind == "i" else e.narrowed(nodes.cast(node, Type.FLOAT32), "float16")
         if current.session is not None:
             node = node if node.args else Node(node.opcode, (), node.detail, node.type)  # Constants are shared.
             current.session.narrow[node.serial] = dtype.name
@@ -264,7 +262,7 @@ def _call(ufunc: np.ufunc, *inputs: Operand, dtype: DTypeLike | None = None) -> 
         operands = [converted(x, Type.REAL) for x in operands]  # NumPy does not round whole numbers to float32.
     if ufunc.__name__ == "vecdot":
         return reduce(np.add, np.multiply(*operands), -1, bool if all(map(is_boolean, operands)) else None)
-    if ufunc.__name__ == "clip":  # which the method of a constant array calls
+    if ufunc.__name__ == "clip":  # The method of a constant array calls this ufunc.
         return np.clip(*operands)
     if ufunc is np.matmul:
         return summed_from_zero(np.matmul(*map(plain, operands)))
@@ -296,12 +294,7 @@ def apply_ufunc(
         if keyword != "where" or options.pop(keyword) is not True:
             raise unsupported(f"{name} with {keyword}=", "use np.where" if keyword == "where" else "leave it out")
     result = function(ufunc, *inputs, **options)
-    own, found = (
-        type_of(out[0]) if isinstance(out[0], Traced) else Type.REAL,
-        type_of(result) if out[0] is not None else None,
-    )
-    if found and not own.is_float and found not in (own, Type.BOOL):
-        raise TypeError(
-            f"{name} cannot write such numbers into an array of {own.value}; write `x = x + y` for `x += y`"
-        )
+    if isinstance(out[0], Traced) and not (own := type_of(out[0])).is_float and type_of(result) not in (own, Type.BOOL):
+        advice = "write `x = x + y` for `x += y`"
+        raise TypeError(f"{name} cannot write such numbers into an array of {own.value}; {advice}")
     return into(out[0], result if mask is True else np.where(traced(mask), result, traced(out[0])))

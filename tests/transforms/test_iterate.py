@@ -122,10 +122,10 @@ def test_second_derivatives_under_jax():
         assert_close(np.asarray(jax.jit(jax.hessian(root))(np.float64(4))), -1 / 32, epsilons=1e6)
 
 
-@pytest.mark.parametrize("change", ["number", "element", "list"])
+@pytest.mark.parametrize("change", ["number", "element", "list", "nested"])
 def test_a_step_that_changes_something_outside_it_is_refused(change):
     def f(a: sm.Vec2):
-        damping, totals, history = 1.0, a * 1, []
+        damping, totals, history = 1.0, a * 1, [[]]
 
         def step(x):
             nonlocal damping
@@ -134,7 +134,7 @@ def test_a_step_that_changes_something_outside_it_is_refused(change):
             elif change == "element":
                 totals[0] += 1
             else:
-                history.append(1)
+                (history[0] if change == "nested" else history).append(1)
             return x + damping, x > 5
 
         return sm.iterate(step, a[0], max_steps=4)[0] + totals[0] + len(history)

@@ -26,7 +26,7 @@ _HALVES = {torch.float16: "float16", torch.bfloat16: "bfloat16"}
 
 
 class Shadow(NamedTuple):
-    storage: torch.UntypedStorage  # kept, so that no other takes its address
+    storage: torch.UntypedStorage  # It is kept so that no other takes its address.
     nodes: np.ndarray
 
 

@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 
 def through_numpy(rule: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]) -> object:
     """Call one of NumPy's rules with traced arrays in place of tensors, and turn what it gives back into tensors."""
-    tracer = current_tracer()
-    assert tracer is not None
+    tracer = current_tracer.get()
     if tensors_in(kwargs.get("out")):
         raise unsupported("out= of a NumPy function, among torch's calls,", "use the returned value")
 

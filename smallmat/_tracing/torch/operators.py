@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _Arguments: TypeAlias = tuple[Sequence[object], Mapping[str, object]]
 _ABOUT_THE_RESULT = ("dtype", "layout", "device", "pin_memory", "memory_format")
-_ALIASES = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")  # which torch does not declare to be views
+_ALIASES = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")  # torch does not declare these views.
 _READS_NO_VALUES = ("empty_like", "zeros_like", "ones_like", "full_like", "is_same_size", "_linalg_check_errors")
 _DIVIDES = ("div", "floor_divide", "remainder", "fmod")
 _AUTOCAST = ("mm", "bmm", "mv", "dot", "addmm", "baddbmm", "addmv", "addbmm", "_prelu_kernel")
@@ -107,9 +107,9 @@ class Operators:
         # Each of these holds the addresses of storages.
         self.made: set[int] = set()
         self.weak: set[int] = set()  # constants whose dtype nobody chose
-        self.held: set[int] = set()  # made from nothing that needs a gradient
+        self.held: set[int] = set()  # stand-ins that were made from nothing that needs a gradient
         self.untracked: set[int] = set()  # those of which `.data` was taken
-        self.read_only: dict[int, str] = {}  # with what to call each
+        self.read_only: dict[int, str] = {}  # with what an error calls each
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -120,15 +120,23 @@ class Operators:
             private.pop_dispatch_mode(None)
 
     @contextmanager
-    def suspended(self) -> Iterator[None]:
-        """For work on the real tensors, by code that runs above the dispatcher."""
-        was_busy, self.is_busy = self.is_busy, True
-        private.pop_dispatch_mode(None)
+    def busy(self) -> Iterator[None]:
+        """Meanwhile torch's functions are called by us, and not by the user's code."""
+        before, self.is_busy = self.is_busy, True
         try:
             yield
         finally:
+            self.is_busy = before
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Meanwhile code that runs above the dispatcher works on the real tensors."""
+        private.pop_dispatch_mode(None)
+        try:
+            with self.busy():
+                yield
+        finally:
             private.push_dispatch_mode(self)
-            self.is_busy = was_busy
 
     @contextmanager
     def ignoring_autograd(self) -> Iterator[None]:
@@ -150,6 +158,7 @@ class Operators:
         return nodes.copy()
 
     def note(self, result: object, inputs: Sequence[Tensor] = ()) -> None:
+        """Keep the tensors that an operator gave, and note which are new and which autograd does not follow."""
         is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in inputs)
         own = {address(x) for x in inputs}
         for tensor in tensors_in(result):
@@ -164,20 +173,14 @@ class Operators:
     def __torch_dispatch__(
         self, operator: Operator, types: object, args: Sequence[object] = (), kwargs: dict[str, object] | None = None
     ) -> object:
-        was_busy, self.is_busy = self.is_busy, True
-        try:
-            options = {**(kwargs or {}), **({"device": torch.device("cpu")} if "device" in (kwargs or ()) else {})}
-            arguments = (
-                (args, options)
-                if operator is torch.ops.aten.lift_fresh.default
-                else _each(self.outside, (args, options))
-            )
+        options = {key: torch.device("cpu") if key == "device" else x for key, x in (kwargs or {}).items()}
+        is_literal = operator is torch.ops.aten.lift_fresh.default  # Its argument is what `torch.tensor` has just made.
+        with self.busy():
+            arguments = (args, options) if is_literal else _each(self.outside, (args, options))
             inputs = tensors_in(arguments)
             result = self._dispatch(operator, arguments, inputs)
-            self.note(result, () if operator is torch.ops.aten.lift_fresh.default else inputs)
-            return result
-        finally:
-            self.is_busy = was_busy
+            self.note(result, () if is_literal else inputs)
+        return result
 
     def _dispatch(self, operator: Operator, arguments: _Arguments, inputs: list[Tensor]) -> object:
         name, (args, kwargs) = operator.overloadpacket.__name__, arguments
@@ -192,15 +195,15 @@ class Operators:
         if any(address(x) not in self.made and x.numel() for x in written):
             raise Untraceable(f"{name} writes to a tensor from outside the function; return the new value instead")
         if operator.namespace == "aten" and operator.has_kernel_for_dispatch_key(private.COMPOSITE_KEY):
-            with self.active():  # autograd, which usually takes these apart, is already behind us
+            with self.active():  # Autograd, which usually takes these apart, is already behind us.
                 return operator.decompose(*args, **kwargs)
         if not any(x in self.memory for x in inputs) or name in _READS_NO_VALUES or name.startswith("new_"):
-            return self.picks.carry(name, arguments, inputs, self._constant(name, operator, arguments))
+            return self.picks.carry(name, arguments[0], inputs, self._constant(name, operator, arguments))
         changes_shape = torch.Tag.inplace_view in operator.tags and not name.startswith(("resize", "set_"))
         if operator.is_view or changes_shape or name in _ALIASES:
             if operator is torch.ops.aten.view.dtype:
                 raise unsupported(".view of another dtype", "use .to")
-            return self.picks.carry(name, arguments, inputs, operator(*args, **kwargs))
+            return self.picks.carry(name, arguments[0], inputs, operator(*args, **kwargs))
         if name == "_local_scalar_dense":
             if not self.memory.is_constant(inputs[0]):
                 raise Untraceable(
@@ -259,6 +262,7 @@ class Operators:
             raise unsupported("a write with gradients to memory that .detach or .data shares", "clone the tensor first")
 
     def is_weak(self, tensor: Tensor) -> bool:
+        """Whether it is a constant of floats, which takes the dtype of what it meets, as a Python number does."""
         return tensor.is_floating_point() and (tensor not in self.memory or address(tensor) in self.weak)
 
     def _common_float(self, inputs: Sequence[Tensor]) -> torch.dtype | None:
@@ -270,7 +274,7 @@ class Operators:
         """The results of an operator that writes to none of its arguments, as new stand-ins."""
         name, inputs = operator.overloadpacket.__name__, tensors_in(arguments)
         if operator.namespace == "smallmat":
-            return self.picks.carry(name, arguments, inputs, self._inlined(*arguments[0]))
+            return self.picks.carry(name, arguments[0], inputs, self._inlined(*arguments[0]))
         if name in ("index", "index_put") and (mask := self.picks.mask_among(arguments[0][1])) is not None:
             return self._through_mask(operator, arguments, mask)
         if operator.namespace != "aten" or (name not in RULES and name not in MOVES) or "reduce" in arguments[1]:
@@ -289,7 +293,7 @@ class Operators:
             if output.numel():
                 values = self.memory.converted(values, output.dtype, is_cast).reshape(output.shape)
                 self.memory.write(output, values, is_new=True)
-        return self.picks.carry(name, arguments, inputs, shaped)
+        return self.picks.carry(name, arguments[0], inputs, shaped)
 
     def _operand(self, name: str, tensor: Tensor, output: Tensor) -> Symbolic:
         """A sum is formed in the type of its result."""
@@ -302,7 +306,7 @@ class Operators:
         """What the operator gives on harmless values. So torch checks the call, and finds the shapes and dtypes."""
         common = self._common_float(tensors_in(arguments))
         dtype = common or self.dtype
-        widens = "linalg" in name and dtype.itemsize == 2  # which the CPU has no half kernels for
+        widens = "linalg" in name and dtype.itemsize == 2  # The CPU has no such kernels for half types.
 
         def harmless(tensor: Tensor) -> Tensor:
             own = dtype if self.is_weak(tensor) else tensor.dtype
@@ -320,6 +324,7 @@ class Operators:
         return result
 
     def _moved(self, name: str, operator: Operator, arguments: _Arguments) -> Symbolic:
+        """torch runs the operator on the positions of the nodes in a pool, where position 0 is what it fills in."""
         is_filled = name == "constant_pad_nd" and len(arguments[0]) > 2
         pool: list[object] = [arguments[0][2] if is_filled else 0]
 
@@ -348,7 +353,7 @@ class Operators:
         return self.memory.new(self.memory.converted(chosen, dtype).reshape(x.shape), dtype)
 
     def _decomposed(self, operator: Operator, arguments: _Arguments) -> object:
-        """By torch's own definition of the operator in terms of simpler ones."""
+        """The results by torch's own definition of the operator in terms of simpler ones."""
         decomposition = _decomposition_of(operator)
         # A primitive may lead back to its operator.
         if decomposition is None or self._unfinished.count(operator) > 2:
@@ -361,7 +366,7 @@ class Operators:
             copy = self.memory.new(self.read(tensor), dtype if self.is_weak(tensor) else tensor.dtype)
             self.note(copy)
             self.held.discard(address(copy))
-            return self.picks.carry("clone", arguments, [tensor], copy)
+            return self.picks.carry("clone", (), [tensor], copy)
 
         args, kwargs = _each(copied, arguments)
         self._unfinished.append(operator)

@@ -6,7 +6,7 @@ ends up in `y[mask] = ...` with the same mask. Any other use is refused.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -71,18 +71,12 @@ class Picks:
         if values in self and target not in self:
             raise refusal()
 
-    def carry(
-        self,
-        name: str,
-        arguments: tuple[Sequence[object], Mapping[str, object]],
-        inputs: Sequence[Tensor],
-        result: _Result,
-    ) -> _Result:
+    def carry(self, name: str, args: Sequence[object], inputs: Sequence[Tensor], result: _Result) -> _Result:
         """Mark an operator's result as picked if its inputs were, or refuse one that does not keep the rows apart."""
         picked = [x for x in inputs if x in self]
         if not picked:
             return result
-        (args, _), mask, ndim = arguments, self._masks[address(picked[0])], picked[0].ndim
+        mask, ndim = self._masks[address(picked[0])], picked[0].ndim
         if name in POINTWISE or name.endswith("_like") or name in ("detach", "alias"):
             is_apart = all(x.ndim == ndim if x in self else _is_shared(x, ndim) for x in inputs)
         elif name in _ON_AN_AXIS and len(picked) == len(inputs):

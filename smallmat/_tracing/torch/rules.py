@@ -55,10 +55,8 @@ def _hardsigmoid(x: Symbolic) -> Symbolic:
     return where(x <= -3, 0, where(x >= 3, 1, (x + 3) / 6))
 
 
-def _nan_to_num(
-    x: Symbolic, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
-) -> object:
-    return NUMPY["nan_to_num"](x, True, nan or 0.0, posinf, neginf)
+def _nan_to_num(x: Symbolic, nan: float | None = None, *infinities: float | None) -> object:
+    return NUMPY["nan_to_num"](x, True, nan or 0.0, *infinities)
 
 
 POINTWISE: dict[str, Rule] = {
@@ -159,11 +157,10 @@ def _vector_norm(x: Symbolic, ord: float | None = 2, dim: _Dims = None, keepdim:
     return _over(of, x, dim)
 
 
-def _spread(name: str) -> Rule:
-    def rule(x: Symbolic, dim: _Dims = None, *, correction: float | None = None, keepdim: bool = False) -> Symbolic:
-        return _over(lambda v: NUMPY[name](v, ddof=1 if correction is None else correction), x, dim)
-
-    return rule
+def _spread(
+    name: str, x: Symbolic, dim: _Dims = None, *, correction: float | None = None, keepdim: bool = False
+) -> Symbolic:
+    return _over(lambda v: NUMPY[name](v, ddof=1 if correction is None else correction), x, dim)
 
 
 REDUCTIONS: dict[str, Rule] = {
@@ -176,8 +173,7 @@ REDUCTIONS: dict[str, Rule] = {
     "argmin": _reduction(lambda v: indexing.best(operator.lt, v)[1]),
     "max": _with_position(elementary.maximum, operator.gt),
     "min": _with_position(elementary.minimum, operator.lt),
-    "var": _spread("var"),
-    "std": _spread("std"),
+    **{name: functools.partial(_spread, name) for name in ("var", "std")},
     **dict.fromkeys(("linalg_vector_norm", "norm"), _vector_norm),
 }
 
@@ -229,13 +225,13 @@ def _added_product(x: Symbolic, a: Symbolic, b: Symbolic, *, beta: float = 1, al
 
 def _symmetric(a: Symbolic, from_upper: bool) -> Symbolic:
     """The matrix that one triangle gives. torch shares each element's gradient equally with its mirror image."""
-    read, mirror = (np.swapaxes(a, -1, -2), a) if from_upper else (a, np.swapaxes(a, -1, -2))
+    read, mirror = (a.mT, a) if from_upper else (a, a.mT)
     return elementwise(lambda x, y: with_tangents([x, y], [x], lambda _, __, d: [0.5 * (d[0] + d[1])])[0], read, mirror)
 
 
 def _solve(a: Symbolic, b: Symbolic, *, left: bool = True, check_errors: bool = False) -> tuple[Symbolic]:
     if not left:
-        return (np.swapaxes(linear_algebra.solve_matrices(np.swapaxes(a, -1, -2), np.swapaxes(b, -1, -2)), -1, -2),)
+        return (linear_algebra.solve_matrices(a.mT, b.mT).mT,)
     are_vectors = b.ndim == 1 or b.shape == a.shape[:-1]
     return (linear_algebra.solve_matrices(a, b[..., None] if are_vectors else b),)
 
@@ -243,10 +239,9 @@ def _solve(a: Symbolic, b: Symbolic, *, left: bool = True, check_errors: bool = 
 def _solve_triangular(
     a: Symbolic, b: Symbolic, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Symbolic:
-    """By substitution."""
+    """Solve by substitution."""
     if not left:
-        a, b = np.swapaxes(a, -1, -2), np.swapaxes(b, -1, -2)
-        return np.swapaxes(_solve_triangular(a, b, upper=not upper, unitriangular=unitriangular), -1, -2)
+        return np.swapaxes(_solve_triangular(a.mT, b.mT, upper=not upper, unitriangular=unitriangular), -1, -2)
     rows: dict[int, Symbolic] = {}
     for i in range(a.shape[-1])[:: -1 if upper else 1]:
         rest = b[..., i, :] - sum(a[..., i, j, None] * row for j, row in rows.items())
@@ -255,14 +250,10 @@ def _solve_triangular(
 
 
 def _cholesky(a: Symbolic, *, upper: bool = False, check_errors: bool = False) -> tuple[Symbolic, Symbolic]:
-    """With the order of the first leading minor that is not positive, or 0."""
+    """The factor, and the order of the first leading minor that is not positive, or else 0."""
     lower = linear_algebra.cholesky(_symmetric(a, upper))
     failed = ~(np.diagonal(lower, 0, -2, -1) > 0)
-    return np.swapaxes(lower, -1, -2) if upper else lower, np.any(failed, -1) * (np.argmax(failed, -1) + 1)
-
-
-def _svd(a: Symbolic, full_matrices: bool = False, compute_uv: bool = True, *, driver: None = None) -> object:
-    return linear_algebra.svd(a)
+    return lower.mT if upper else lower, np.any(failed, -1) * (np.argmax(failed, -1) + 1)
 
 
 def _slogdet(a: Symbolic) -> tuple[Symbolic, Symbolic]:
@@ -310,7 +301,7 @@ OTHERS: dict[str, Rule] = {
     "logsumexp": _logsumexp,
     "_log_softmax": _log_softmax,
     **dict.fromkeys(("index", "_unsafe_index"), indexing.gathered),
-    "index_put": lambda x, indices, values, accumulate=False: indexing.scattered(x, indices, values, accumulate),
+    "index_put": indexing.scattered,
     "index_select": lambda x, dim, index: indexing.gathered(*_at(x, dim, index)),
     "embedding": _embedding,
     "index_add": lambda x, dim, index, new, alpha=1: indexing.scattered(*_at(x, dim, index), new * alpha, True),
@@ -330,7 +321,7 @@ OTHERS: dict[str, Rule] = {
     "linalg_cholesky_ex": _cholesky,
     "linalg_solve_triangular": _solve_triangular,
     "_linalg_eigh": lambda a, UPLO="L", compute_v=True: linear_algebra.eigh(_symmetric(a, UPLO.upper() == "U")),
-    "_linalg_svd": _svd,
+    "_linalg_svd": lambda a, full_matrices=False, compute_uv=True, *, driver=None: linear_algebra.svd(a),
 }
 
 RULES = POINTWISE | REDUCTIONS | OTHERS

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import cast
+from typing import TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -22,20 +22,17 @@ from . import custom, picks
 from .memory import address, name_of
 from .operators import Operators, mapped, tensors_in
 
+_Function: TypeAlias = Callable[..., object]
+_Keywords: TypeAlias = dict[str, object]
 _CONSTRUCTORS = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1}  # with the position of the data
 _READS_MEMORY = ("data_ptr", "untyped_storage", "storage", "__dlpack__", "__reduce_ex__", "apply_", "map_")
 _READS_LENGTH = ("shape", "size", "numel", "nelement", "__len__", "__iter__")
 _READS_DTYPE = ("dtype", "is_floating_point", "element_size", "itemsize", "is_signed")
-_SEVERAL_VIEWS = ("unbind", "split", "chunk", "tensor_split")  # Autograd forbids writes to these, but not to one view.
-_current: ContextVar[Tracer] = ContextVar("tracer")
+current_tracer: ContextVar[Tracer] = ContextVar("tracer")
 
 
 class NeedsNumpy(Untraceable):
     """A tensor was given to NumPy."""
-
-
-def current_tracer() -> Tracer | None:
-    return _current.get(None)
 
 
 def is_undisturbed() -> bool:
@@ -44,7 +41,7 @@ def is_undisturbed() -> bool:
     return private.has("kernels") and not any(is_active() for is_active in modes)
 
 
-def _name_of(function: Callable[..., object]) -> str:
+def _name_of(function: _Function) -> str:
     """A property arrives as the `__get__` or `__set__` of its descriptor."""
     name = getattr(function, "__name__", "")
     if name not in ("__get__", "__set__"):
@@ -67,6 +64,10 @@ def _is_called_by_user() -> bool:
     )
 
 
+def _as_bound(x: object) -> object:
+    return torch.tensor(x, dtype=torch.float64) if isinstance(x, int | float) else x
+
+
 class Onlooker(TorchFunctionMode):
     """While a function runs on NumPy's stand-ins, `meet` is told of each real tensor whose values it reads."""
 
@@ -75,11 +76,7 @@ class Onlooker(TorchFunctionMode):
         self._meet = meet
 
     def __torch_function__(
-        self,
-        function: Callable[..., object],
-        types: object,
-        args: Sequence[object] = (),
-        kwargs: Mapping[str, object] | None = None,
+        self, function: _Function, types: object, args: Sequence[object] = (), kwargs: _Keywords | None = None
     ) -> object:
         if _name_of(function) not in (*_READS_LENGTH, *_READS_DTYPE, "device", "ndim", "dim"):
             for tensor in tensors_in((args, kwargs)):
@@ -88,31 +85,35 @@ class Onlooker(TorchFunctionMode):
 
 
 class Tracer(TorchFunctionMode):
-    """`meet` is told of each tensor that the function did not make, which then counts as a constant."""
+    """The stand-ins are of the class `kind`, if that is given.
 
-    def __init__(self, dtype: str, meet: Callable[[Tensor], None], kind: type[Tensor] | None = None) -> None:
+    `meet` is told of each tensor that the function did not make, which then counts as a constant.
+    """
+
+    def __init__(
+        self, dtype: str, meet: Callable[[Tensor], None], kind: type[Tensor] | None, denies_gradients: bool
+    ) -> None:
         super().__init__()
         if not (private.has("tracing") and private.has("kernels")):
             raise RuntimeError(f"torch {torch.__version__} lacks what tracing its code needs; upgrade smallmat")
         self._operators = Operators(getattr(torch, dtype), self._own)
-        self._meet, self._kind = meet, kind
+        self._meet, self._kind, self._denies_gradients = meet, kind, denies_gradients
         self._memory = self._operators.memory
         self._replacements = self._operators.replacements
         self._inputs: dict[torch.autograd.graph.Node | None, int] = {}
-        self.frozen: dict[int, Tensor] = {}  # those from outside that need no gradient, and go to a custom function
-        self.denies_gradients = False  # whether to answer that none is needed
-        self._constants: set[int] = set()  # the addresses of those that it has met
+        self.frozen: dict[int, Tensor] = {}  # the modules' tensors that need no gradient, and go to a custom function
+        self._constants: set[int] = set()  # the addresses of the constants that it has met
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
-        token = _current.set(self)
+        token = current_tracer.set(self)
         assert current.session is not None
         current.session.as_traced, current.session.as_stand_in = self.as_traced, self.as_stand_in
         current.session.is_stand_in = self._memory.__contains__
         try:
             with (
                 torch.inference_mode(False),
-                torch.set_grad_enabled(not self.denies_gradients),
+                torch.set_grad_enabled(not self._denies_gradients),
                 torch.autocast("cpu", enabled=False),
                 torch.jit.optimized_execution(False),
                 self._operators.active(),
@@ -120,14 +121,13 @@ class Tracer(TorchFunctionMode):
             ):
                 yield
         finally:
-            _current.reset(token)
+            current_tracer.reset(token)
 
-    def _stand_in(self, values: Symbolic, dtype: torch.dtype | None = None) -> Tensor:
-        """One that autograd takes for the result of an earlier step, so that it follows what becomes of it."""
+    def _stand_in(self, values: Symbolic, name: str | None) -> Tensor:
+        """A tensor that autograd takes for the result of an earlier step, so that it follows what becomes of it."""
         own = plain(traced(values))
-        if dtype is None:
-            type = own.flat[0].type.value if own.size else "real"
-            dtype = self._operators.dtype if type == "real" else getattr(torch, type)
+        name = name or (own.flat[0].type.value if own.size else "real")
+        dtype = self._operators.dtype if name == "real" else getattr(torch, name)
         with torch.enable_grad():
             tensor = torch.empty(own.shape, dtype=dtype, device="cpu", requires_grad=dtype.is_floating_point).clone()
         self._operators.seen.append(self._memory.write(tensor, own, is_new=True))
@@ -137,17 +137,25 @@ class Tracer(TorchFunctionMode):
     def tensor(self, values: Symbolic, dtype: str | None = None) -> Tensor:
         """The stand-in for a traced array."""
         with self._operators.suspended():
-            tensor = self._stand_in(values, dtype and getattr(torch, dtype))
+            tensor = self._stand_in(values, dtype)
         return tensor if self._kind is None else tensor.as_subclass(self._kind)
+
+    def _input(self, k: int, values: Symbolic, dtype: str | None, read_only_as: str | None) -> Tensor:
+        with self._operators.suspended():
+            tensor = self._stand_in(values, dtype)
+            self._inputs[tensor.grad_fn] = k
+            if read_only_as:
+                self._operators.read_only[address(tensor)] = read_only_as
+        return tensor
 
     def argument(self, k: int, values: Symbolic, dtype: str | None, is_read_only: bool) -> Tensor:
         """The stand-in for input k."""
-        with self._operators.suspended():
-            tensor = self._stand_in(values, getattr(torch, dtype) if dtype else None)
-            self._inputs[tensor.grad_fn] = k
-            if is_read_only:
-                self._operators.read_only[address(tensor)] = "an argument, which the caller would not see,"
+        tensor = self._input(k, values, dtype, "an argument, which the caller would not see," if is_read_only else None)
         return tensor if self._kind is None else tensor.as_subclass(self._kind)
+
+    def replace(self, tensor: object, k: int, values: Symbolic, dtype: str | None) -> None:
+        """Wherever the function uses this tensor from outside, it gets the stand-in for input k."""
+        self._replacements[id(tensor)] = cast(Tensor, tensor), self._input(k, values, dtype, "a module's own tensor")
 
     def links(self, value: object) -> set[int]:
         """The inputs to which autograd would pass a gradient from what the function returned."""
@@ -189,14 +197,8 @@ class Tracer(TorchFunctionMode):
             dtype = self._operators.dtype if self._operators.is_weak(own) else own.dtype
         return traced(self._memory.converted(values, dtype)), None if dtype is self._operators.dtype else name_of(dtype)
 
-    def replace(self, tensor: object, k: int, values: Symbolic, dtype: str | None) -> None:
-        """Wherever the function uses this tensor from outside, it gets the stand-in for input k."""
-        with self._operators.suspended():
-            own = self._stand_in(values, getattr(torch, dtype) if dtype else None)
-            self._replacements[id(tensor)], self._inputs[own.grad_fn] = (cast(Tensor, tensor), own), k
-            self._operators.read_only[address(own)] = "a module's own tensor"
-
     def _own(self, tensor: Tensor) -> Tensor:
+        """What to use in place of a tensor: a stand-in for a module's, and a constant for any other from outside."""
         if id(tensor) in self._replacements:
             if not (torch.is_grad_enabled() or tensor.requires_grad) and any(x is tensor for x in _applied_to()):
                 self.frozen[id(tensor)] = tensor
@@ -213,19 +215,13 @@ class Tracer(TorchFunctionMode):
             return value in self._operators.picks
 
     def _settle(self) -> None:
+        """No mode sees a custom function return, so this looks for one whenever gradients are on again."""
         if self._operators.unrecorded and torch.is_grad_enabled():
-            was_busy, self._operators.is_busy = self._operators.is_busy, True
-            try:
+            with self._operators.busy():
                 custom.settle(self._operators)
-            finally:
-                self._operators.is_busy = was_busy
 
     def __torch_function__(
-        self,
-        function: Callable[..., object],
-        types: object,
-        args: Sequence[object] = (),
-        kwargs: Mapping[str, object] | None = None,
+        self, function: _Function, types: object, args: Sequence[object] = (), kwargs: _Keywords | None = None
     ) -> object:
         if self._operators.is_busy:
             return function(*args, **(kwargs or {}))
@@ -237,60 +233,61 @@ class Tracer(TorchFunctionMode):
             is_traced = any(x in self._memory for x in tensors_in((args, kwargs)))
         if name in _READS_LENGTH and args and self._is_picked(args[0]):
             raise picks.refusal()
-        if name in ("to", "cuda") and is_traced:  # a record has no device: it is wherever the call's arguments are
+        if name in ("to", "cuda") and is_traced:  # A record has no device, but is wherever the call's arguments are.
             function, kwargs = Tensor.to, {key: x for key, x in kwargs.items() if key != "device"}
             args = [args[0], "cpu", *(x for x in args[1:] if isinstance(x, torch.dtype | Tensor))]
             args = [args[0], args[2]] if isinstance(args[-1], Tensor) else args
         return self._on_stand_ins(name, function, args, kwargs) if is_traced else function(*args, **kwargs)
 
-    def _on_stand_ins(
-        self, name: str, function: Callable[..., object], args: list[object], kwargs: dict[str, object]
-    ) -> object:
+    def _on_stand_ins(self, name: str, function: _Function, args: list[object], kwargs: _Keywords) -> object:
         if name in _CONSTRUCTORS:
             return self._constructed(name, function, args, kwargs)
         if name in _READS_MEMORY or "hook" in name:
             raise unsupported(f"Tensor.{name}", "use torch's operators, or a torch.autograd.Function")
         if name in ("numpy", "__array__"):
             raise NeedsNumpy("a traced tensor cannot become a NumPy array; use torch's functions on it")
-        first = args[0] if args else None
-        if isinstance(first, Tensor):
-            if name in (*_READS_DTYPE, "requires_grad") and current.session is not None and _is_called_by_user():
-                if name != "requires_grad":
-                    current.session.assume("floats" if first.is_floating_point() else "int64")
-                elif self.denies_gradients:
-                    return False
-                else:
-                    current.session.assume("gradients")
-            if name in ("item", "tolist"):
-                return self._as_numbers(first.reshape(()) if name == "item" else first)
-            if name in ("__repr__", "__format__"):
-                return f"<traced tensor of shape {tuple(first.shape)}>"
-            if name == "__deepcopy__":
-                return first.detach().clone()
-            if name in ("__getitem__", "__setitem__"):
-                return self._indexed(function, first, *args[1:])
-            if name in ("requires_grad_", "requires_grad=") and first.grad_fn is None and first.is_floating_point():
-                self._cut_off(first)
-            if name in _SEVERAL_VIEWS and not self._is_picked(first):
-                parts = cast("Sequence[Tensor]", function(*args, **kwargs))
-                return tuple(first.as_strided(x.shape, x.stride(), x.storage_offset()) for x in parts)
-            if name in ("batch_norm", "instance_norm"):  # They refuse statistics that need gradients.
-                at = slice(3, 5) if function in (torch.batch_norm, torch.instance_norm) else slice(1, 3)
-                args[at] = [mapped(Tensor.detach, x) for x in args[at]]
-                kwargs |= {key: mapped(Tensor.detach, x) for key, x in kwargs.items() if key.startswith("running")}
-            if name == "one_hot" and isinstance(count := kwargs.get("num_classes", args[-1]), int) and count > 0:
-                return (first[..., None] == torch.arange(count)).long()  # torch would read the values to check them.
-            if name == "data":
-                with self._operators.suspended():
-                    self._operators.untracked.add(address(first))
-            if name == "data=":
-                raise unsupported("assigning to .data", "write x.data.copy_(y), or x + (y - x).detach()")
         if name in ("clamp", "clip", "clamp_", "clip_") and len(tensors_in((args, kwargs))) == 2:
             # Beside a number, torch would read a bound of no axes as a number too.
-            args = [torch.tensor(x, dtype=torch.float64) if isinstance(x, int | float) else x for x in args]
-            kwargs = {
-                k: torch.tensor(x, dtype=torch.float64) if isinstance(x, int | float) else x for k, x in kwargs.items()
-            }
+            args, kwargs = list(map(_as_bound, args)), {key: _as_bound(x) for key, x in kwargs.items()}
+        if args and isinstance(args[0], Tensor):
+            return self._on_tensor(name, function, args[0], args, kwargs)
+        return function(*args, **kwargs)
+
+    def _on_tensor(self, name: str, function: _Function, x: Tensor, args: list[object], kwargs: _Keywords) -> object:
+        """A call whose first argument is `x`."""
+        if name in (*_READS_DTYPE, "requires_grad") and current.session is not None and _is_called_by_user():
+            if name != "requires_grad":
+                current.session.assume("floats" if x.is_floating_point() else "int64")
+            elif self._denies_gradients:
+                return False
+            else:
+                current.session.assume("gradients")
+        match name:
+            case "item" | "tolist":
+                return self._as_numbers(x.reshape(()) if name == "item" else x)
+            case "__repr__" | "__format__":
+                return f"<traced tensor of shape {tuple(x.shape)}>"
+            case "__deepcopy__":
+                return x.detach().clone()
+            case "__getitem__" | "__setitem__":
+                return self._indexed(function, x, *args[1:])
+            case "requires_grad_" | "requires_grad=" if x.grad_fn is None and x.is_floating_point():
+                self._cut_off(x)
+            case "unbind" | "split" | "chunk" | "tensor_split" if not self._is_picked(x):
+                # Autograd forbids writes to views that were made together, but not to one that was made alone.
+                parts = cast("Sequence[Tensor]", function(*args, **kwargs))
+                return tuple(x.as_strided(part.shape, part.stride(), part.storage_offset()) for part in parts)
+            case "batch_norm" | "instance_norm":  # They refuse statistics that need gradients.
+                at = slice(3, 5) if function in (torch.batch_norm, torch.instance_norm) else slice(1, 3)
+                args[at] = [mapped(Tensor.detach, y) for y in args[at]]
+                kwargs |= {key: mapped(Tensor.detach, y) for key, y in kwargs.items() if key.startswith("running")}
+            case "one_hot" if isinstance(count := kwargs.get("num_classes", args[-1]), int) and count > 0:
+                return (x[..., None] == torch.arange(count)).long()  # torch would read the values to check them.
+            case "data":
+                with self._operators.suspended():
+                    self._operators.untracked.add(address(x))
+            case "data=":
+                raise unsupported("assigning to .data", "write x.data.copy_(y), or x + (y - x).detach()")
         return function(*args, **kwargs)
 
     def _as_numbers(self, tensor: Tensor) -> object:
@@ -300,9 +297,7 @@ class Tracer(TorchFunctionMode):
                 return self._memory.concrete(tensor).tolist()
         return [self._as_numbers(row) for row in tensor] if tensor.ndim else tensor.detach().clone()
 
-    def _constructed(
-        self, name: str, function: Callable[..., object], args: list[object], kwargs: dict[str, object]
-    ) -> object:
+    def _constructed(self, name: str, function: _Function, args: list[object], kwargs: _Keywords) -> object:
         """torch would copy the data straight from memory."""
         at = _CONSTRUCTORS[name]
         data = args[at] if len(args) > at else kwargs["data"]
@@ -320,6 +315,9 @@ class Tracer(TorchFunctionMode):
         result = stacked(data).detach().to(dtype=dtype, copy=True)
         return self._cut_off(result).requires_grad_() if kwargs.get("requires_grad") else result
 
+    def _from_list(self, items: object) -> object:
+        return self._constructed("tensor", torch.tensor, [items], {})
+
     def _cut_off(self, tensor: Tensor) -> Tensor:
         """A new leaf of autograd, whose gradient must not reach the tensor whose memory it shares."""
         with self._operators.suspended():
@@ -327,25 +325,19 @@ class Tracer(TorchFunctionMode):
             self._operators.made.add(address(tensor))
         return tensor
 
-    def _indexed(self, function: Callable[..., object], x: Tensor, key: object, *value: object) -> object:
+    def _indexed(self, function: _Function, x: Tensor, key: object, *value: object) -> object:
         """torch would read an index of no axes, or a list of them, as Python integers."""
         parts = key if isinstance(key, tuple) else (key,)
-        parts = tuple(
-            self._constructed("tensor", torch.tensor, [p], {}) if type(p) is list and tensors_in(p) else p
-            for p in parts
-        )
-        value = tuple(
-            self._constructed("tensor", torch.tensor, [v], {}) if isinstance(v, list | tuple) else v for v in value
-        )
+        parts = tuple(self._from_list(p) if type(p) is list and tensors_in(p) else p for p in parts)
+        value = tuple(self._from_list(v) if isinstance(v, list | tuple) else v for v in value)
         with self._operators.suspended():
             scalars = [p for p in tensors_in(parts) if not p.ndim and not self._memory.is_constant(p)]
         if not scalars:
             return function(x, parts if isinstance(key, tuple) else parts[0], *value)
         if scalars[0].dtype is torch.bool:
-            lifted = (parts[0][None], *parts[1:]) if parts[0] is scalars[0] else None
-            if lifted is None or len(scalars) > 1:
+            if parts[0] is not scalars[0] or len(scalars) > 1:
                 raise picks.refusal()
-            return function(x[None], lifted, *value)
+            return function(x[None], (scalars[0][None], *parts[1:]), *value)
         if any(p.ndim for p in tensors_in(parts)):
             raise unsupported("a traced index beside a tensor of indices", "index in two steps")
         flat = indexing.positions(tuple(x.shape), tuple(self.array(p) if isinstance(p, Tensor) else p for p in parts))
