@@ -32,7 +32,8 @@ class Varies(Mixes):
 
 def counts_to_try(captured: Captured) -> list[int]:
     """The usual batches, and one to each side of every length at which the code may change course."""
-    constants = {path.steps[-1].key if path.steps else path.name: path.value for path in captured.constants.values()}
+    paths = [*captured.constants.values(), *captured.tensors.values()]
+    constants = {path.steps[-1].key if path.steps else path.name: path.value for path in paths}
     points = turning_points(captured.functions, constants)
     if max(points, default=0) >= _LONGEST_TRIED:
         raise Varies

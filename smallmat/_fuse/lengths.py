@@ -27,6 +27,8 @@ class _Note(NamedTuple):
     numbers: tuple[float, ...] = ()  # the constants that it is computed from
     name: Hashable = None  # what it was loaded as
     is_captured: bool = False
+    is_local: bool = False  # whether it comes straight from one of the function's own variables
+    bounds: tuple[float, ...] = ()  # the constants of a slice, or of an index that starts with one
 
 
 def _joined(notes: Sequence[_Note]) -> _Note:
@@ -37,6 +39,13 @@ def _numbers_in(value: object) -> tuple[float, ...]:
     """Of several to choose from, as in `n in (8, 16)`, one is enough to reach the branch."""
     items = value if isinstance(value, tuple | frozenset) else [value]
     return tuple(sorted(x for x in items if isinstance(x, int | float) and math.isfinite(x))[-1:])
+
+
+def _constant(value: object) -> _Note:
+    first = value[0] if isinstance(value, tuple) and value else value
+    if isinstance(first, slice):  # Python 3.14 makes constants of slices.
+        return _Note(bounds=_numbers_in(first.start) + _numbers_in(first.stop))
+    return _Note(numbers=_numbers_in(value))
 
 
 class _Reader:
@@ -55,6 +64,12 @@ class _Reader:
             self.lengths.update(sizes, [max(sum(sizes), math.prod(sizes))])
         return note
 
+    def _indexed(self, subject: _Note, index: _Note) -> _Note:
+        """A slice of the first axis, as in `x[:100]`, tests the length against its bounds."""
+        if subject.is_local and not (subject.is_captured or subject.has_length):
+            self.lengths.update(int(abs(x)) for x in index.bounds if abs(x) > 2)
+        return _Note(subject.has_length and index.numbers == (0,))
+
     def _called(self, parts: Sequence[_Note], args: Sequence[_Note]) -> _Note:
         callee = next((x for x in parts if x.name), _Note())
         if callee.name == "len" and args:
@@ -72,7 +87,7 @@ class _Reader:
     def _loaded(self, code: types.CodeType, name: str, is_local: bool) -> _Note:
         outside = self._notes.get(name, _Note())
         found = self._notes.get((code, name), _Note(numbers=outside.numbers)) if is_local else outside
-        return found._replace(name=name)
+        return found._replace(name=name, is_local=is_local)
 
     def _step(self, code: types.CodeType, x: dis.Instruction) -> None:
         kind, effect, stack = x.opname, dis.stack_effect(x.opcode, x.arg, jump=False), self._stack
@@ -84,13 +99,20 @@ class _Reader:
                 elif "LOAD" in kind:
                     stack += [self._loaded(code, name, "_FAST" in kind)] * (effect if len(names) == 1 else 1)
         elif kind in ("LOAD_CONST", "LOAD_SMALL_INT"):
-            stack.append(_Note(numbers=_numbers_in(x.argval)))
+            stack.append(_constant(x.argval))
         elif kind in ("LOAD_ATTR", "LOAD_METHOD"):
             is_length = not self._pop(1)[0].is_captured and x.argval in _LENGTHS
             stack += [_Note(True, name=x.argval) if is_length else self._loaded(code, x.argval, False)] * (effect + 1)
         elif kind == "BINARY_SUBSCR" or x.argrepr == "[]":
-            shape, index = self._pop(2)
-            stack.append(_Note(shape.has_length and index.numbers == (0,)))
+            stack.append(self._indexed(*self._pop(2)))
+        elif kind == "STORE_SUBSCR":
+            self._indexed(*self._pop(3)[1:])
+        elif kind.endswith("_SLICE"):
+            index = _Note(bounds=_joined(self._pop(x.arg or 2)).numbers)
+            stack.append(index if kind == "BUILD_SLICE" else self._indexed(self._pop(1)[0], index))
+            self._pop(2 if kind == "STORE_SLICE" else 0)
+        elif kind == "BUILD_TUPLE" and x.arg:
+            stack.append(_Note(bounds=self._pop(x.arg)[0].bounds))
         elif kind == "UNPACK_SEQUENCE":
             (items,) = self._pop(1)
             stack += [*[_Note()] * effect, _Note(items.has_length)]

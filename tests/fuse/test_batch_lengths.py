@@ -25,6 +25,12 @@ def unpacked(x):
     return rows > 9
 
 
+def tail_cleared(x):
+    y = np.ones_like(x)
+    y[100:] = 0
+    return y
+
+
 DEPENDS = {
     "small": lambda x: len(x) > 4,
     "one": lambda x: len(x) == 1,
@@ -44,11 +50,15 @@ DEPENDS = {
     "passed on": lambda x: is_long(len(x)),
     "returned": lambda x: rows_of(x) > 100,
     "unpacked": unpacked,
+    "sliced": lambda x: x[:100],
+    "sliced with another axis": lambda x: x[-100:, :1],
+    "assigned": tail_cleared,
 }
 DOES_NOT = {
     "another axis": lambda x: x.shape[-1] < 100 and x.shape[1] % 64,
     "axes": lambda x: len(x.shape) < 100,
     "a constant's": lambda x: len(TABLE) > 50 and TABLE.shape[0] > 50,
+    "other slices": lambda x: x[:, :100] * TABLE[:50].sum() * len(x.shape[:40]),
     "each other": lambda x: len(x) == x.shape[0],
     "a size": lambda x: np.zeros(len(x) * 64).ndim,
     "squeezed": lambda x: x[:, None].squeeze()[:, :1] * (len(x) >= 1),

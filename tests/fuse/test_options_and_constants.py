@@ -1,6 +1,7 @@
 """What a fused function takes besides arrays: options, which it is traced for, and constants, which may not change."""
 
 import functools
+import io
 import pickle
 import types
 from pathlib import Path
@@ -86,6 +87,22 @@ def test_a_constant_that_has_changed_is_named(name, through, monkeypatch):
     with pytest.raises(ValueError, match=rf"`{name}` has changed.*make it an argument or an option, or fuse again"):
         fused(V)
     assert_close(sm.fuse(f)(V[0]), f(V[0]))
+
+
+def test_a_robot_that_is_replaced_is_named():
+    def arm(axis):
+        joint = f'<joint name="j" type="prismatic"><parent link="a"/><child link="b"/><axis xyz="{axis}"/>'
+        limit = '<limit lower="0" upper="2"/>'
+        urdf = f'<robot name="r"><link name="a"/><link name="b"/>{joint}{limit}</joint></robot>'
+        return sm.Robot.from_urdf(io.StringIO(urdf))
+
+    robot = arm("1 0 0")
+    fused = sm.fuse(lambda q: robot.pose(q, "b")[:3, 3], shapes=[(1,)])
+    for _ in range(3):
+        assert fused(np.ones(1)).tolist() == [1, 0, 0]
+    robot = arm("0 1 0")
+    with pytest.raises(ValueError, match="`robot` has changed"):
+        fused(np.ones(1))
 
 
 def test_a_constant_of_an_inner_fused_function_is_watched_too():
