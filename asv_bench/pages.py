@@ -10,6 +10,7 @@ from .benchmarks.contests import CONTESTS
 from .compare import duration
 
 DOCS = Path(__file__).parent.parent / "docs"
+UNMEASURED = "This has not been measured."
 _END = "<!-- end -->"
 
 
@@ -73,6 +74,4 @@ def sentence(rows):
 def write_speeds(rows, folder=DOCS):
     for page, names in contests_cited(folder).items():
         own = {name: measured(rows, name) for name in names}
-        rewrite(
-            page, {f"speed: {name}": sentence(x) if x else "This has not been measured." for name, x in own.items()}
-        )
+        rewrite(page, {f"speed: {name}": sentence(x) if x else UNMEASURED for name, x in own.items()})

@@ -7,7 +7,9 @@ on. The GPU table is rewritten only if `make test-gpu` has left its figures in a
 import argparse
 import json
 import re
+import sys
 import time
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -190,7 +192,10 @@ def measure(contests, figures, seconds, path):
         figures.update(rows=figures["rows"] + rows, hardware=compare.hardware())
         save()
     for part in (part for part in PARTS if part.__name__ not in figures):
-        figures[part.__name__] = part()
+        try:
+            figures[part.__name__] = part()
+        except Exception:
+            traceback.print_exc()
         save()
 
 
@@ -200,6 +205,7 @@ def forget(figures, texts):
 
 
 def publish(figures, docs=DOCS):
+    figures = {part.__name__: pages.UNMEASURED for part in PARTS} | figures
     places = {name: k for k, name in enumerate(CONTESTS)}
     rows = sorted((row for row in figures["rows"] if row["contest"] in places), key=lambda row: places[row["contest"]])
     starts = ("sizes:", "3x3 products", "each size:")
@@ -259,6 +265,8 @@ def main():
     measure([c for name, c in CONTESTS.items() if not name.startswith("gpu:")], figures, args.seconds, CPU_FIGURES)
     publish(figures)
     compare.exit_if_failed(figures["rows"])
+    if missing := [part.__name__ for part in PARTS if part.__name__ not in figures]:
+        sys.exit(f"These measurements failed: {', '.join(missing)}.")
 
 
 if __name__ == "__main__":
