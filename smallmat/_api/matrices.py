@@ -1,4 +1,4 @@
-"""Matrices and vectors with up to 16 elements a side."""
+"""Matrices and vectors with up to 32 elements a side."""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, Literal
@@ -9,6 +9,7 @@ from .._dispatch.batch_rules import VectorsOnly
 from .._dispatch.public import exposes
 from .._formulas import elimination, linear, spectral
 from .._graph.arrays import Symbolic
+from .._graph.matrices import product
 
 __all__ = [
     "cholesky",
@@ -40,7 +41,7 @@ def _sized(*symbols: str, beyond: str, sizes: range = Record.sizes, mismatch_hin
 
 def _vector(symbol: str, *, beyond: str) -> Record:
     """A length of 1 is refused, since a `(3, 1)` column would pass for three records."""
-    return Record((symbol,), sizes=range(2, 17), hint=f"for a column pass v[..., 0], and for longer ones use {beyond}")
+    return Record((symbol,), sizes=range(2, 33), hint=f"for a column pass v[..., 0], and for longer ones use {beyond}")
 
 
 def _common(*columns: str) -> Callable[[Mapping[str, Dims | str]], bool]:
@@ -60,12 +61,12 @@ def _matmul(
     a: Annotated[Symbolic, _sized("m", "k", beyond="np.matmul")],
     b: Annotated[Symbolic, _sized("k", "n", beyond="np.matmul")],
 ) -> Symbolic:
-    return a @ b
+    return product(a, b)
 
 
 @exposes(_matmul, warm=_common("b"))
 def matmul(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """`a @ b`: `(..., m, k)` times `(..., k, n)` gives `(..., m, n)`. Each size is from 1 to 16.
+    """`a @ b`: `(..., m, k)` times `(..., k, n)` gives `(..., m, n)`. Each size is from 1 to 32.
 
     Every element is read, so this is the product for projective matrices. For rigid poses `compose` does less work.
 
@@ -80,12 +81,12 @@ def _matvec(
     m: Annotated[Symbolic, _sized("m", "n", beyond="np.matmul")],
     v: Annotated[Symbolic, _sized("n", beyond="np.matmul")],
 ) -> Symbolic:
-    return m @ v
+    return product(m, v[:, None])[:, 0]
 
 
 @exposes(_matvec, warm=_common())
 def matvec(m: ArrayLike[Array], v: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """`m @ v`: `(..., m, n)` times `(..., n)` gives `(..., m)`. Each size is from 1 to 16.
+    """`m @ v`: `(..., m, n)` times `(..., n)` gives `(..., m)`. Each size is from 1 to 32.
 
     Examples:
         >>> smallmat.matvec([[1, 2], [3, 4]], [1, 1])
@@ -104,7 +105,7 @@ def _transform_covariance(
 def transform_covariance(J: ArrayLike[Array], C: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
     """`J @ C @ J.T`, exactly symmetric: `(..., m, n)` and `(..., n, n)` give `(..., m, m)`.
 
-    Each size is from 1 to 16. It reads the symmetric part of `C`.
+    Each size is from 1 to 32. It reads the symmetric part of `C`.
 
     Examples:
         >>> smallmat.transform_covariance([[1, 1, 0], [0, 0, 2]], np.eye(3))
@@ -119,7 +120,7 @@ def _inv(m: Annotated[Symbolic, _sized("n", "n", beyond="np.linalg.inv")]) -> Sy
 
 @exposes(_inv, warm=_common())
 def inv(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """The inverse of `(..., n, n)`, with n from 1 to 16.
+    """The inverse of `(..., n, n)`, with n from 1 to 32.
 
     A singular matrix gives inf or NaN in its own record, and never raises. For rigid poses `invert_pose` is faster.
 
@@ -136,7 +137,7 @@ def _det(m: Annotated[Symbolic, _sized("n", "n", beyond="np.linalg.det")]) -> Sc
 
 @exposes(_det, warm=_common())
 def det(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """The determinant, by pivoted elimination: `(..., n, n)` gives `(...)`, with n from 1 to 16.
+    """The determinant, by pivoted elimination: `(..., n, n)` gives `(...)`, with n from 1 to 32.
 
     Its gradient is the matrix of cofactors, for singular matrices too.
 
@@ -160,7 +161,7 @@ def _solve(m: _System, v: _RightSide, assume: _Assume) -> Symbolic:
 def solve(
     m: ArrayLike[Array], v: ArrayLike[Array], *, assume: _Assume = "general", out: ArrayLike[Array] | None = None
 ) -> Array:
-    """The `x` with `m @ x = v`: `(..., n, n)` and `(..., n)` give `(..., n)`, with n from 1 to 16.
+    """The `x` with `m @ x = v`: `(..., n, n)` and `(..., n)` give `(..., n)`, with n from 1 to 32.
 
     A singular matrix gives inf or NaN. `assume="spd"`, for symmetric positive definite matrices, is faster. It reads
     the lower triangle, and gives NaN unless the matrix is positive definite.
@@ -186,7 +187,7 @@ def solve_matrix(
 ) -> Array:
     """The `x` with `m @ x = b`: `(..., n, n)` and `(..., n, k)` give `(..., n, k)`.
 
-    Each size is from 1 to 16. Singular matrices and `assume` are as in `solve`.
+    Each size is from 1 to 32. Singular matrices and `assume` are as in `solve`.
 
     Examples:
         >>> smallmat.solve_matrix([[2, 1], [1, 1]], [[3, 2], [2, 1]], assume="spd")
@@ -201,7 +202,7 @@ def _cholesky(m: Annotated[Symbolic, _sized("n", "n", beyond="np.linalg.cholesky
 
 @exposes(_cholesky, warm=_common())
 def cholesky(m: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """The lower triangular `L` with `L @ L.T = m`, from the lower triangle of `(..., n, n)`, n from 1 to 16.
+    """The lower triangular `L` with `L @ L.T = m`, from the lower triangle of `(..., n, n)`, n from 1 to 32.
 
     A matrix that is not positive definite gives NaN throughout its own record, and never raises.
 
@@ -263,7 +264,7 @@ def _dot(a: _Factor, b: _Factor) -> Scalar:
 
 @exposes(_dot, warm=_common())
 def dot(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """The inner product of each pair: `(..., n)` and `(..., n)` give `(...)`, with n from 2 to 16.
+    """The inner product of each pair: `(..., n)` and `(..., n)` give `(...)`, with n from 2 to 32.
 
     Examples:
         >>> smallmat.dot([[1, 2, 3], [0, 1, 0]], [1, 1, 1])
@@ -272,12 +273,12 @@ def dot(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | Non
 
 
 def _outer(a: Annotated[Symbolic, _vector("m", beyond="np.einsum")], b: _Factor) -> Symbolic:
-    return a[:, None] * b
+    return product(a[:, None], b[None])
 
 
 @exposes(_outer, warm=_common())
 def outer(a: ArrayLike[Array], b: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """The outer product of each pair: `(..., m)` and `(..., n)` give `(..., m, n)`. Each size is from 2 to 16.
+    """The outer product of each pair: `(..., m)` and `(..., n)` give `(..., m, n)`. Each size is from 2 to 32.
 
     Examples:
         >>> smallmat.outer([1, 2], [1, 0, 3])
@@ -339,7 +340,7 @@ def _norm(v: _Measured) -> Scalar:
 
 @exposes(_norm, warm=_common())
 def norm(v: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """`|v|`, however large or small `v` is: `(..., n)` gives `(...)`, with n from 2 to 16.
+    """`|v|`, however large or small `v` is: `(..., n)` gives `(...)`, with n from 2 to 32.
 
     The gradient at zero is zero.
 
@@ -355,7 +356,7 @@ def _normalize(v: _Measured) -> Symbolic:
 
 @exposes(_normalize, warm=_common())
 def normalize(v: ArrayLike[Array], *, out: ArrayLike[Array] | None = None) -> Array:
-    """`v / |v|` for `(..., n)`, with n from 2 to 16, however large or small `v` is.
+    """`v / |v|` for `(..., n)`, with n from 2 to 32, however large or small `v` is.
 
     Zero stays zero, with a zero gradient.
 

@@ -17,7 +17,8 @@ from .._batch.computation import Computation, Labels, Result, Supplied
 from .._batch.reductions import REDUCTIONS
 from .._batch.scan import Scan
 from .._core.dtypes import POSITION, working
-from .._graph.graph import READS, Instruction, Loop
+from .._graph import rows as by_rows
+from .._graph.graph import READS, Instruction, Loop, MatrixOperation
 from .._graph.opcodes import Opcode, Type
 from .library import Array, Arrays, Library
 
@@ -98,7 +99,26 @@ class Evaluation:
             return library.cast(args[0], instruction.type.value)
         if opcode is Opcode.LOOP:
             return self._loop(instruction.loop, args)
+        if opcode is Opcode.MATRIX:
+            return self._matrix(instruction.matrix, args)
         return args[0][instruction.item] if opcode is Opcode.ITEM else library.rules[opcode](*args)
+
+    def _matrix(self, operation: MatrixOperation, args: Arrays) -> Arrays:
+        """The libraries' own products may round to fewer bits, and their solves raise, or cannot be exported."""
+        library, (kind, height, inner, width) = self._library, operation
+        shape, first = library.xp.broadcast_shapes(*(x.shape for x in args)), args[: height * inner]
+
+        def stacked(rows: Iterable[Arrays]) -> Arrays:
+            return [library.xp.stack([library.expand(x, shape) for x in row]) for row in rows if row]
+
+        b = stacked(args[len(first) + k * width :][:width] for k in range(inner))
+        if kind == "product":
+            found = by_rows.product(stacked(first[k::inner] for k in range(inner)), b)
+            return [x for row in library.unbind(found, 0) for x in library.unbind(row, 0)]
+        a = stacked(first[k * inner :][:inner] for k in range(height))
+        done = by_rows.Elimination(kind, a, b, library.xp.where, lambda pivot: lambda x: x / pivot)
+        sign = library.cast(done.sign, _dtype_of(a[0]))
+        return [*(x for row in (*done.substituted(), *done.upper) for x in library.unbind(row, 0)), sign]
 
     def _loop(self, loop: Loop, args: Arrays) -> Arrays:
         library, size, select = self._library, len(loop.body.outputs[0]), self._library.rules[Opcode.SELECT]

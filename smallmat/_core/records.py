@@ -21,7 +21,7 @@ class Record:
     """The shapes that one record may have. The first that fits the end of an argument's shape is taken."""
 
     # Older pickles lack these.
-    sizes: range = range(1, 17)
+    sizes: range = range(1, 33)
     whole: tuple[Dims, ...] = ()
     hint: str = ""
     mismatch_hint: str = ""

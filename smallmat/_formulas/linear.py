@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._graph.arrays import Symbolic, stop_gradient, traced, where, with_derivative
+from .._graph.matrices import product
 from .._graph.special import by_precision
 
 
@@ -28,7 +29,7 @@ def mirrored(m: Symbolic) -> Symbolic:
 def congruence(J: Symbolic, C: Symbolic) -> Symbolic:
     """J C J', exactly symmetric, from the symmetric part of C."""
     C = mirrored(where(np.eye(len(C), dtype=bool), C, C * 0.5 + C.T * 0.5))
-    return mirrored(J @ C @ J.T)
+    return mirrored(product(product(J, C), J.T))
 
 
 def adjugate(m: Symbolic) -> Symbolic:

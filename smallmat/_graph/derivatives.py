@@ -7,17 +7,10 @@ import typing
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from .graph import (
-    Element,
-    Graph,
-    Instruction,
-    Loop,
-    items,
-    iterate,
-    replay,
-)
+from . import matrices
+from .graph import Element, Graph, Instruction, Loop, items, iterate, replay
 from .liveness import ALWAYS, Condition, Liveness, active_in, closed, reaching
-from .nodes import Node, Real, Series, build, cast, constant, number, select
+from .nodes import Node, Real, Series, build, cast, constant, lift, number, select
 from .opcodes import Opcode, Type
 
 
@@ -162,9 +155,15 @@ def pull_back(
         if instruction.opcode is Opcode.INPUT:
             gradients[instruction.element] = totals[0]
             continue
-        shares = _shares(
-            instruction, values[i], [values[arg] for arg in instruction.args], totals, [x[0] for x in edges]
-        )
+        wanted = [k for k, _, _ in edges]
+        shares: Mapping[int, Real]
+        if instruction.opcode is Opcode.MATRIX:
+            is_used: dict[int, Node] = defaultdict(lambda: lift(False))
+            for item, condition in received[i]:
+                is_used[item] |= condition == own or live.mask(condition)
+            shares = matrices.shares(instruction.matrix, values[i], totals, is_used, wanted)
+        else:
+            shares = _shares(instruction, values[i], [values[arg] for arg in instruction.args], totals, wanted)
         for k, arg, condition in edges:
             if instruction.opcode is Opcode.ITEM:
                 contribute(arg, instruction.item, condition, shares[k])
@@ -188,6 +187,8 @@ def push_forward(graph: Graph, values: list[Node], tangents: Mapping[Element, Re
             (several[i],) = instruction.derivative.body.evaluate([*_operands_of(instruction, values[i]), moved], replay)
         elif opcode is Opcode.LOOP:
             several[i] = _loop_changes(instruction.loop, own, moved)
+        elif opcode is Opcode.MATRIX:
+            several[i] = matrices.changes(instruction.matrix, values[i], moved)
         elif opcode is Opcode.ITEM:
             changes[i] = several[args[0]][instruction.item]
         elif opcode is Opcode.SELECT:

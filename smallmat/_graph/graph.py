@@ -6,7 +6,7 @@ import hashlib
 import typing
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from .._core.dtypes import EXACT_INTEGERS
 from .._core.locking import cached_property
@@ -41,6 +41,42 @@ class Derivative(NamedTuple):
     occurrence: int = 0
 
 
+MatrixKind: TypeAlias = Literal["product", "solve", "definite", "adjugate"]
+
+
+class MatrixOperation(NamedTuple):
+    """Its arguments are a matrix of `rows` by `inner`, and one of `inner` by `columns`, each in row order.
+
+    The first results are their product, or the solution of their linear system, which is found with exchanges of rows
+    unless the first matrix is symmetric and "definite". For an "adjugate" that solution is multiplied by the pivots.
+    After a solution come the rows of the triangular factor, each from its diagonal on, and the sign of the exchanges.
+    """
+
+    kind: MatrixKind
+    rows: int
+    inner: int
+    columns: int
+
+    @property
+    def results(self) -> int:
+        return self.rows * self.columns + (self.kind != "product") * (self.rows * (self.rows + 1) // 2 + 1)
+
+    @property
+    def elements(self) -> int:
+        """Of both matrices and the result."""
+        return self.rows * self.inner + (self.inner + self.rows) * self.columns
+
+    @property
+    def work(self) -> int:
+        """How many multiplications it takes."""
+        factoring = {"product": 0, "definite": self.rows**3 // 6}.get(self.kind, self.rows**3 // 3)
+        return factoring + self.rows * self.inner * self.columns
+
+    @property
+    def cost(self) -> int:
+        return 2 * self.work
+
+
 class Instruction(NamedTuple):
     """`args` are the positions of earlier instructions. The properties give `detail` for the opcodes that have each."""
 
@@ -64,6 +100,16 @@ class Instruction(NamedTuple):
     @property
     def loop(self) -> Loop:
         return typing.cast(Loop, self.detail)
+
+    @property
+    def matrix(self) -> MatrixOperation:
+        return MatrixOperation._make(typing.cast(tuple[object, ...], self.detail))
+
+    @property
+    def cost(self) -> int:
+        if self.opcode is Opcode.LOOP:
+            return 4 * self.loop.body.cost
+        return self.matrix.cost if self.opcode is Opcode.MATRIX else self.opcode.cost
 
     @property
     def derivative(self) -> Derivative:
@@ -96,8 +142,11 @@ class Graph:
         return self.cost_of(range(len(self.instructions)))
 
     def cost_of(self, positions: Iterable[int]) -> int:
-        own = (self.instructions[i] for i in positions)
-        return sum(4 * x.loop.body.cost if x.opcode is Opcode.LOOP else x.opcode.cost for x in own)
+        return sum(self.instructions[i].cost for i in positions)
+
+    @cached_property
+    def matrices(self) -> list[MatrixOperation]:
+        return [x.matrix for x in self.everywhere() if x.opcode is Opcode.MATRIX]
 
     @cached_property
     def _reads(self) -> dict[int, list[int]]:
@@ -165,40 +214,39 @@ def placeholders_like(operand: int, nodes: Iterable[Node]) -> list[Node]:
 
 
 def _ancestors(roots: Iterable[Node], is_leaf: Callable[[Node], bool]) -> list[Node]:
-    seen: set[Node] = set()
+    seen: dict[int, Node] = {}
     pending = list(roots)
     while pending:
         node = pending.pop()
-        if node not in seen:
-            seen.add(node)
+        if node.serial not in seen:
+            seen[node.serial] = node
             if not is_leaf(node):
                 pending.extend(node.args)
-    return sorted(seen, key=lambda node: node.serial)
+    return [seen[serial] for serial in sorted(seen)]
 
 
 def freeze(outputs: Sequence[Iterable[Real]], inputs: Sequence[Sequence[Node]] | None = None) -> Graph:
     """Keep what the outputs need, with each repeated expression once. `inputs` names the nodes to cut at."""
     roots = [[lift(value) for value in output] for output in outputs]
-    leaves = {node: (k, e) for k, operand in enumerate(inputs or ()) for e, node in enumerate(operand)}
+    leaves = {node.serial: (k, e) for k, operand in enumerate(inputs or ()) for e, node in enumerate(operand)}
     instructions: list[Instruction] = []
     known: dict[tuple[Opcode, tuple[int, ...], str, Type], int] = {}
-    position: dict[Node, int] = {}
-    for node in _ancestors((node for output in roots for node in output), leaves.__contains__):
+    position: dict[int, int] = {}  # by serial, since a node is slow to hash
+    for node in _ancestors((node for output in roots for node in output), lambda node: node.serial in leaves):
         opcode, args, detail = node.opcode, tuple[int, ...](), node.detail
-        if node in leaves:
-            opcode, detail = Opcode.INPUT, leaves[node]
+        if node.serial in leaves:
+            opcode, detail = Opcode.INPUT, leaves[node.serial]
         elif opcode is Opcode.INPUT and inputs is not None:
             raise TypeError("a traced value escaped from another fused function; pass it as an argument")
         elif opcode is Opcode.CONST:  # an integer that no float holds may be a time stamp, so it keeps its digits
             detail = node.value if abs(node.value) < EXACT_INTEGERS else detail
         else:
-            args = tuple([position[arg] for arg in node.args])
-        key = opcode, tuple(sorted(args)) if opcode in COMMUTATIVE else args, repr(detail), node.type
-        if key not in known:
-            known[key] = len(instructions)
+            args = tuple([position[arg.serial] for arg in node.args])
+        key = opcode, args[::-1] if opcode in COMMUTATIVE and args[0] > args[1] else args, repr(detail), node.type
+        position[node.serial] = place = known.setdefault(key, len(instructions))
+        if place == len(instructions):
             instructions.append(Instruction(opcode, args, detail, node.type))
-        position[node] = known[key]
-    return Graph(instructions, [[position[node] for node in output] for output in roots])
+    return Graph(instructions, [[position[node.serial] for node in output] for output in roots])
 
 
 def closure(outputs: Sequence[Sequence[Node]], own: Sequence[Node], hoists: bool = False) -> tuple[Graph, list[Node]]:

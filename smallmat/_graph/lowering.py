@@ -9,6 +9,7 @@ from collections.abc import Collection
 
 from .._core.dtypes import largest
 from .graph import Derivative, Graph, Instruction, Loop, freeze, iterate, placeholders, replay, verbatim
+from .matrices import expansion, is_worth_loops
 from .nodes import Node, Series, cast, constant, lift, select
 from .opcodes import Opcode, Type
 from .special import expand, polynomial
@@ -78,7 +79,11 @@ def for_precision(graph: Graph, real: Type, expanded: Collection[Opcode] = ()) -
 
             looped[node := Node(opcode)] = iterate(step, args[:size], instruction.loop.limit, hoists=True)
             return node
-        if opcode is Opcode.ITEM:
+        if opcode is Opcode.MATRIX and (opcode in expanded or not is_worth_loops(instruction.matrix, args)):
+            (written_out,) = for_precision(expansion(instruction.matrix, args), type).evaluate([args], replay)
+            looped[node := Node(opcode)] = written_out
+            return node
+        if opcode is Opcode.ITEM and args[0] in looped:
             return looped[args[0]][instruction.item]
         if opcode is Opcode.STOP and opcode in expanded:
             return args[0]

@@ -25,7 +25,7 @@ class Subgraph(Protocol):
 
 
 Series: TypeAlias = tuple[tuple[float, ...], ...]
-Detail: TypeAlias = float | str | tuple[int, int] | Series | Subgraph | None
+Detail: TypeAlias = float | str | tuple[int, int] | tuple[str, int, int, int] | Series | Subgraph | None
 """What an operation holds besides its arguments. `Opcode` says which of these each one has."""
 
 _RANK = {type_: rank for rank, type_ in enumerate(Type)}

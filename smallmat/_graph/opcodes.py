@@ -120,6 +120,7 @@ class Opcode(str, enum.Enum):
 
     LOOP = "loop", None, Gives.SEVERAL  # detail: a `Loop`
     RULED = "ruled", None, Gives.SEVERAL, 0, None, Stage.TRACED  # detail: a `Derivative`
+    MATRIX = "matrix", None, Gives.SEVERAL  # detail: the fields of a `MatrixOperation`
     ITEM = "item", 1, Gives.NUMBER, 0  # detail: which one
 
     FMA = "fma", 3, Gives.NUMBER, 1, None, Stage.LOWERED

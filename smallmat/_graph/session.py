@@ -50,6 +50,7 @@ class Session:
 
     def __init__(self) -> None:
         self.has_seen_dtype = False  # until it has, the trace serves every dtype
+        self.is_batched = False  # the stand-ins have a batch axis
         self.narrow: dict[int, str] = {}  # by a node's serial, NumPy's dtype where that is one that no node has
         self.refusals: list[Untraceable] = []
         self.assumptions: dict[Assumption, list[Place]] = {}  # each with the user's lines that first relied on it

@@ -94,5 +94,5 @@ def expect(nodes: Sequence[Node], name: str, what: What) -> None:
     places = [node.detail for node in nodes if node in _collecting.inputs and isinstance(node.detail, tuple)]
     for operand in {place[0] for place in places}:
         assert isinstance(operand, int)
-        elements = tuple([e for k, e in places if k == operand and isinstance(e, int)])
+        elements = tuple([e for k, e, *_ in places if k == operand and isinstance(e, int)])
         _collecting.found.setdefault((operand, elements), Zeros(operand, elements, name, what))

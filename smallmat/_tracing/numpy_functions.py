@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._graph.arrays import Symbolic, Traced, as_numbers, elementwise, is_boolean, is_traced, plain, traced, where
+from .._graph.matrices import stacked_product
 from .._graph.nodes import Node, constant, lift, number
 from .._graph.opcodes import Type
 from .._graph.session import current
@@ -187,7 +188,8 @@ def _einsum(*operands: Operand, out: np.ndarray | None = None, optimize: object 
 
 def _dot(a: Operand, b: Operand, out: np.ndarray | None = None) -> Symbolic:
     a, b = plain(traced(a)), plain(traced(b))
-    return into(out, summed_from_zero(np.dot(a, b)) if a.ndim and b.ndim else traced(a * b))
+    dot = stacked_product if b.ndim == 2 else np.dot
+    return into(out, summed_from_zero(dot(a, b)) if a.ndim and b.ndim else traced(a * b))
 
 
 def _trace(

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._graph import nodes
 from .._graph.arrays import Symbolic, Traced, as_conditions, elementwise, is_boolean, plain, traced
+from .._graph.matrices import stacked_product
 from .._graph.nodes import Node, apply, common_type, condition, constant, lift, number, select
 from .._graph.opcodes import Opcode, Type
 from .._graph.routines import Routine, trace
@@ -265,7 +266,7 @@ def _call(ufunc: np.ufunc, *inputs: Operand, dtype: DTypeLike | None = None) -> 
     if ufunc.__name__ == "clip":  # The method of a constant array calls this ufunc.
         return np.clip(*operands)
     if ufunc is np.matmul:
-        return summed_from_zero(np.matmul(*map(plain, operands)))
+        return summed_from_zero(stacked_product(*operands))
     result = elementwise(RULES[ufunc.__name__], *operands)
     return cast(result, np.int32) if is_int32 and type_of(result) is Type.INT64 else result
 

@@ -134,7 +134,7 @@ class Arithmetic:
             compare = builder.fcmp_ordered if type_of(args[0]).is_float else builder.icmp_signed
             return compare(_COMPARISONS[opcode], *args)
         if opcode in _INTRINSICS and type.is_float:
-            return self._intrinsic(_INTRINSICS[opcode], args)
+            return self.intrinsic(_INTRINSICS[opcode], args)
         match opcode:
             case Opcode.CONST | Opcode.FLAG:
                 return constant(TYPES[type], instruction.value, self.lanes)
@@ -159,7 +159,7 @@ class Arithmetic:
                 return args[0][instruction.item]
         raise NotImplementedError(f"the CPU back end has no rule for {opcode}")
 
-    def _intrinsic(self, name: str, args: list[Value]) -> Value:
+    def intrinsic(self, name: str, args: list[Value]) -> Value:
         module, kind = self.builder.module, args[0].type
         name = f"llvm.{name}.{f'v{self.lanes}' if self.lanes > 1 else ''}f{type_of(args[0]).value[-2:]}"
         function = module.globals.get(name) or ir.Function(module, ir.FunctionType(kind, [kind] * len(args)), name)
@@ -182,7 +182,7 @@ class Arithmetic:
         builder = self.builder
         before = builder.block
         with builder.if_then(any_lane(builder, needed), likely=False):
-            exact, rare = builder.select(needed, self._intrinsic(function, [x]), usual), builder.block
+            exact, rare = builder.select(needed, self.intrinsic(function, [x]), usual), builder.block
         return join(builder, (usual, before), (exact, rare))
 
     def _loop(self, loop: Loop, args: list[Value]) -> list[Value]:
@@ -194,7 +194,8 @@ class Arithmetic:
         starts = [WORD(1), constant(BIT, 1, self.lanes), *args[:size]]
         count, running, *state = phis = [join(builder, (start, before)) for start in starts]
         following, (finished,) = loop.body.evaluate([state, args[size:]], self)
-        state = [builder.select(running, new, old) for new, old in zip(following, state)]
+        choice = Instruction(Opcode.SELECT, (), None, Type.REAL)
+        state = [self(choice, [running, new, old]) for new, old in zip(following, state)]
         running = builder.and_(running, builder.xor(finished, constant(BIT, 1, self.lanes)))
         for phi, value in zip(phis, [builder.add(count, WORD(1)), running, *state]):
             phi.add_incoming(value, builder.block)

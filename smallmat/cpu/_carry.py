@@ -14,6 +14,7 @@ from .._batch.body import Body
 from .._graph.graph import READS
 from .._graph.opcodes import Opcode
 from ._arithmetic import Value
+from ._buffers import loaded
 
 
 class Carried(NamedTuple):
@@ -40,11 +41,18 @@ def carried_in(body: Body, varying: set[int]) -> Carried:
 
 
 class Values(dict[int, Value]):
-    """Each instruction's value. One that has a place is loaded from there at each use."""
+    """Each instruction's value. One that is carried, or is in a matrix, is loaded from its place at each use."""
 
-    def __init__(self, known: Mapping[int, Value], places: Mapping[int, int], load: Callable[[int], Value]) -> None:
-        super().__init__(known)
-        self._places, self._load = places, load
+    places: Mapping[int, int] = {}
+    load: Callable[[int], Value]
 
-    def __missing__(self, i: int) -> Value:
-        return self._load(self._places[i])
+    def carrying(self, places: Mapping[int, int], load: Callable[[int], Value]) -> Values:
+        values = Values(self.items())
+        values.places, values.load = places, load
+        return values
+
+    def unloaded(self, i: int) -> Value:
+        return self.load(self.places[i]) if i in self.places else super().__getitem__(i)
+
+    def __getitem__(self, i: int) -> Value:
+        return loaded(self.unloaded(i))

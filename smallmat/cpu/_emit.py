@@ -5,21 +5,21 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from llvmlite import ir
 
 from .._batch.body import kernel_body
 from .._batch.reductions import REDUCTIONS
 from .._core.dtypes import INTEGERS, POSITION
-from .._graph.graph import READS, Graph
+from .._graph.graph import READS, Elements, Graph
 from .._graph.opcodes import ELEMENTARY, Opcode, Type
 from ._arithmetic import (
     INT,
     POINTER,
     TYPES,
     WORD,
-    Arithmetic,
     Value,
     any_lane,
     constant,
@@ -28,10 +28,12 @@ from ._arithmetic import (
     smaller,
     splat,
 )
+from ._buffers import LEAST_ELEMENTS, read_record, write_record
 from ._carry import Carried, Values, carried_in
 from ._conversions import Module, as_whole
 from ._frame import Frame, Row
 from ._machine import Target
+from ._matrices import WithMatrices, width_for
 from ._memory import Records
 from ._packing import Packing
 from ._spec import CHECK_ONLY, RECORDS, ROWS, SLOTS, TILE, Access, Spec
@@ -47,7 +49,8 @@ _HUGE_FORMULA = 1500  # from this cost, a second copy for the last few records t
 _LOOKAHEAD = 16  # how many records ahead a long formula asks for what its lookups will read
 _TURNS = 4  # rows, of short records, in about a cache line
 _LONG_ROWS = range(5, 33)  # a matrix with such rows is packed one row to a vector
-_Values = dict[int, Value]  # by instruction
+_MOSTLY_SCALARS = 6  # operations for each element of a graph's matrices, from which lanes repay taking those apart
+_MOST_IN_LANES = 4096  # elements of matrices, beyond which a copy for each lane takes too much of the stack
 
 
 def _start(name: str, target: Target, parameters: Sequence[ir.Type]) -> ir.IRBuilder:
@@ -108,7 +111,10 @@ class _Emitter:
         self.graph, self.results, self.reduction = body.graph, body.results, step.reduction
         doubles, singles = (sum(x.type is own for x in self.graph.instructions) for own in (Type.FLOAT64, Type.FLOAT32))
         self.real = Type.FLOAT32 if singles > doubles or (spec.real is Type.FLOAT32 and not doubles) else Type.FLOAT64
-        self.width = target.vector_bytes // (4 if self.real is Type.FLOAT32 else 8)
+        self.width = width_for(self.real, target.vector_bytes)
+        self.row_bytes = target.vector_bytes * (
+            2 if target.has_wider_vectors else 1
+        )  # of a vector along a large matrix
 
         # What changes from one record to the next. The rest is done once for each row.
         moves = {k for k, access in enumerate(accesses) if access.step != 0}
@@ -134,6 +140,9 @@ class _Emitter:
         """A long formula takes twice the width: one 512-bit vector, or else two whose waits for results overlap."""
         if self.spec.loop != "vector":
             return 1
+        if matrices := self.graph.matrices:
+            elements, scalars = sum(x.elements for x in matrices), self.graph.cost - sum(x.cost for x in matrices)
+            return self.width if elements <= _MOST_IN_LANES and scalars > _MOSTLY_SCALARS * elements else 1
         moved = sum(map(len, map(self.graph.reads, self.moves))) + len(self._types_of(self.results))
         cost = self.spec.step.routine.graph.cost
         has_room = target.has_wider_vectors or not (moved > _MOST_DOUBLED or (self.spec.scan and cost >= _CROWDED_SCAN))
@@ -180,7 +189,7 @@ class _Emitter:
     def _through_rows(self, operands: list[Records], index: Value, lanes: int) -> None:
         """One vector of records' whole reductions. What does not depend on the row is done before them."""
         here, varying = [operand.moved(index) for operand in operands], self.graph.depending_on(self.spec.per_row)
-        hoisted = self._evaluate(self._invariant(varying), {}, here, lanes)
+        hoisted = self._evaluate(self._invariant(varying), Values(), here, lanes)
         with self.frame.rows() as row:
             values = self._evaluate(sorted(varying), hoisted, self.frame.at_row(here, row), lanes)
             totals = [
@@ -190,7 +199,7 @@ class _Emitter:
         self.totals.store([join(self.builder, *arrivals) for arrivals in totals], WORD(0))
         self._store_totals(operands, index, index, lanes)
 
-    def _matters(self, values: _Values) -> Value | None:
+    def _matters(self, values: Values) -> Value | None:
         """In a search, whether any lane has found something. All others give a value that changes no total."""
         reduced, *others = self._types_of(self.results)
         opcode, args, _, type = self.graph.instructions[reduced]
@@ -209,7 +218,7 @@ class _Emitter:
             operands = frame.at_row(operands, row)
 
             def check(index: Value, lanes: int) -> None:
-                self._evaluate(sorted(needed), {}, [operand.moved(index) for operand in operands], lanes)
+                self._evaluate(sorted(needed), Values(), [operand.moved(index) for operand in operands], lanes)
 
             _in_vectors(self.builder, WORD(0), frame.length(RECORDS), self.lanes, check)
 
@@ -219,16 +228,22 @@ class _Emitter:
             if self.spec.accesses[k].over_rows:
                 operands[k].moved(index).store([totals[i] for i in output])
 
-    def _store(self, operands: list[Records], results: Iterable[int], values: _Values, fixed: _Values) -> None:
+    def _is_large(self, k: int, type: Type) -> bool:
+        """Whether an operand goes through the stack, where the loops of matrix instructions can reach it."""
+        return type.is_float and bool(self.graph.matrices) and math.prod(self.spec.shapes[k]) >= LEAST_ELEMENTS
+
+    def _store(self, operands: list[Records], results: Iterable[int], values: Values, fixed: Values) -> None:
         for k in results:
             output, lookup, target = self.results[k], self.spec.step.through[k], operands[k]
             if lookup is not None:
                 position = self.body.found[lookup].position
                 target = self.frame.looked_up(operands, k, fixed[position] if position in fixed else values[position])
             own = [self.graph.instructions[i] for i in output]
-            zeros = [
-                e for e, x in enumerate(own) if x.opcode is Opcode.CONST and x.value == 0
-            ]  # as in a pose's gradient
+            if self._is_large(k, own[0].type):
+                write_record(target, list(map(values.unloaded, output)), width_for(own[0].type, self.row_bytes))
+                continue
+            # These are common in a pose's gradient.
+            zeros = [e for e, x in enumerate(own) if x.opcode is Opcode.CONST and x.value == 0]
             target.store([values[i] for i in output], zeros)
 
     def _row(self, operands: list[Records], row: Row, start: Value, stop: Value) -> None:
@@ -239,7 +254,7 @@ class _Emitter:
                 is_long = spec.loop != "once" and self.graph.cost >= 2 * _LONG_FORMULA
                 packing.emit(builder, here[:first], here[first:], prefetches=is_long)
             return
-        hoisted = self._evaluate(self._invariant(self.varying), {}, operands, 1)
+        hoisted = self._evaluate(self._invariant(self.varying), Values(), operands, 1)
         if self.given.is_first is not None:
             with builder.if_then(hoisted[self.given.is_first], likely=False):
                 self._write_starts(operands, row, start, stop)
@@ -247,7 +262,7 @@ class _Emitter:
         # Lanes past the end may do the last record again, if doing it twice changes nothing.
         repeats_last = self.lanes > 1 and self.graph.cost >= _HUGE_FORMULA and self._only_maps()
 
-        def compute(index: Value, known: _Values, totals: LaneTotals | None, lanes: int) -> None:
+        def compute(index: Value, known: Values, totals: LaneTotals | None, lanes: int) -> None:
             """Nothing is stored before all is loaded, so an output may be an input."""
             here = [operand.moved(index) for operand in operands]
             if lanes > 1:
@@ -261,7 +276,7 @@ class _Emitter:
                 here = [operand.looked_up(back, operand.step) for operand in here]
             within = builder.sub(index, start) if spec.scan or self.over_rows else None
             if spec.scan:
-                known = Values(known, self.given.places, self.carry.loader(within, lanes, self._given_slot(row)))
+                known = known.carrying(self.given.places, self.carry.loader(within, lanes, self._given_slot(row)))
             values = self._evaluate(sorted(self.varying & self.live), known, here, lanes, hoisted)
             stored = [k for k in self.results if not (spec.accesses[k].over_rows or (totals and k in self.in_lanes))]
             is_last = spec.scan == "last" and builder.icmp_signed(
@@ -315,7 +330,7 @@ class _Emitter:
         starts = self.given.starts
         with for_range(self.builder, start, stop) as index:
             here = [operand.moved(index) for operand in operands]
-            values = self._evaluate(sorted(self._needed_for(starts.values())), {}, here, 1)
+            values = self._evaluate(sorted(self._needed_for(starts.values())), Values(), here, 1)
             within = self.builder.sub(index, start)
             self.carry.store([values[i] for i in starts.values()], within, self._given_slot(row), starts)
 
@@ -351,16 +366,16 @@ class _Emitter:
 
     def _vector_loop(
         self,
-        compute: Callable[[Value, _Values, LaneTotals | None, int], None],
+        compute: Callable[[Value, Values, LaneTotals | None, int], None],
         operands: list[Records],
-        hoisted: _Values,
+        hoisted: Values,
         start: Value,
         stop: Value,
     ) -> None:
         builder, lanes = self.builder, self.lanes
         needed = {arg for i in self.varying for arg in self.graph.instructions[i].args}
         needed.update(i for output in self.graph.outputs for i in output)
-        spread = {i: splat(builder, value, lanes) for i, value in hoisted.items() if i in needed}
+        spread = Values({i: splat(builder, hoisted[i], lanes) for i in hoisted if i in needed})
         if not self.in_lanes:
             with for_range(builder, start, stop, lanes) as index:
                 compute(index, spread, None, lanes)
@@ -371,29 +386,33 @@ class _Emitter:
             last = smaller(builder, builder.add(first, WORD(lanes * _SUM_RUN)), stop)
             with for_range(builder, first, last, lanes) as index:
                 compute(index, spread, totals, lanes)
-            self._store(operands, self.in_lanes, totals.across_lanes(), hoisted)
+            self._store(operands, self.in_lanes, Values(totals.across_lanes()), hoisted)
 
     def _evaluate(
         self,
         positions: Iterable[int],
-        known: _Values,
+        known: Values,
         operands: list[Records],
         lanes: int,
-        fixed: Mapping[int, Value] = {},
-    ) -> _Values:
+        fixed: Values | None = None,
+    ) -> Values:
         """`fixed` has, as scalars, the values that are the same in every lane. A record is loaded whole, and once."""
-        builder, arithmetic, values = self.builder, Arithmetic(self.builder, lanes), copy.copy(known)
-        loaded: dict[tuple[int, Type], _Values] = {}
+        builder, values, loaded = self.builder, copy.copy(known), dict[tuple[int, Type], Elements[Value]]()
+        streams = operands if fixed is not None and lanes == 1 and self.spec.loop != "once" else ()
+        arithmetic = WithMatrices(builder, lanes, self.row_bytes, streams)
         for i in positions:
             opcode, args, _, type = instruction = self.graph.instructions[i]
             if opcode not in READS:
-                values[i] = arithmetic(instruction, [values[arg] for arg in args])
+                values[i] = arithmetic(instruction, list(map(values.unloaded, args)))
             else:
                 k, element = instruction.element
                 if (k, type) not in loaded:
-                    at = args and (fixed[args[0]] if args[0] in fixed else values[args[0]])
+                    at = args and (fixed[args[0]] if fixed and args[0] in fixed else values[args[0]])
                     operand = self.frame.looked_up(operands, k, at) if args else operands[k]
-                    loaded[k, type] = operand.load(self.graph.reads(k), lanes, TYPES[type])
+                    if self._is_large(k, type):
+                        loaded[k, type] = read_record(operand, TYPES[type], lanes, width_for(type, self.row_bytes))
+                    else:
+                        loaded[k, type] = operand.load(self.graph.reads(k), lanes, TYPES[type])
                 values[i] = loaded[k, type][element]
             if i == self.body.fault and self.spec.step.lookups:
                 with builder.if_then(any_lane(builder, values[i]), likely=False):

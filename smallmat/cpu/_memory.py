@@ -109,6 +109,24 @@ class Records:
         found.offsets = [self._times(position, stride) for position in positions]
         return found
 
+    @property
+    def has_adjacent_elements(self) -> bool:
+        return bool(self.dtype) and self.access.strides is not None and self.access.strides[-1] == 1
+
+    def element(self, row: Value, column: Value, along_row: bool) -> Records:
+        """One element as an operand of scalars, whose records are those `along_row` or else the batch's.
+
+        `row` counts through all but the record's last axis.
+        """
+        found = self.moved(column, self.strides[-1])
+        for axis in reversed(range(len(self.shape) - 1)):
+            size = WORD(self.shape[axis])
+            found = found.moved(self.builder.urem(row, size) if axis else row, self.strides[axis])
+            row = self.builder.udiv(row, size) if axis else row
+        found.shape, found.strides, found.step = (), (), self.itemsize if along_row else self.step
+        found.access = self.access._replace(step=1, strides=()) if along_row else self.access._replace(strides=None)
+        return found
+
     def offset(self, element: int) -> int:
         """An element's place within its record, in elements, where the strides are known."""
         assert self.access.strides is not None
@@ -173,6 +191,13 @@ class Records:
         """Ask for these lines of the records that the loop will soon reach."""
         for offset in lines:
             self._ask_for(self._plus(self.address, _PREFETCH_BYTES + offset))
+
+    def prefetch_next(self, turn: Value, turns: int) -> None:
+        """Ask for one share of the next record, since a burst of requests would stall the processor."""
+        share = -(-len(self.lines(1)) // turns) * _CACHE_LINE
+        address = self.moved(turn, share).address
+        for offset in range(0, share, _CACHE_LINE):
+            self._ask_for(self._plus(address, self.step + offset))
 
     def prefetch_record(self, elements: Sequence[int]) -> None:
         """Ask for these elements of this record."""

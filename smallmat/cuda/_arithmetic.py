@@ -39,8 +39,11 @@ _CALLS = {
 }
 
 
-EXPANDED = frozenset({Opcode.ATAN2, Opcode.EXP, Opcode.LOG, Opcode.FMOD})
-"""These are written out as arithmetic, since Triton's own are inexact for floats, or missing from its interpreter."""
+EXPANDED = frozenset({Opcode.ATAN2, Opcode.EXP, Opcode.LOG, Opcode.FMOD, Opcode.MATRIX})
+"""These are written out as arithmetic, since Triton's own are inexact for floats, or missing from its interpreter.
+
+A thread also has no memory of its own, in which a loop could index a matrix.
+"""
 
 
 def named(type: Type) -> str:

@@ -1,9 +1,17 @@
-"""Whether Triton works here."""
+"""Whether Triton works here, and for which graphs."""
 
 import functools
 import warnings
 
 from .._core.locking import importing
+from .._graph.graph import Graph
+
+_LONGEST_SIDE = 16
+
+
+def can_write_out(graph: Graph) -> bool:
+    """A thread keeps its record in registers, so a graph that is mostly larger matrices is left to torch."""
+    return 2 * sum(x.cost for x in graph.matrices if max(x[1:]) > _LONGEST_SIDE) <= graph.cost
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from scipy import linalg as lapack  # unlike NumPy's, it computes float32 in flo
 import smallmat as sm
 from call_table import makers
 
-LARGE = [pytest.param(size, marks=pytest.mark.slow) for size in (5, *range(7, 17))]
+LARGE = [pytest.param(size, marks=pytest.mark.slow) for size in (5, 7, 8, 9, 12, 16, 19)]
 spd_solve = functools.partial(sm.solve, assume="spd")
 
 
@@ -131,7 +131,7 @@ def test_determinants_of_nearly_singular_and_singular_matrices():
     np.testing.assert_allclose(sm.det(diagonals[:, None] * np.eye(3, dtype="f")), [1e30, 1e-30, -np.inf, 0], rtol=1e-6)
 
 
-@pytest.mark.parametrize("size", [2, 3, 4, 6])
+@pytest.mark.parametrize("size", [2, 3, 4, 6, 9])
 def test_the_gradient_of_a_determinant_is_the_cofactors_at_every_rank(size):
     rng = np.random.default_rng(0)
     m = np.stack([rng.integers(-2, 3, (size, r)) @ rng.integers(-2, 3, (r, size)) for r in [*range(size + 1)] * 4])
@@ -220,9 +220,9 @@ def test_twists_and_their_covariances():
 @pytest.mark.parametrize(
     ("f", "shapes", "message"),
     [
-        (sm.matmul, [(17, 3), (3, 3)], "from 1 to 16.*np.matmul"),
+        (sm.matmul, [(33, 3), (3, 3)], "from 1 to 32.*np.matmul"),
         (sm.matmul, [(2, 3), (2, 3)], "k = 3"),
-        (sm.solve, [(17, 17), (17,)], "from 1 to 16.*np.linalg.solve"),
+        (sm.solve, [(33, 33), (33,)], "from 1 to 32.*np.linalg.solve"),
         (sm.solve, [(3, 3), (3, 1)], "n = 3"),
         (sm.cholesky, [(3, 4)], "n = 3"),
         (sm.eigh, [(5, 5)], "from 1 to 4.*np.linalg.eigh"),

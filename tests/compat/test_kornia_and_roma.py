@@ -245,8 +245,8 @@ def test_a_dimension_with_no_kernel_is_a_clear_error():
 
     with pytest.raises(ValueError, match=r"special_procrustes: M has shape \(5, 5\), but it takes .*2, 2"):
         roma.special_procrustes(torch.eye(5))
-    with pytest.raises(ValueError, match=r"euclidean_distance: x has shape \(17,\), .* 1 to 16"):
-        kornia.euclidean_distance(torch.ones(17), torch.ones(17))
+    with pytest.raises(ValueError, match=r"euclidean_distance: x has shape \(33,\), .* 1 to 32"):
+        kornia.euclidean_distance(torch.ones(33), torch.ones(33))
 
 
 def test_registration_skips_points_of_no_weight_and_does_not_scale_one_point():

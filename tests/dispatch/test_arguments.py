@@ -174,7 +174,7 @@ ROBOT = np.tile(EYE, (2, 1, 1)), np.ones((2, 3)), np.zeros(2)
             {},
         ),
         (ValueError, r"matmul: b has records of shape \(3, 3\)", sm.matmul, (EYE, np.eye(3)), {}),
-        (ValueError, r"matmul: a has shape \(17, 17\)", sm.matmul, (np.eye(17), np.eye(17)), {}),
+        (ValueError, r"matmul: a has shape \(33, 33\)", sm.matmul, (np.eye(33), np.eye(33)), {}),
         (ValueError, r"T\[:, None\]", sm.transform_points, (poses(2), np.ones((5, 3))), {}),
         (ValueError, r"T\[:, None\]", sm.transform_points, (poses(2), np.ones((1, 5, 3))), {}),
         (ValueError, r"depth has shape \(3,\).*H, W", sm.depth_to_points, (np.ones(3), K), {}),

@@ -17,7 +17,9 @@ from ..._core.records import Dims
 from ..._graph.graph import Instruction
 from ..._graph.opcodes import ELEMENTARY, Opcode, Type
 from ..._graph.routines import Routine
-from ...cpu._arithmetic import Arithmetic, Value
+from ...cpu._arithmetic import Value
+from ...cpu._buffers import loaded
+from ...cpu._matrices import WithMatrices
 
 _TYPES = {Type.BOOL: types.boolean, Type.INT64: types.int64, Type.FLOAT32: types.float32, Type.FLOAT64: types.float64}
 
@@ -53,7 +55,7 @@ def inlined(routine: Routine, real: Type, dtypes: Sequence[str]) -> Callable[...
 
         def rule(instruction: Instruction, args: list[Value]) -> Value:
             if instruction.opcode is not Opcode.INPUT:
-                return Arithmetic(builder)(instruction, args)
+                return WithMatrices(builder)(instruction, args)
             k, element = instruction.element
             kind, value = inputs[k]
             if isinstance(kind, types.Array):
@@ -68,11 +70,11 @@ def inlined(routine: Routine, real: Type, dtypes: Sequence[str]) -> Callable[...
         for (shape, _), output in zip(routine.outputs, body.results.values()):
             own = _TYPES[body.graph.instructions[output[0]].type]
             if not shape:
-                found.append(context.cast(builder, values[output[0]], own, scalars[len(found)]))
+                found.append(context.cast(builder, loaded(values[output[0]]), own, scalars[len(found)]))
                 continue
             kind, array = outputs.pop(0)
             for element, i in enumerate(output):
-                value = context.cast(builder, values[i], own, kind.dtype)
+                value = context.cast(builder, loaded(values[i]), own, kind.dtype)
                 context.pack_value(builder, kind.dtype, value, pointer(kind, array, shape, element), 1)
         return context.make_tuple(builder, types.Tuple(scalars), found)
 

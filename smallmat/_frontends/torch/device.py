@@ -12,6 +12,7 @@ from ..._arrays.evaluation import Evaluation
 from ..._batch.computation import Computation, Result
 from ..._core.dtypes import working
 from ..._native import plans
+from ...cuda._support import can_write_out
 from . import fallback, repeating, state
 from .device_memory import launcher, plan_for, readable, temporaries
 
@@ -39,6 +40,8 @@ def compute(
         results = own.run_leniently(lambda part, inputs: _without_atomics(part, inputs, dtype), given)
         return list(results) if out is None else [out.copy_(results[0])]
 
+    if not can_write_out(computation.routine.graph):
+        return fallback.run(computation, operands, dtype, out, is_differentiated=False)
     state.check_zeros_once(computation, operands)
     beside, real, sizes = state.first_tensor(operands), working(dtype), computation.sizes([x.shape for x in operands])
     is_empty = 0 in sizes[: computation.rank]

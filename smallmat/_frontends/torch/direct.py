@@ -30,8 +30,7 @@ def compute(
     if any(isinstance(a, torch.Tensor) and a is not b for a, b in zip(operands, readable)):
         example = None
     if not state.has_kernels(state.first_tensor(operands)):
-        results = fallback.run(computation, readable, dtype)
-        return results if out is None else [out.copy_(results[0])]
+        return fallback.run(computation, readable, dtype, out, is_differentiated=False)
     run = on_host if state.first_tensor(operands).is_cpu else device.compute
     return run(computation, readable, dtype, out, example, claim)
 

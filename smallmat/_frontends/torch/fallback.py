@@ -72,7 +72,7 @@ class Torch(Library):
     `is_grads_batched` has rules for few view operations, so the only ones here are unbind, expand and reshape.
     """
 
-    xp, is_differentiated = torch, True
+    xp = torch
     rules = common_rules(torch) | {
         Opcode.SELECT: _select,
         Opcode.ATAN2: _atan2,
@@ -87,8 +87,8 @@ class Torch(Library):
         Opcode.GATE: lambda live, x: torch.where(live, x, 1),
     }
 
-    def __init__(self, like: torch.Tensor) -> None:
-        self._like = like
+    def __init__(self, like: torch.Tensor, is_differentiated: bool = False) -> None:
+        self._like, self.is_differentiated = like, is_differentiated
 
     def _dtype(self, name: str) -> torch.dtype:
         return getattr(torch, "float32" if name == "float64" and self._like.is_mps else name)
@@ -157,11 +157,19 @@ def as_tensors(computation: Computation, operands: Sequence[Operand], dtype: str
     return [x if isinstance(x, torch.Tensor) else as_tensor(k, x) for k, x in enumerate(operands)]
 
 
-def run(computation: Computation, operands: Sequence[Operand], dtype: str) -> list[torch.Tensor]:
+def run(
+    computation: Computation,
+    operands: Sequence[Operand],
+    dtype: str,
+    out: torch.Tensor | None = None,
+    is_differentiated: bool = True,
+) -> list[torch.Tensor]:
+    """Below autograd it is not differentiated, since a gradient is then a computation of its own."""
     state.check_zeros_once(computation, operands)
     tensors = as_tensors(computation, operands, dtype)
 
     def evaluate(own: Computation, inputs: Sequence[torch.Tensor]) -> Arrays:
-        return evaluation.run(Torch(tensors[0]), own, dtype, inputs)
+        return evaluation.run(Torch(tensors[0], is_differentiated), own, dtype, inputs)
 
-    return evaluate(computation, tensors) if tensors[0].is_cpu else list(computation.run_leniently(evaluate, tensors))
+    found = evaluate(computation, tensors) if tensors[0].is_cpu else computation.run_leniently(evaluate, tensors)
+    return list(found) if out is None else [out.copy_(found[0])]

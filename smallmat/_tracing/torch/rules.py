@@ -15,6 +15,7 @@ import numpy as np
 
 from ..._graph.arrays import Symbolic, elementwise, norm, plain, stop_gradient, traced, where
 from ..._graph.graph import with_tangents
+from ..._graph.matrices import stacked_product
 from ..._graph.nodes import Node, Real, common_type, number, select
 from .. import elementary, indexing, linear_algebra, ufuncs
 from ..numpy_functions import FUNCTIONS as NUMPY
@@ -216,7 +217,7 @@ def _logsumexp(x: Symbolic, dim: _Dims, keepdim: bool = False) -> Symbolic:
 
 
 def _product(a: Symbolic, b: Symbolic) -> Symbolic:
-    return ufuncs.summed_from_zero(np.matmul(plain(a), plain(b)))
+    return ufuncs.summed_from_zero(stacked_product(a, b))
 
 
 def _added_product(x: Symbolic, a: Symbolic, b: Symbolic, *, beta: float = 1, alpha: float = 1) -> Symbolic:

@@ -28,7 +28,7 @@ __all__ = [
 ]
 
 _Pixel = Annotated[Symbolic, Record((2,), (3,))]
-_Homogeneous = Annotated[Symbolic, Record(("n",), sizes=range(2, 17))]
+_Homogeneous = Annotated[Symbolic, Record(("n",), sizes=range(2, 33))]
 
 
 @kernel()

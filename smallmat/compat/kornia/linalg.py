@@ -28,7 +28,7 @@ __all__ = [
     "transform_points",
 ]
 
-_Projective = Annotated[Symbolic, Record(("rows", "columns"), sizes=range(2, 17))]
+_Projective = Annotated[Symbolic, Record(("rows", "columns"), sizes=range(2, 33))]
 _PlanarPoint = Annotated[Symbolic, Record((2,), (3,))]
 
 

@@ -34,7 +34,7 @@ __all__ = [
 ]
 
 _Matrix = Annotated[Symbolic, Record((3, 3), (2, 2))]
-_Columns = Annotated[Symbolic, Record((3, "n"), sizes=range(2, 17))]
+_Columns = Annotated[Symbolic, Record((3, "n"), sizes=range(2, 33))]
 _Triangle = Annotated[Symbolic, Record((10,))]
 _Fit: TypeAlias = Tensor | tuple[Tensor, Tensor]
 _FLOATS = "M must have a floating-point dtype"
