@@ -72,8 +72,8 @@ class WithoutGpu(Torch):
         self.blocks, self.storages = [], []
         allocate, view_of = device.allocate, state.view_of
 
-        def on_host(computation, operands, dtype, out, example, claim):
-            return device.compute(computation, operands, dtype, out, example if self.repeats else None, claim)
+        def on_host(computation, operands, dtype, out, call, claim):
+            return device.compute(computation, operands, dtype, out, call if self.repeats else None, claim)
 
         monkeypatch.setattr(direct, "on_host", on_host)
         monkeypatch.setattr(device, "allocate", lambda *args: list(map(self.guarded, allocate(*args))))

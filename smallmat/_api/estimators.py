@@ -10,9 +10,9 @@ import numpy as np
 from .._core.arrays import Array, ArrayLike
 from .._core.dtypes import FLOATS
 from .._dispatch.arguments import read
+from .._dispatch.call import Argument
 from .._dispatch.errors import ArgumentError, ArgumentTypeError, integer, named
 from .._dispatch.frontends import frontend
-from .._dispatch.request import Argument
 from .._dispatch.signature import require
 from .._solvers import ransac
 from .pose_problems import ABSOLUTE, RELATIVE

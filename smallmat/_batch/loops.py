@@ -2,42 +2,36 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from .._core.records import Dims
-from .._core.views import CONTINUES, OTHER, Form, View, form_of, length_class
+from .._core.views import CONTINUES, OTHER, Steps, View, length_class
 from .computation import Computation, Labels
 
 Loop: TypeAlias = tuple[int, ...]
 """Labels that run as one, from the innermost."""
 
 
-class LayoutKey(NamedTuple):
-    """All that planning may know of a call. No two calls that differ in this share a plan, and all others do."""
-
-    computation: Computation
-    real: str
-    forms: tuple[Form, ...]  # of each operand
-    lengths: Dims  # the class of each label's length
-
-
-def layout_key(computation: Computation, real: str, views: Sequence[View], sizes: Sequence[int]) -> LayoutKey:
-    return LayoutKey(computation, real, tuple(map(form_of, views)), tuple(map(length_class, sizes)))
-
-
+@dataclasses.dataclass(unsafe_hash=True)
 class Walk:
-    """How one operand moves with the labels, as far as its form tells."""
+    """How one operand moves with the labels, as far as its steps tell."""
 
-    def __init__(self, labels: Labels, record: Dims, form: Form) -> None:
-        self.labels, self.record, self.dtype = labels, record, form.dtype
+    labels: Labels
+    record: Dims
+    dtype: str
+    steps: Steps
+
+    def __post_init__(self) -> None:
+        labels, record = self.labels, self.record
         self.axes: dict[int, int] = {}  # of the labels along which it moves, from the shortest stride
         self.follows: dict[int, int | None] = {}  # the label that each one continues
         self.elements: dict[int, int] = {}  # the strides of axes, where they are the same at every batch size
         reach: int | None = 1
         before = None
-        for axis, step in form.steps:
+        for axis, step in self.steps:
             label = labels[axis] if axis < len(labels) else None
             stride = reach if step == CONTINUES else None if step == OTHER else step
             if stride is not None:
@@ -69,8 +63,19 @@ class Walk:
         return a in self.axes and b in self.axes and order.index(a) < order.index(b)
 
 
-def walks_of(key: LayoutKey) -> list[Walk]:
-    return list(map(Walk, key.computation.operands, key.computation.records, key.forms))
+class LayoutKey(NamedTuple):
+    """All that planning may know of a call. No two calls that differ in this share a plan, and all others do."""
+
+    computation: Computation
+    real: str
+    walks: tuple[Walk, ...]  # of each operand
+    lengths: Dims  # the class of each label's length
+
+
+def layout_key(computation: Computation, real: str, views: Sequence[View], sizes: Sequence[int]) -> LayoutKey:
+    own = zip(computation.operands, computation.records, views)
+    walks = tuple(Walk(labels, record, view.dtype, view.steps) for labels, record, view in own)
+    return LayoutKey(computation, real, walks, tuple(map(length_class, sizes)))
 
 
 def merged(walks: Sequence[Walk], lengths: Dims, labels: Iterable[int]) -> list[Loop]:

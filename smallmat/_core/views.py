@@ -15,6 +15,12 @@ from .records import Dims
 CONTINUES, OTHER = -1, -2
 LONGEST_EXACT = 16  # longer strides tend to vary with the batch, and would compile again and again
 LENGTH_CLASSES = (0, 1, 2, 8, 32, 1024)  # the least length of each
+Steps = tuple[tuple[int, int], ...]
+"""All that a plan may know of an array's strides. It stays the same as batch sizes change.
+
+It has each axis that is longer than 1, from the shortest stride to the longest, with its step: 0, `CONTINUES` where it
+starts just as the one before it ends, a number of elements up to `LONGEST_EXACT`, or `OTHER`.
+"""
 
 
 class View(NamedTuple):
@@ -35,8 +41,20 @@ class View(NamedTuple):
         return low, low + sum(map(abs, reaches)) + ITEMSIZE[self.dtype]
 
     @property
+    def steps(self) -> Steps:
+        itemsize = reach = ITEMSIZE[self.dtype]
+        steps = []
+        for axis in sorted(range(len(self.shape)), key=lambda axis: (abs(self.strides[axis]), -axis)):
+            size, stride = self.shape[axis], self.strides[axis]
+            if size > 1:
+                is_exact = 0 <= stride <= LONGEST_EXACT * itemsize and stride % itemsize == 0
+                steps.append((axis, CONTINUES if stride == reach else stride // itemsize if is_exact else OTHER))
+                reach = stride * size or reach
+        return tuple(steps)
+
+    @property
     def is_contiguous(self) -> bool:
-        return form_of(self).is_contiguous
+        return are_contiguous(self.steps)
 
     def cut(self, axis: int, start: int, length: int) -> View:
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
@@ -67,31 +85,8 @@ def contiguous_view(shape: Dims, dtype: str) -> View:
     return View(0, shape, tuple(math.prod(shape[k + 1 :]) * ITEMSIZE[dtype] for k in range(len(shape))), dtype)
 
 
-class Form(NamedTuple):
-    """All that a plan may know of a layout. It stays the same as batch sizes change, and the native entry checks it.
-
-    `steps` has each axis that is longer than 1, from the shortest stride to the longest, with its step: 0, `CONTINUES`
-    where it starts just as the one before it ends, a number of elements up to `LONGEST_EXACT`, or `OTHER`.
-    """
-
-    dtype: str
-    steps: tuple[tuple[int, int], ...]
-
-    @property
-    def is_contiguous(self) -> bool:
-        return all(step == CONTINUES for _, step in self.steps) and list(self.steps) == sorted(self.steps, reverse=True)
-
-
-def form_of(view: View) -> Form:
-    itemsize = reach = ITEMSIZE[view.dtype]
-    steps = []
-    for axis in sorted(range(len(view.shape)), key=lambda axis: (abs(view.strides[axis]), -axis)):
-        size, stride = view.shape[axis], view.strides[axis]
-        if size > 1:
-            is_exact = 0 <= stride <= LONGEST_EXACT * itemsize and stride % itemsize == 0
-            steps.append((axis, CONTINUES if stride == reach else stride // itemsize if is_exact else OTHER))
-            reach = stride * size or reach
-    return Form(view.dtype, tuple(steps))
+def are_contiguous(steps: Steps) -> bool:
+    return all(step == CONTINUES for _, step in steps) and list(steps) == sorted(steps, reverse=True)
 
 
 def length_class(length: int) -> int:

@@ -12,9 +12,9 @@ import numpy as np
 from .._core.dtypes import CODES, EXACT_INTEGERS, has_large_values, is_moved_by_float32, name_of
 from .._core.views import copied
 from .._graph.arrays import Traced, is_traced, plain, traced
+from .call import Argument
 from .errors import ArgumentError, ArgumentTypeError
 from .frontends import frontend, is_instance, kind_of
-from .request import Argument
 
 _ENTRY_READS = frozenset({float, int, bool, np.float64})  # inside a list
 _DEEPEST = 64

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from .._batch.computation import Computation, Labels, Result, Supplied
 from .._batch.scan import running
@@ -15,13 +14,8 @@ from .shapes import Split, broadcast
 from .signature import require
 
 Combine = Callable[[Symbolic, Symbolic], Symbolic]
-
-
-class Placement(NamedTuple):
-    """The batch of the result, and the axis of it at which each argument's batch starts."""
-
-    batch: Dims
-    starts: list[int]
+Placement = tuple[Dims, list[int]]
+"""The batch of the result, and the axis of it at which each argument's batch starts."""
 
 
 def labels_of(own: Dims, axes: Iterable[int], batch: Dims) -> Labels:
@@ -49,7 +43,7 @@ class BatchRule:
 
     def place(self, splits: Sequence[Split]) -> Placement:
         batch = broadcast(splits)
-        return Placement(batch, [len(batch) - len(part.batch) for part in splits])
+        return batch, [len(batch) - len(part.batch) for part in splits]
 
     def complete(self, mapped: Computation, splits: Sequence[Split], options: Mapping[str, object]) -> Computation:
         """The computation, given the one that applies the formula to each record."""
@@ -137,7 +131,7 @@ class LeadingAxes(BatchRule):
                     f"{shape}; for every pair pass {part.with_none(most - len(batch))}, and to match the last axes "
                     f"pass {part.name}[{', '.join(['None'] * (most - len(batch)))}]"
                 )
-        return Placement(shape + points.batch[own:], [most - own if part is points else 0 for part in splits])
+        return shape + points.batch[own:], [most - own if part is points else 0 for part in splits]
 
     def usual_batch(self, name: str, length: int) -> Dims:
         return super().usual_batch(name, length) if name in (self._points, *self._beside) else ()
@@ -177,7 +171,7 @@ class Lacking(BatchRule):
                 )
             for axis, size in zip(kept, part.batch):
                 sizes[axis] = size if sizes[axis] == 1 else sizes[axis]
-        return Placement(tuple(sizes), [0 if part.name in self._names else next(rest) for part in splits])
+        return tuple(sizes), [0 if part.name in self._names else next(rest) for part in splits]
 
     def labels(self, part: Split, start: int, batch: Dims) -> Labels:
         if part.name in self._names:
@@ -241,7 +235,7 @@ class OverPoints(BatchRule):
         count = _same_last_axis(clouds, f"along {self._axis}")
         batches = [part.batch[: len(part.batch) - len(self.lead(part.name))] for part in splits]
         batch = broadcast(clouds, batches)
-        return Placement((*batch, count), [len(batch) - len(own) for own in batches])
+        return (*batch, count), [len(batch) - len(own) for own in batches]
 
     def complete(self, mapped: Computation, splits: Sequence[Split], options: Mapping[str, object]) -> Computation:
         return dataclasses.replace(

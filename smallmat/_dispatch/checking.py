@@ -7,8 +7,8 @@ import os
 import numpy as np
 
 from .._core.records import Record
+from .call import Argument
 from .frontends import frontend
-from .request import Argument
 
 ENABLED = os.environ.get("SMALLMAT_CHECK", "") not in ("", "0")
 _FAR = 0.02  # above the rounding of bfloat16, and of matrices printed with three digits

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from .._batch.computation import Computation
 from .._batch.keeping import KeptOnRoutine
 from .._core.records import Record
-from .dispatcher import Binding, Call, Dispatcher
+from .call import Argument, Binding, Call
+from .dispatcher import Dispatcher
 from .public import Public
-from .request import Argument
 from .signature import Parameter, require
 
 

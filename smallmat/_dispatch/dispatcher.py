@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
 
 from .._batch.body import rounded_inputs
 from .._batch.computation import Computation
@@ -14,48 +13,15 @@ from .._core.take import Take
 from .._graph.opcodes import Type
 from .._graph.routines import Routine
 from .._graph.session import Arrays, current, tracing_for
-from .._native.plans import Example
 from .._native.table import Table
 from . import checking
 from .arguments import is_scipy_transform, plain_option, read, read_indices, read_option, read_whole, result_kind
+from .call import Argument, Binding, Call
 from .errors import ArgumentError, ArgumentTypeError, named
 from .frontends import frontend
-from .request import Argument, Pack, Request
 from .signature import Parameter, Source, option_key
 
 _MOST_BINDINGS = 512
-
-
-class Call(NamedTuple):
-    """A call's objects, laid out as in a `plans.Example`, with the arrays among them read.
-
-    `takes` maps each argument that was a `take` to the position of its indices, after which come its options.
-    """
-
-    objects: list[object]
-    arrays: dict[int, Argument]
-    takes: dict[int, int]
-    is_converted: bool
-
-    def converted(self) -> list[object]:
-        """The arguments again, in forms that the native entry reads."""
-        objects = [
-            self.arrays[k].value if k in self.arrays and self.arrays[k].is_converted else x
-            for k, x in enumerate(self.objects)
-        ]
-        for k, at in self.takes.items():
-            objects[k] = Take(objects[k], objects[at], objects[at + 1])  # type: ignore[arg-type]
-        return objects[: len(objects) - 2 * len(self.takes)]
-
-
-class Binding(NamedTuple):
-    """What a call's shapes and options decide. The other fields are as in a `plans.Example`."""
-
-    computation: Computation
-    sources: tuple[int, ...]
-    lengths: Mapping[int, int] = {}
-    pack: Pack | None = None
-    never: Mapping[int, int] = {}
 
 
 def needs_float64(routine: Routine, arguments: Sequence[Argument]) -> bool:
@@ -80,7 +46,7 @@ class Dispatcher:
         self.name, self.parameters = name, parameters
         self.names = [parameter.name for parameter in parameters]
         self.source = next((parameter.source for parameter in parameters if parameter.source), None)
-        self.after_call: Callable[[Call, Request, object], None] | None = None  # asked under SMALLMAT_CHECK
+        self.after_call: Callable[[Call, object], None] | None = None  # asked under SMALLMAT_CHECK
         self._bindings: dict[Hashable, Binding] = {}
 
     def bind(self, call: Call) -> Binding:
@@ -109,7 +75,8 @@ class Dispatcher:
         )
 
     def read(self, args: Sequence[object]) -> Call:
-        objects, arrays, takes, is_converted = list(args), {}, {}, False
+        call = Call(self.name, args)
+        objects, arrays, takes = call.objects, call.arrays, call.takes
         try:
             for k, ((name, record, optional, _, absent, is_index, title, source), value) in enumerate(
                 zip(self.parameters, args)
@@ -122,7 +89,7 @@ class Dispatcher:
                     objects[k] = read_option(name, value)
                 elif record is None:
                     objects[k] = plain_option(value)
-                    is_converted |= objects[k] is not value
+                    call.is_converted |= objects[k] is not value
                 elif is_index:
                     arrays[k] = read_indices(name, value)
                 elif type(value) is Take:
@@ -135,7 +102,8 @@ class Dispatcher:
                         _require_matrices(name, record, value)
         except (ArgumentError, ArgumentTypeError) as error:
             raise named(self.name, error) from None
-        return Call(objects, arrays, takes, is_converted or any(x.is_converted for x in arrays.values()))
+        call.is_converted |= any(x.is_converted for x in arrays.values())
+        return call
 
     def _binding(self, call: Call) -> Binding:
         # Options go by their text, since -1.0 == -1 and only one of them is valid.
@@ -143,7 +111,7 @@ class Dispatcher:
             [
                 call.arrays[k].shape if k in call.arrays else repr(x)
                 for k, x in enumerate(call.objects)
-                if k != len(self.names)
+                if k != call.out_at
             ]
         )
         key += (tuple(call.takes),)
@@ -183,36 +151,32 @@ class Dispatcher:
             table.guard(source.guards())
         return binding
 
-    def request(self, call: Call, table: Table | None = None) -> tuple[str, Request]:
-        """The front end for a call, and what to ask of it. With a table, the native entry is to learn the call."""
+    def check(self, call: Call, table: Table | None = None) -> Call:
+        """Complete the call. With a table, the native entry is to learn it."""
         try:
             binding = self._binding(call) if self.source is None else self._binding_for_source(self.source, call, table)
-            computation, sources, lengths, pack, never = binding
-            kind = result_kind(call.arrays.values())
+            call.kind = result_kind(call.arrays.values())
         except (ArgumentError, ArgumentTypeError) as error:
             raise named(self.name, error) from None
-        arguments, out = [call.arrays[k] for k in sources], call.objects[len(self.names)]
-        if out is not None and len(computation.results) > 1:
+        computation, arguments = binding.computation, [call.arrays[k] for k in binding.sources]
+        if call.out is not None and len(computation.results) > 1:
             raise TypeError(f"{self.name}: out was given, but this call returns several arrays")
-        dtype = self.dtype(computation, arguments)
-        if kind != "traced":
-            computation = self.in_precision(computation, arguments, dtype or frontend(kind).default_dtype(), out)
-        example = None
-        if table is not None:
-            takes = sum(1 << k for k in call.takes)
-            example = Example(
-                table, call.objects, takes, None if out is None else len(self.names), sources, lengths, pack, never
-            )
-        return kind, Request(self.name, computation, arguments, dtype, out, pack, example, self.is_private)
+        call.dtype = self.dtype(computation, arguments)
+        if call.kind != "traced":
+            dtype = call.dtype or frontend(call.kind).default_dtype()
+            computation = self.in_precision(computation, arguments, dtype, call.out)
+        call.binding, call.computation, call.arguments, call.pack = binding, computation, arguments, binding.pack
+        call.table, call.is_private = table, self.is_private
+        return call
 
     def run(self, call: Call, table: Table | None = None) -> object:
-        kind, request = self.request(call, table)
+        run = frontend(self.check(call, table).kind).run
         if not checking.ENABLED:
-            return frontend(kind).run(request)
+            return run(call)
         for k, parameter in enumerate(self.parameters):
             if k in call.arrays and parameter.record is not None:
                 checking.check(f"{self.name}: {parameter.name}", parameter.record, call.arrays[k])
-        result = frontend(kind).run(request)
+        result = run(call)
         if self.after_call is not None:
-            self.after_call(call, request, result)
+            self.after_call(call, result)
         return result

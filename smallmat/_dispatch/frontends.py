@@ -15,7 +15,7 @@ import numpy as np
 
 from .._core.locking import importing
 from .._core.views import View
-from .request import Argument, Request
+from .call import Argument, Call
 
 loaders: list[Callable[[str], ModuleType]] = []
 """The front ends build on this package, so their table adds the one function that imports them."""
@@ -40,7 +40,7 @@ class Frontend(Protocol):
     def view(self, value: object) -> View:
         """An array's memory, for those that have it at hand."""
 
-    def run(self, request: Request) -> object:
+    def run(self, call: Call) -> object:
         """Compute a call in which some argument is of its kind, and the rest are NumPy's or numbers."""
 
 

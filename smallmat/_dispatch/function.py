@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from .._batch.computation import Computation, Labels, Result
+from .._batch.computation import Computation, Result
 from .._batch.lookups import Lookup, with_lookups
 from .._core.records import Dims, Record
 from .._core.take import Take, TakeOptions
@@ -20,32 +21,15 @@ from .._graph.opcodes import Type
 from .._graph.routines import Routine, trace
 from .._graph.session import current
 from .batch_rules import BatchRule
-from .dispatcher import Binding, Call, Dispatcher
+from .call import Binding, Call, Pack, Variant
+from .dispatcher import Dispatcher
 from .errors import ArgumentError
-from .request import Pack
 from .shapes import Split, Symbols, split
 from .signature import Parameter, option_key, parameters_of, record_of, require, result_annotations
 
-Variant = tuple[Any, ...]  # per parameter: a record shape, an option's value, or None
 Warm = Callable[[Mapping[str, Any]], bool]
 Links = tuple[tuple[int, ...], ...]
 _SHORT_SYMBOL = 4
-
-
-class Alignment(NamedTuple):
-    """A call whose arguments are lined up. Each list has an entry for each array argument, until indices are added.
-
-    `spans` has the labels of an argument as it stands, and `inputs` those of the array behind any `take`.
-    """
-
-    variant: Variant
-    batch: Dims
-    splits: list[Split]
-    starts: list[int]
-    spans: list[Labels]
-    inputs: list[Labels]
-    sources: list[int]
-    lookups: list[Lookup]
 
 
 class Form(NamedTuple):
@@ -133,28 +117,30 @@ class Function(Dispatcher):
                 raise ArgumentError(f"{name} is {value!r}, but it takes {' or '.join(map(repr, choices))}")
         return splits, tuple(variant)
 
-    def line_up(self, call: Call) -> Alignment:
+    def line_up(self, call: Call) -> Binding:
+        """A binding whose computation has no results yet."""
         splits, variant = self._split(call)
-        self.routine(variant)  # its complaints come before those about batch axes
+        routine = self.routine(variant)  # Its complaints come before those about batch axes.
         try:
             batch, starts = self.rule.place(list(splits.values()))
         except ArgumentError as error:
             raise _about_shared_axes(call) or error from None
         spans = [self.rule.labels(part, start, batch) for part, start in zip(splits.values(), starts)]
         if self.source is not None:
-            self.source.admit_sharing(self.routine(variant), spans, batch)
-        aligned = Alignment(variant, batch, list(splits.values()), starts, spans, list(spans), list(splits), [])
+            self.source.admit_sharing(routine, spans, batch)
+        inputs, sources, lookups = list(spans), list(splits), list[Lookup]()
         for j, (k, part) in enumerate(splits.items()):
             if k in call.takes:
                 indices, taken = call.arrays[call.takes[k]], _take(call, k)
                 (axis, missing, *_), shared = taken._options, taken._batch_dims
                 end = axis + len(indices.shape) - shared
                 require(end <= len(part.batch), f"{part.name} is taken along axis {axis}, but it takes a batch axis")
-                aligned.inputs[j] = (*spans[j][:axis], len(batch) + len(aligned.lookups), *spans[j][end:])
-                aligned.lookups.append(Lookup(len(aligned.inputs), missing, True, indices.name))
-                aligned.inputs.append(spans[j][:shared] + spans[j][axis:end])
-                aligned.sources.append(call.takes[k])
-        return aligned
+                inputs[j] = (*spans[j][:axis], len(batch) + len(lookups), *spans[j][end:])
+                lookups.append(Lookup(len(inputs), missing, True, indices.name))
+                inputs.append(spans[j][:shared] + spans[j][axis:end])
+                sources.append(call.takes[k])
+        computation = Computation(routine, len(batch), tuple(inputs), (), tuple(lookups), links=self.links(variant))
+        return Binding(computation, tuple(sources), variant, batch, list(splits.values()), starts, spans)
 
     def pack(self, variant: Variant) -> Pack | None:
         """What makes the return value from the results, if they are not returned as they are."""
@@ -164,37 +150,25 @@ class Function(Dispatcher):
         """As in a `Computation`."""
         return self._links(variant) if self._links else ()
 
-    def assemble(
-        self, call: Call, aligned: Alignment, results: Sequence[Result], needed: Sequence[int] = ()
-    ) -> Binding:
+    def assemble(self, call: Call, binding: Binding, results: Sequence[Result], needed: Sequence[int] = ()) -> Binding:
         """The binding with these results. A record adds nothing to them where a lookup that is `needed` is absent."""
-        rank, may_miss = len(aligned.batch), tuple(lookup.missing is not None for lookup in aligned.lookups)
-        through = [next((x - rank for x in own if x is not None and x >= rank), None) for own in aligned.inputs]
-        routine = with_lookups(
-            self.routine(aligned.variant), may_miss, tuple(through[: len(aligned.splits)]), tuple(needed)
-        )
-        mapped = Computation(
-            routine,
-            rank,
-            tuple(aligned.inputs),
-            tuple(results),
-            tuple(aligned.lookups),
-            links=self.links(aligned.variant),
-        )
-        computation = self.rule.complete(mapped, aligned.splits, dict(zip(self.names, call.objects))).interned()
-        return Binding(
-            computation,
-            tuple(aligned.sources),
-            pack=self.pack(aligned.variant),
-            never=self.rule.never(aligned.splits, rank),
+        begun, splits = binding.computation, binding.splits
+        may_miss = tuple(lookup.missing is not None for lookup in begun.lookups)
+        through = tuple(map(begun.lookup_of, begun.inputs[: len(splits)]))
+        routine = with_lookups(begun.routine, may_miss, through, tuple(needed))
+        mapped = dataclasses.replace(begun, routine=routine, results=tuple(results))
+        return binding._replace(
+            computation=self.rule.complete(mapped, splits, dict(zip(self.names, call.objects))).interned(),
+            pack=self.pack(binding.variant),
+            never=self.rule.never(splits, begun.rank),
         )
 
     def bind(self, call: Call) -> Binding:
-        aligned = self.line_up(call)
-        every, outputs = tuple(range(len(aligned.batch))), self.routine(aligned.variant).outputs
-        dtypes = self._form(aligned.variant).dtypes if self._form else [None] * len(outputs)
+        binding = self.line_up(call)
+        every, outputs = tuple(range(len(binding.batch))), binding.computation.routine.outputs
+        dtypes = self._form(binding.variant).dtypes if self._form else [None] * len(outputs)
         results = [Result(every, dtype) if dtype else Result.of(every, x) for x, dtype in zip(outputs, dtypes)]
-        return self.assemble(call, aligned, results)
+        return self.assemble(call, binding, results)
 
 
 def _about_shared_axes(call: Call) -> ArgumentError | None:

@@ -20,10 +20,10 @@ from .._native.callable import REQUIRED, NativeCallable
 from .._native.table import Table
 from . import checking
 from .batch_rules import BatchRule
+from .call import Call
 from .dispatcher import Dispatcher
 from .frontends import frontend
 from .function import Function, Warm
-from .request import Request
 from .signature import parameters_of
 
 _Stub = TypeVar("_Stub", bound=Callable[..., object])
@@ -103,19 +103,19 @@ class Public(NativeCallable):
             ordered[self._call_order.keywords.index(keyword)] = value
         return ordered
 
-    def _request(self, args: Sequence[object], kwargs: dict[str, object]) -> tuple[str, Request]:
-        return self._dispatcher.request(self._dispatcher.read(self._in_order(args, kwargs)))
+    def _checked_call(self, args: Sequence[object], kwargs: dict[str, object]) -> Call:
+        return self._dispatcher.check(self._dispatcher.read(self._in_order(args, kwargs)))
 
     def _describe(self, args: Sequence[object], kwargs: dict[str, object]) -> Described:
-        kind, request = self._request(args, kwargs)
-        if kind not in ("numpy", "torch"):
-            raise TypeError(f"source: the arguments are {kind} arrays, but it takes NumPy arrays and tensors")
-        computation, dtype = request.computation, request.dtype or frontend(kind).default_dtype()
-        inputs = [frontend(x.kind).view(x.value) for x in request.arguments]
+        call = self._checked_call(args, kwargs)
+        if call.kind not in ("numpy", "torch"):
+            raise TypeError(f"source: the arguments are {call.kind} arrays, but it takes NumPy arrays and tensors")
+        computation, dtype = call.computation, call.dtype or frontend(call.kind).default_dtype()
+        inputs = [frontend(x.kind).view(x.value) for x in call.arguments]
         dtypes = computation.result_dtypes(dtype, ())
-        results = list(map(contiguous_view, computation.result_shapes(request.sizes), dtypes))
-        results = results if request.out is None else [frontend(kind).view(request.out)]
-        constants = [k for k, x in enumerate(request.arguments) if x.is_weak or x.kind != kind]
+        results = list(map(contiguous_view, computation.result_shapes(call.sizes), dtypes))
+        results = results if call.out is None else [frontend(call.kind).view(call.out)]
+        constants = [k for k, x in enumerate(call.arguments) if x.is_weak or x.kind != call.kind]
         return Described(computation, working(dtype), inputs, results, constants)
 
     def _python_path(self, /, *args: object, **kwargs: object) -> object:

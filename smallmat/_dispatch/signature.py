@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 from .._batch.computation import Labels
 from .._core.records import Dims, Record
 from .._graph.routines import Routine
+from .call import Argument
 from .errors import ArgumentError
-from .request import Argument
 
 
 class Source(Protocol):

@@ -14,9 +14,9 @@ from .._batch.reductions import REDUCTIONS
 from .._batch.scan import Scan
 from .._core.dtypes import name_of
 from .._dispatch.arguments import checked_dtype
+from .._dispatch.call import Argument, Call
 from .._dispatch.computing import call_for
 from .._dispatch.errors import ArgumentError
-from .._dispatch.request import Argument, Request
 
 
 def read(name: str, value: da.Array) -> Argument:
@@ -84,30 +84,30 @@ def _assembled(
     return shares.transpose(np.argsort(loops + others).tolist()) if loops + others != sorted(loops + others) else shares
 
 
-def run(request: Request) -> object:
-    if request.out is not None:
-        raise request.wrong_out("none, as Dask arrays are lazy")
-    sizes, computation, dtype = request.sizes, request.computation.without_supplied(), request.dtype or "float64"
+def run(call: Call) -> object:
+    if call.out is not None:
+        raise call.wrong_out("none, as Dask arrays are lazy")
+    sizes, computation, dtype = call.sizes, call.computation.without_supplied(), call.dtype or "float64"
     # The caller may change a NumPy array before the result is computed.
-    arrays: list[da.Array] = [x.value if x.kind == "dask" else np.array(x.value) for x in request.arguments]
-    arrays += [supplied.array(sizes) for supplied in request.computation.supplied]
-    like = next(x.value for x in request.arguments if x.kind == "dask")._meta
+    arrays: list[da.Array] = [x.value if x.kind == "dask" else np.array(x.value) for x in call.arguments]
+    arrays += [supplied.array(sizes) for supplied in call.computation.supplied]
+    like = next(x.value for x in call.arguments if x.kind == "dask")._meta
     arrays = [x if isinstance(x, da.Array) else da.from_array(x, chunks=-1) for x in arrays]
     for array, labels in zip(arrays, computation.inputs):
         if isinstance(computation, Scan) and computation.label in labels:
             axis = labels.index(computation.label)
             if len(array.chunks[axis]) > 1:
                 raise ValueError(
-                    f"{request.name}: an argument has {len(array.chunks[axis])} chunks along the scanned axis, "
+                    f"{call.name}: an argument has {len(array.chunks[axis])} chunks along the scanned axis, "
                     f"but it takes one; pass x.rechunk({{{axis}: -1}})"
                 )
 
     rank, spare = computation.rank, itertools.count(computation.rank)
     pairs = [x for array, labels in zip(arrays, computation.inputs) for x in _indexed(array, labels, rank, spare)]
-    call = _BlockCall(computation, dtype)
-    blocks = da.blockwise(call, tuple(range(rank)), *pairs, concatenate=True, meta=np.empty((0,) * rank))
+    on_block = _BlockCall(computation, dtype)
+    blocks = da.blockwise(on_block, tuple(range(rank)), *pairs, concatenate=True, meta=np.empty((0,) * rank))
     dtypes = computation.result_dtypes(dtype, ())
-    return request.returned(
+    return call.returned(
         [
             _assembled(blocks, computation, k, shape, np.empty_like(like, dtypes[k], shape=(0,)))
             for k, shape in enumerate(computation.result_shapes(sizes))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -13,8 +14,8 @@ import numpy as np
 from .._core.dtypes import name_of
 from .._core.locking import importing
 from .._dispatch import arguments
+from .._dispatch.call import Argument, Call
 from .._dispatch.frontends import frontend
-from .._dispatch.request import Argument, Request
 from .._native.structs import DL_CPU, DL_MANAGED, DL_PINNED
 from . import host
 
@@ -92,36 +93,38 @@ def _like(example: Any, array: Any, name: str) -> Any:
     return result
 
 
-def run(request: Request) -> object:
-    foreign = [(x.name, x.value) for x in request.arguments if x.kind == "dlpack"]
-    (first, example), out = foreign[0], request.out
+def run(call: Call) -> object:
+    foreign = [(x.name, x.value) for x in call.arguments if x.kind == "dlpack"]
+    (first, example), out = foreign[0], call.out
     if out is not None and _library(out) != _library(example):
-        raise request.wrong_out("their own kind")
+        raise call.wrong_out("their own kind")
     for name, value in [*foreign, ("out", example if out is None else out)]:
         if _library(value) != _library(example):
-            raise TypeError(f"{request.name}: {name} is a {_library(value)} array, but it takes {first}'s kind")
+            raise TypeError(f"{call.name}: {name} is a {_library(value)} array, but it takes {first}'s kind")
         if value.__dlpack_device__() != example.__dlpack_device__():
-            raise ValueError(f"{request.name}: {name} is on {value.device}, but it takes {first}'s device")
+            raise ValueError(f"{call.name}: {name} is on {value.device}, but it takes {first}'s device")
 
-    def converted(convert: Callable[[Any], Any], kind: str) -> Request:
-        return request._replace(
-            arguments=[
-                x._replace(value=convert(x.value), kind=kind) if x.kind == "dlpack" else x for x in request.arguments
-            ],
-            dtype=request.dtype or "float64",
-            out=None if out is None else convert(out),
-            pack=tuple,
-            example=None,
+    def converted(convert: Callable[[Any], Any], kind: str) -> Call:
+        own = copy.copy(call)
+        own.arguments = [
+            x._replace(value=convert(x.value), kind=kind) if x.kind == "dlpack" else x for x in own.arguments
+        ]
+        own.dtype, own.out, own.pack, own.table = (
+            own.dtype or "float64",
+            None if out is None else convert(out),
+            tuple,
+            None,
         )
+        return own
 
     with _own_stream(example):
         own = converted(to_numpy, "numpy") if is_on_host(example) else converted(to_torch, "torch")
         results: Any = host.run(own) if is_on_host(example) else frontend("torch").run(own)
         if out is None:
             arrays = map(np.asarray, results) if is_on_host(example) else results
-            return request.returned([_like(example, array, request.name) for array in arrays])
+            return call.returned([_like(example, array, call.name) for array in arrays])
         if not (is_on_host(example) or _suits_torch(out)):
-            out[...] = _like(example, own.out, request.name)
+            out[...] = _like(example, own.out, call.name)
         return out
 
 

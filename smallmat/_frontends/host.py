@@ -10,8 +10,8 @@ from .._batch.computation import Computation
 from .._core.dtypes import name_of, working
 from .._core.records import Dims
 from .._core.views import View, overlaps_itself, view_of
-from .._dispatch.request import Request
-from .._native import plans
+from .._dispatch import plans
+from .._dispatch.call import Call
 from ..cpu import _run as cpu
 
 
@@ -27,26 +27,26 @@ def view(value: object) -> View:
     return view_of(np.asarray(value))
 
 
-def run(request: Request) -> object:
-    out = request.out
+def run(call: Call) -> object:
+    out = call.out
     if out is not None:
         if not isinstance(out, np.ndarray) or hasattr(out, "mask"):
-            raise request.wrong_out("a plain NumPy array")
+            raise call.wrong_out("a plain NumPy array")
         out = np.asarray(out)
-        request.check_out(out.shape, name_of(out.dtype), overlaps_itself(out.shape, out.strides, out.itemsize))
+        call.check_out(out.shape, name_of(out.dtype), overlaps_itself(out.shape, out.strides, out.itemsize))
         if not out.flags.writeable:
-            raise ValueError(f"{request.name}: out is read-only, but it takes a writeable array")
-    arrays = [np.asarray(argument.value) for argument in request.arguments]
+            raise ValueError(f"{call.name}: out is read-only, but it takes a writeable array")
+    arrays = [np.asarray(argument.value) for argument in call.arguments]
     inputs, target = list(map(view_of, arrays)), None if out is None else view_of(out)
-    results, job = compute(request.computation, request.dtype or "float64", inputs, target, (arrays, out))
+    results, job = compute(call.computation, call.dtype or "float64", inputs, target, (arrays, out))
     if out is not None and not out.dtype.isnative:
         out.byteswap(inplace=True)
-    elif request.example is not None and job is not None and all(x.dtype != "bfloat16" for x in job.views):
-        plans.learn_kernel(request.example, job)
+    elif call.table is not None and job is not None and all(x.dtype != "bfloat16" for x in job.views):
+        plans.learn_kernel(call, job)
     if out is not None:
-        return request.out
+        return call.out
     results = [x.view("bfloat16") if x.dtype.char == "H" else x for x in results]
-    return request.returned([result if result.ndim else result[()] for result in results])
+    return call.returned([result if result.ndim else result[()] for result in results])
 
 
 def _empty(shape: Dims, dtype: str) -> np.ndarray:

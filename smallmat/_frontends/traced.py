@@ -9,7 +9,7 @@ import numpy as np
 
 from .._batch.computation import Computation, Labels
 from .._batch.scan import Scan
-from .._dispatch.request import Request
+from .._dispatch.call import Call
 from .._graph.arrays import Symbolic, plain, traced
 
 
@@ -33,11 +33,16 @@ def _look_up(computation: Computation, arrays: list[np.ndarray], sizes: list[int
     return found
 
 
-def run(request: Request) -> object:
-    if request.out is not None:
-        raise TypeError(f"{request.name}: out cannot be used inside a fused function; use the returned value")
-    sizes, computation = request.sizes, request.computation.without_supplied()
-    arrays = [plain(x.value) for x in request.arguments] + [x.array(sizes) for x in request.computation.supplied]
+def run(call: Call) -> object:
+    if call.out is not None:
+        raise TypeError(f"{call.name}: out cannot be used inside a fused function; use the returned value")
+    return call.returned(inline(call.computation, [x.value for x in call.arguments]))
+
+
+def inline(whole: Computation, inputs: Sequence[object]) -> list[Symbolic]:
+    arrays, computation = list(map(plain, inputs)), whole.without_supplied()
+    sizes = whole.sizes([x.shape for x in arrays])
+    arrays += [x.array(sizes) for x in whole.supplied]
     results = [np.full(shape, 0, object) for shape in computation.result_shapes(sizes)]
     carried: dict[tuple[int, ...], list[Symbolic]] = {}
     for at in np.ndindex(*sizes[: computation.rank]):
@@ -60,4 +65,4 @@ def run(request: Request) -> object:
             place = _place(result.labels, [*at, *found])
             if min(place, default=0) >= 0:
                 array[place] = array[place] + value if computation.is_sum(result, sizes) else value
-    return request.returned([traced(result) for result in results])
+    return [traced(result) for result in results]

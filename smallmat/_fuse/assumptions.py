@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from .._batch.computation import Labels
 from .._core.dtypes import FLOATS
 from .._core.records import Dims, Record
-from .._dispatch.request import Argument
+from .._dispatch.call import Argument
 from .._graph.opcodes import Opcode
 from .._graph.routines import Routine
 from .._graph.session import Assumption

@@ -13,9 +13,8 @@ import numpy as np
 from .._core.dtypes import largest, working
 from .._dispatch.arguments import read
 from .._dispatch.checking import values_of
-from .._dispatch.dispatcher import Call
+from .._dispatch.call import Call
 from .._dispatch.frontends import frontend
-from .._dispatch.request import Request
 from .definition import CONDITION, Definition, is_pose
 from .paths import is_tensor
 from .results import unnested
@@ -53,14 +52,14 @@ def _called(definition: Definition, records: Sequence[object], options: Mapping[
 
 
 def _eager(
-    definition: Definition, records: Sequence[np.ndarray], options: Mapping[str, object], request: Request
+    definition: Definition, records: Sequence[np.ndarray], options: Mapping[str, object], call: Call
 ) -> list[np.ndarray]:
     """Run the plain function on the call's own kind of array, or else on another, or else raise the first error."""
     kinds: list[Callable[[np.ndarray], object]] = [lambda x: x.copy()[()]]
     if torch := sys.modules.get("torch"):
         # The second is for a function whose own constants are float32.
         tensors = [torch.tensor, lambda x: torch.tensor(x, dtype=torch.float32 if x.dtype == float else None)]
-        kinds = tensors + kinds if any(x.kind == "torch" for x in request.arguments) else kinds + tensors
+        kinds = tensors + kinds if any(x.kind == "torch" for x in call.arguments) else kinds + tensors
     given, errors = [np.stack([x, x]) if definition.batched else x for x in records], []
     for convert in kinds:
         try:
@@ -105,21 +104,21 @@ def _difference(
     return None
 
 
-def compare_call(definition: Definition, call: Call, request: Request, result: object) -> None:
+def compare_call(definition: Definition, call: Call, result: object) -> None:
     """Passes over a call whose arguments are lazy, are read through `take`, or may have been overwritten."""
-    if request.computation.lookups:
+    if call.computation.lookups:
         return
-    out, given = request.out, [argument.value for argument in request.arguments]
+    out, given = call.out, [argument.value for argument in call.arguments]
     if out is not None and any(not isinstance(out, np.ndarray) or np.may_share_memory(out, x) for x in given):
         return
     unnested(result, arrays := list[object]())
     results, count = [read("a result", x) for x in arrays], len(definition.records)
-    values = [x for argument in (*request.arguments[:count], *results) if (x := values_of(argument)) is not None]
+    values = [x for argument in (*call.arguments[:count], *results) if (x := values_of(argument)) is not None]
     named = dict(zip(definition.signature.parameters, call.objects))
     options = {name: Default.unwrap(named[name]) for name in definition.options}
     if len(values) == count + len(results):
-        dtypes = [request.dtype or frontend(results[0].kind).default_dtype(), *(x.dtype for x in results)]
+        dtypes = [call.dtype or frontend(results[0].kind).default_dtype(), *(x.dtype for x in results)]
         coarsest = next(name for name in ("bfloat16", "float16", "float32", "float64") if name in [*dtypes, "float64"])
-        eager = functools.partial(_eager, definition, options=options, request=request)
+        eager = functools.partial(_eager, definition, options=options, call=call)
         if message := _difference(definition, eager, values[:count], values[count:], coarsest):
             warnings.warn(str(definition.error(RuntimeWarning, message)), RuntimeWarning, stacklevel=2)

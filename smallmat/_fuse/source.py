@@ -10,8 +10,8 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from .._batch.computation import Labels
 from .._core.records import Dims, Record
+from .._dispatch.call import Argument
 from .._dispatch.errors import ArgumentError
-from .._dispatch.request import Argument
 from .._dispatch.signature import option_key
 from .._graph.routines import Routine
 from .._graph.session import Arrays, Assumption, Place, Untraceable, current

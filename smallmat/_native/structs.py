@@ -146,7 +146,7 @@ class Zero(Structure):
 
 
 class Axis(Structure):
-    """Axes come in the order of their form's steps. One with no `label` has the length `least`. None has `never`."""
+    """Axes come in the order of their steps. One with no `label` has the length `least`. None has `never`."""
 
     _fields_ = _words("position label least fewer_than step word never")
 

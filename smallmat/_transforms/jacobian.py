@@ -7,9 +7,9 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from .._dispatch.call import Pack
 from .._dispatch.function import Function, Variant
 from .._dispatch.public import Public
-from .._dispatch.request import Pack
 from .._graph.arrays import Symbolic
 from .derived import Derived, as_names, derivation, names_in, per_record
 from .linearise import linearise

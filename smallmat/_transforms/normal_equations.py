@@ -10,11 +10,10 @@ import numpy as np
 
 from .._batch.computation import Labels, Result
 from .._core.records import Int, Record, Scalar
-from .._dispatch.dispatcher import Binding, Call
+from .._dispatch.call import Binding, Call, Pack
 from .._dispatch.errors import ArgumentTypeError
-from .._dispatch.function import Alignment, Function, Variant
+from .._dispatch.function import Function, Variant
 from .._dispatch.public import Public, kernel
-from .._dispatch.request import Pack
 from .._dispatch.signature import Parameter, require
 from .._formulas.linear import mirrored
 from .._formulas.losses import LOSSES, Loss
@@ -54,11 +53,11 @@ def _blocks(r: Symbolic, jacobians: Sequence[Symbolic], loss: Loss | None, scale
     return *own, *cross, *(a @ r for a in weighted), cost, cast(is_used, Type.INT64)
 
 
-def _together(aligned: Alignment, arguments: Iterable[int]) -> Labels:
+def _together(binding: Binding, arguments: Iterable[int]) -> Labels:
     """The batch axes of these arguments, broadcast together."""
     labels: dict[int, int | None] = {}
     for k in arguments:
-        for axis, label in enumerate(aligned.spans[k], aligned.starts[k]):
+        for axis, label in enumerate(binding.spans[k], binding.starts[k]):
             labels[axis] = labels.get(axis) if label is None else label
     return tuple(labels[axis] for axis in sorted(labels))
 
@@ -92,16 +91,19 @@ class _Equations(Reduction):
         return self._nested
 
     def bind(self, call: Call) -> Binding:
-        aligned = self.line_up(call)
-        require(not (aligned.splits[-1].name == _SCALE.title and aligned.splits[-1].shape), "loss_scale takes a scalar")
-        wrt = [aligned.sources.index(self.names.index(name)) for name in self._names]
-        rank = len(aligned.batch)
-        lookups = {k: x - rank for k in wrt for x in aligned.inputs[k] if x is not None and x >= rank}
-        own, whole = [aligned.inputs[k] for k in wrt], _together(aligned, (k for k in wrt if k not in lookups))
-        cross = [_together(aligned, pair) for pair in itertools.combinations(wrt, 2)]
+        binding = self.line_up(call)
+        require(not (binding.splits[-1].name == _SCALE.title and binding.splits[-1].shape), "loss_scale takes a scalar")
+        wrt = [binding.sources.index(self.names.index(name)) for name in self._names]
+        rank = len(binding.batch)
+        lookups = {k: x - rank for k in wrt for x in binding.computation.inputs[k] if x is not None and x >= rank}
+        own, whole = (
+            [binding.computation.inputs[k] for k in wrt],
+            _together(binding, (k for k in wrt if k not in lookups)),
+        )
+        cross = [_together(binding, pair) for pair in itertools.combinations(wrt, 2)]
         results = [*(Result(labels, "working") for labels in (*own, *cross, *own, whole)), Result(whole, "int64")]
-        may_miss = [j for j in lookups.values() if aligned.lookups[j].missing is not None]
-        return self.assemble(call, aligned, results, may_miss)
+        may_miss = [j for j in lookups.values() if binding.computation.lookups[j].missing is not None]
+        return self.assemble(call, binding, results, may_miss)
 
 
 def residual_of(caller: str, f: object) -> Function:

@@ -17,11 +17,10 @@ from .._batch.lookups import Lookup, with_lookups
 from .._batch.reductions import REDUCTIONS
 from .._core.records import Record, Scalar
 from .._dispatch.batch_rules import Lacking, batch_axes
-from .._dispatch.dispatcher import Binding, Call
+from .._dispatch.call import Argument, Binding, Call
 from .._dispatch.errors import ArgumentTypeError
 from .._dispatch.function import Function
 from .._dispatch.public import Public, kernel
-from .._dispatch.request import Argument
 from .._dispatch.signature import Parameter, require
 from .._frontends.table import is_constant
 from .._graph.arrays import Symbolic, cast, stop_gradient, traced, where
@@ -100,12 +99,12 @@ class _OnePass(Reduction):
         return _unrounded(found) if self._job == "shift" else found
 
     def bind(self, call: Call) -> Binding:
-        aligned = self.line_up(call)
-        axes = batch_axes(self._axes, aligned.batch)
-        has_records = all(aligned.batch[axis] != 0 for axis in axes)
-        require(has_records, f"the batch is {aligned.batch}, but it cannot reduce an empty axis")
-        kept = tuple(label for label in range(len(aligned.batch)) if label not in axes)
-        binding = self.assemble(call, aligned, [Result(kept)] * len(self.routine(aligned.variant).outputs))
+        binding = self.line_up(call)
+        axes = batch_axes(self._axes, binding.batch)
+        has_records = all(binding.batch[axis] != 0 for axis in axes)
+        require(has_records, f"the batch is {binding.batch}, but it cannot reduce an empty axis")
+        kept = tuple(label for label in range(len(binding.batch)) if label not in axes)
+        binding = self.assemble(call, binding, [Result(kept)] * len(binding.computation.routine.outputs))
         computation, routine = binding.computation, binding.computation.routine
         if self._job == "chosen" and len(axes) == 1 and not (computation.lookups or computation.supplied):
             return binding._replace(computation=_at_chosen(computation, axes[0]).interned())

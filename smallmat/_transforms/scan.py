@@ -13,7 +13,7 @@ import numpy as np
 from .._batch.computation import Computation, Result
 from .._batch.scan import Scan, parent_positions
 from .._dispatch.batch_rules import Lacking
-from .._dispatch.dispatcher import Binding, Call
+from .._dispatch.call import Binding, Call
 from .._dispatch.errors import ArgumentError, ArgumentTypeError, integer
 from .._dispatch.function import Function
 from .._dispatch.public import Public
@@ -113,11 +113,11 @@ class _Scanned(Function):
         """No loop can run over no steps, so one stand-in step gives the start back."""
         if not (self._last and any(0 in x.shape for x in call.arrays.values())):
             return super().run(call, table)
-        request = self.request(call)[1]
-        time, objects = self._axis % request.computation.rank, call.converted()
-        if request.sizes[time]:
+        self.check(call)
+        time, objects = self._axis % call.computation.rank, call.converted()
+        if call.sizes[time]:
             return super().run(call, table)
-        labels_of = dict(zip(self._binding(call).sources, request.computation.inputs))
+        labels_of = dict(zip(call.binding.sources, call.computation.inputs))
         for k, parameter in enumerate(self.parameters):
             labels = labels_of[call.takes.get(k, k)] if k in call.arrays else ()
             if time in labels:

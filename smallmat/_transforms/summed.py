@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,11 +12,10 @@ from .._batch.lookups import Lookup
 from .._core.arrays import ArrayLike
 from .._core.records import Record
 from .._dispatch.batch_rules import batch_axes
-from .._dispatch.dispatcher import Binding, Call
+from .._dispatch.call import Binding, Call, Pack
 from .._dispatch.errors import integer
-from .._dispatch.function import Alignment, Function, Links, Variant
+from .._dispatch.function import Function, Links, Variant
 from .._dispatch.public import Public
-from .._dispatch.request import Pack
 from .._dispatch.signature import Parameter, require
 from .._graph.arrays import Symbolic, cast, is_boolean
 from .._graph.opcodes import Type
@@ -65,26 +65,19 @@ class _Summed(Reduction):
         summed = batch_axes(self._axes, batch)
         return tuple(label for label in range(len(batch)) if label not in summed)
 
-    def _group(self, call: Call, aligned: Alignment) -> Labels:
-        """Add the lookup through the groups."""
-        at, batch = len(self.origin.parameters), aligned.batch
-        groups, count = call.arrays[at], call.objects[at + 1]
+    def bind(self, call: Call) -> Binding:
+        binding, at = self.line_up(call), len(self.origin.parameters)
+        begun, batch, outputs = binding.computation, binding.batch, binding.computation.routine.outputs
+        if not self._by_group:
+            return self.assemble(call, binding, [Result.of(self._kept(batch), x, "working") for x in outputs])
+        groups, count, label = call.arrays[at], call.objects[at + 1], len(batch) + len(begun.lookups)
         require(len(batch) == 1, f"the batch is {batch}, but with groups it takes one axis")
         require(groups.shape == batch, f"groups has shape {groups.shape}, but it takes one id for each record, {batch}")
         assert isinstance(count, int)
-        aligned.lookups.append(Lookup(len(aligned.inputs), -1, False, "groups", count))
-        aligned.inputs.append((0,))
-        aligned.sources.append(at)
-        return (len(batch) + len(aligned.lookups) - 1,)
-
-    def bind(self, call: Call) -> Binding:
-        aligned, count = self.line_up(call), len(self.origin.parameters)
-        labels = self._group(call, aligned) if self._by_group else self._kept(aligned.batch)
-        results = [Result.of(labels, x, "working") for x in self.routine(aligned.variant).outputs]
-        if not self._by_group:
-            return self.assemble(call, aligned, results)
-        binding = self.assemble(call, aligned, results, [len(aligned.lookups) - 1])
-        return binding._replace(lengths={count + 1: len(aligned.batch) + len(aligned.lookups) - 1})
+        lookups = (*begun.lookups, Lookup(len(begun.inputs), -1, False, "groups", count))
+        grouped = dataclasses.replace(begun, inputs=(*begun.inputs, (0,)), lookups=lookups)
+        binding = binding._replace(computation=grouped, sources=(*binding.sources, at), lengths={at + 1: label})
+        return self.assemble(call, binding, [Result.of((label,), x, "working") for x in outputs], [len(lookups) - 1])
 
 
 @derivation

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._batch.frames import FrameLayout
-from .._batch.loops import LayoutKey, Loop, length_of, merged, walks_of
+from .._batch.loops import LayoutKey, Loop, length_of, merged
 from .._batch.reductions import REDUCTIONS
 from .._batch.scan import Scan
 from .._core.dtypes import CODES, INTEGERS, ITEMSIZE
 from .._core.locking import cached_property
+from .._core.views import are_contiguous
 from .._graph.opcodes import Type
 from ._kernels import Finisher, Kernel, finisher_for, generic, kernel_for
 from ._spec import RECORDS, ROWS, UNTILED, Access, Spec
@@ -42,7 +43,7 @@ class Schedule:
         self.key, self.is_few = key, is_few
         self._computation = computation = key.computation
         self._scan = computation if isinstance(computation, Scan) else None
-        self._walks = walks_of(key)
+        self._walks = key.walks
         results = enumerate(computation.results, len(self._walks) - len(computation.results))
         self.summed = [k for k, result in results if computation.is_sum(result, key.lengths)]
         self.loops = self._arrange()
@@ -176,7 +177,7 @@ class Schedule:
             self._crosswise(),
         )
         is_plain_record = max(self.key.lengths[: computation.rank], default=1) == 1 and all(
-            form.is_contiguous for form in self.key.forms
+            are_contiguous(walk.steps) for walk in self._walks
         )
         return generic(spec) if self.is_few and not is_plain_record else spec
 

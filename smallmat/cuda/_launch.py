@@ -13,9 +13,9 @@ import numpy as np
 
 from .._batch.computation import Computation
 from .._batch.frames import FrameLayout
-from .._batch.loops import LayoutKey, Loop, Walk, layout_key, length_of, merged, walks_of
+from .._batch.loops import LayoutKey, Loop, Walk, layout_key, length_of, merged
 from .._core.dtypes import ITEMSIZE
-from .._core.views import CONTINUES, Form, View, view_of
+from .._core.views import CONTINUES, View, view_of
 from .._graph.opcodes import Type
 from ._spec import BLOCK, STYLES, Access, Held, Mode, Spec, Style
 
@@ -95,11 +95,11 @@ class Division(NamedTuple):
         return self.mode.endswith("scan")
 
 
-def _levels(key: LayoutKey, walks: list[Walk], division: Division) -> tuple[list[Loop], list[Loop], list[Loop]]:
+def _levels(key: LayoutKey, division: Division) -> tuple[list[Loop], list[Loop], list[Loop]]:
     """The loops that become the groups, the lanes and the turns. Each list starts with the outermost."""
 
     def loops(labels: Iterable[int]) -> list[Loop]:
-        return merged(walks, key.lengths, labels)[::-1]
+        return merged(key.walks, key.lengths, labels)[::-1]
 
     rest = [label for label in range(key.computation.rank) if label not in division.turns]
     turns = [tuple(division.turns)] if division.is_scan else loops(division.turns)
@@ -117,11 +117,11 @@ def _is_dense(walk: Walk, lanes: Sequence[Loop]) -> bool:
     return not lanes[-1] or (walk.step(lanes[-1]) == math.prod(walk.record) and follows)
 
 
-def _could_align(walk: Walk, form: Form) -> bool:
+def _could_align(walk: Walk) -> bool:
     """An axis that continues an aligned one is aligned too."""
     steps = [
         math.prod(walk.record),
-        *(step for axis, step in form.steps if axis < len(walk.labels) and step != CONTINUES),
+        *(step for axis, step in walk.steps if axis < len(walk.labels) and step != CONTINUES),
     ]
     return all(step >= 0 and step * ITEMSIZE[walk.dtype] % 16 == 0 for step in steps)
 
@@ -135,8 +135,8 @@ def _lay_out(
     long_lanes: bool,
     style: Style,
 ) -> tuple[Spec, FrameLayout]:
-    computation, walks, apart, held = key.computation, walks_of(key), dict(division.apart), dict(division.held)
-    groups, lanes, turns = _levels(key, walks, division)
+    computation, walks, apart, held = key.computation, key.walks, dict(division.apart), dict(division.held)
+    groups, lanes, turns = _levels(key, division)
     levels, in_lanes = groups + lanes + turns, range(len(groups), len(groups) + len(lanes))
     supplied = range(len(computation.inputs), computation.step.first_result)
     frame_layout, accesses = FrameLayout([1] * len(walks)), []
@@ -148,7 +148,7 @@ def _lay_out(
     frame_layout.product(sum(turns, ()), division.blocks_per_program)
     for level in levels:
         frame_layout.product(level)
-    for k, (walk, form) in enumerate(zip(walks, key.forms)):
+    for k, walk in enumerate(walks):
         if k in hosted:
             accesses.append(Access(walk.dtype, hosted=True))
             continue
@@ -165,7 +165,7 @@ def _lay_out(
         if dense:  # One record then takes the same kernel as many do.
             moves = tuple(own or at in in_lanes for at, own in enumerate(moves))
         packed = walk.within == tuple(math.prod(walk.record[a + 1 :]) * (n > 1) for a, n in enumerate(walk.record))
-        could_align = packed and _could_align(walk, form) and apart.get(k, 0) * ITEMSIZE[walk.dtype] % 16 == 0
+        could_align = packed and _could_align(walk) and apart.get(k, 0) * ITEMSIZE[walk.dtype] % 16 == 0
         accesses.append(
             Access(walk.dtype, moves, dense, packed, could_align, could_align and k in on_16, k in apart, held.get(k))
         )

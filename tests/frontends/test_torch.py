@@ -449,7 +449,7 @@ def test_opcheck(name):
 
     first, *others = tensors(name)
     operands = [x.clone().requires_grad_() for x in (first, *(x[0] for x in others))]
-    computation = CALLS[name].function._request(operands, CALLS[name].options)[1].computation
+    computation = CALLS[name].function._checked_call(operands, CALLS[name].options).computation
     results = torch.library.opcheck(torch_library.apply, (torch_library.text_of(computation), "float64", operands))
     assert set(results.values()) == {"SUCCESS"}
 

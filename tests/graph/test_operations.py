@@ -100,7 +100,7 @@ def test_operations_in_plain_jax(monkeypatch):
 def test_these_are_all_the_operations():
     """Lowering makes powers of two and exponents of the elementary functions. Loops and matrices have other tests."""
     traced = (exact, float), (elementary, float), (whole, int)
-    calls = [fused(f, dtype)._request([np.ones(2, dtype)] * 2, {})[1] for f, dtype in traced]
+    calls = [fused(f, dtype)._checked_call([np.ones(2, dtype)] * 2, {}) for f, dtype in traced]
     seen = {x.opcode for call in calls for x in call.computation.routine.graph.everywhere()}
     untested = {opcode for opcode in Opcode if opcode.stage is Stage.ALWAYS} - seen
     assert untested <= {"pow2", "exponent", "loop", "matrix", "item", "flag", "cast"}

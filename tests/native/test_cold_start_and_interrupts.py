@@ -171,5 +171,5 @@ def test_scans_that_combine_differently_are_different_computations():
         return x
 
     scans = [kernel(AlongAxis(combine))(own) for combine in (np.add, np.multiply)]
-    assert len({scan._request(([2.0, 3.0], 0), {})[1].computation.key for scan in scans}) == 2
+    assert len({scan._checked_call(([2.0, 3.0], 0), {}).computation.key for scan in scans}) == 2
     assert [scan([2, 3], 0).tolist() for scan in scans] == [[2, 5], [2, 6]]

@@ -8,8 +8,8 @@ import numpy as np
 from ..._batch.body import rounded_inputs
 from ..._core.dtypes import FLOATS, LARGEST_COORDINATE, has_large_values, name_of, working
 from ..._dispatch.arguments import checked_dtype
+from ..._dispatch.call import Argument, Call
 from ..._dispatch.computing import call_for
-from ..._dispatch.request import Argument, Request
 from .primitive import allowing_float64, apply
 
 _LARGEST_ROUNDING_OF_TIMES = 1e-4
@@ -54,26 +54,26 @@ def _constant(argument: Argument, is_time: bool, dtype: str) -> np.ndarray:
     return array if has_large_values(array) else narrow
 
 
-def run(request: Request) -> object:
-    if request.out is not None:
-        raise request.wrong_out("none, as JAX arrays are immutable")
-    computation, dtype = request.computation, request.dtype or default_dtype()
+def run(call: Call) -> object:
+    if call.out is not None:
+        raise call.wrong_out("none, as JAX arrays are immutable")
+    computation, dtype = call.computation, call.dtype or default_dtype()
     if dtype == "float64" != default_dtype():
-        raise TypeError(f"{request.name}: the result is float64, which jax would narrow; pass float32 arrays")
-    own = [x.value for x in request.arguments if x.kind == "jax"]
+        raise TypeError(f"{call.name}: the result is float64, which jax would narrow; pass float32 arrays")
+    own = [x.value for x in call.arguments if x.kind == "jax"]
     if not all(map(_is_in_host_memory, own)):
         rounded = rounded_inputs(computation.routine)
         operands = [
             x.value if x.kind == "jax" else _constant(x, not record and k not in rounded, dtype)
-            for k, (x, record) in enumerate(zip(request.arguments, computation.records))
+            for k, (x, record) in enumerate(zip(call.arguments, computation.records))
         ]
         results = apply(dtype, computation, operands)
     else:  # Through JAX, every new shape would have to be compiled.
-        found = call_for(computation, dtype)(*[np.asarray(x.value) for x in request.arguments])
+        found = call_for(computation, dtype)(*[np.asarray(x.value) for x in call.arguments])
         arrays, device = found if type(found) is tuple else (found,), next((x.device for x in own if x.committed), None)
         with allowing_float64(x.dtype for x in arrays):
             results = [jax.device_put(x, device, may_alias=True) for x in arrays]
-    return request.returned(results if request.is_private else list(map(_as_jax_would, results)))
+    return call.returned(results if call.is_private else list(map(_as_jax_would, results)))
 
 
 def _as_jax_would(result: jax.Array) -> jax.Array:

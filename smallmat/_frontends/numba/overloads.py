@@ -21,10 +21,10 @@ from numba.extending import overload
 from ..._batch.body import rounded_inputs
 from ..._core.dtypes import INTEGERS, LARGEST_COORDINATE, LARGEST_ROUNDING
 from ..._core.records import Dims
+from ..._dispatch.call import Call, packed
 from ..._dispatch.dispatcher import needs_float64
 from ..._dispatch.function import Function, Variant
 from ..._dispatch.public import Public, function_of
-from ..._dispatch.request import Request, packed
 from ..._dispatch.signature import Parameter
 from ..._graph.opcodes import Type
 from ..._graph.session import Arrays, tracing_for
@@ -82,7 +82,7 @@ class _Typing:
     def _admits(self, variant: Mapping[str, Any]) -> bool:
         return all(_fits(self.name, p, self.kinds[p.name], variant[p.name]) for p in self.function.parameters)
 
-    def _request(self, variant: Variant) -> Request:
+    def _call(self, variant: Variant) -> Call:
         """For arrays of these types, whose batch axes have length 1, or 2 where they are an image's or a chain's."""
         args: list[object] = []
         for parameter, choice in zip(self.function.parameters, variant):
@@ -97,11 +97,11 @@ class _Typing:
             else:  # an axis changes no type, and the first is always one
                 args.append(kind if parameter.choices else 0 if isinstance(kind, int | types.Integer) else None)
         try:
-            return self.function.request(self.function.read([*args, None]))[1]
+            return self.function.check(self.function.read([*args, None]))
         except (TypeError, ValueError) as error:
             raise errors.TypingError(str(error)) from None
 
-    def _nested(self, request: Request, results: Sequence[str]) -> str:
+    def _nested(self, call: Call, results: Sequence[str]) -> str:
         def code(value: object) -> str:
             if not isinstance(value, tuple):
                 return "None" if value is None else next(names)
@@ -109,20 +109,20 @@ class _Typing:
             self.namespace[type(value).__name__] = type(value)
             return f"({items})" if type(value) is tuple else f"{type(value).__name__}({items})"
 
-        names, shapes = iter(results), request.computation.result_shapes(request.sizes)
-        dtypes = request.computation.result_dtypes(request.dtype or "float64", ())
-        return "None" if self.has_out else code(packed(request.pack, list(map(np.zeros, shapes, dtypes))))
+        names, shapes = iter(results), call.computation.result_shapes(call.sizes)
+        dtypes = call.computation.result_dtypes(call.dtype or "float64", ())
+        return "None" if self.has_out else code(packed(call.pack, list(map(np.zeros, shapes, dtypes))))
 
     def _check(self, zeros: Zeros, name: str, shape: Dims) -> list[str]:
         places = [", ".join(map(str, np.unravel_index(element, shape))) for element in zeros.elements]
         tests = " or ".join(f"abs(float({name}[{place}])) > {TOLERANCE}" for place in places)
         return [f"if {tests}:", f"    raise ValueError({f'{self.name}: {zeros.static_complaint}'!r})"]
 
-    def _branch(self, k: int, variant: Variant, request: Request) -> list[str]:
-        with tracing_for(Arrays("numpy", dtype := request.dtype or "float64")):
+    def _branch(self, k: int, variant: Variant, call: Call) -> list[str]:
+        with tracing_for(Arrays("numpy", dtype := call.dtype or "float64")):
             routine = self.function.routine(variant)
         arrays = [(p.name, x) for p, x in zip(self.function.parameters, variant) if p.record and x is not None]
-        dtypes, results, made = request.computation.result_dtypes(dtype, ()), list[str](), list[str]()
+        dtypes, results, made = call.computation.result_dtypes(dtype, ()), list[str](), list[str]()
         lines = [line for zeros in routine.zeros for line in self._check(zeros, *arrays[zeros.operand])]
         for at, (output, own) in enumerate(zip(routine.outputs, dtypes)):
             if output.shape:
@@ -136,7 +136,7 @@ class _Typing:
             self.namespace[f"_kernel{k}_{real}"] = inlined(routine, Type(real), dtypes)
             return f"_kernel{k}_{real}(({''.join(f'{x}, ' for x, _ in arrays)}), ({''.join(f'{x}, ' for x in made)}))"
 
-        real = "float64" if needs_float64(routine, request.arguments) else dtype
+        real = "float64" if needs_float64(routine, call.arguments) else dtype
         numbers = [
             j for j, (name, _) in enumerate(arrays) if real == "float32" and isinstance(self.kinds[name], _NUMBERS)
         ]
@@ -153,28 +153,30 @@ class _Typing:
         tests = [f"{name}.shape[{axis}] == {size}" for name, shape in arrays for axis, size in enumerate(shape)]
         return [
             f"{'el' * bool(k)}if {' and '.join(tests) or True}:",
-            *(f"    {x}" for x in [*lines, f"_returned = {self._nested(request, results)}"]),
+            *(f"    {x}" for x in [*lines, f"_returned = {self._nested(call, results)}"]),
         ]
 
-    def _forward(self, request: Request) -> list[str]:
+    def _forward(self, call: Call) -> list[str]:
         _, defaults, _, positional = self.public._call_order
         names = [(k, name) for k, name in enumerate([*self.function.names, "out"]) if name in self.kinds]
         passed = [
             (k, name) for k, name in names if self.kinds[name] is not None or (k < positional and defaults[k] is None)
         ]
-        shapes = [] if self.has_out else request.computation.result_shapes(request.sizes)
-        call = Forwarded(self.public, tuple(name for k, name in passed if k >= positional), tuple(map(len, shapes)))
-        self.namespace["_forward"] = forwarding(call, request.computation.result_dtypes(request.dtype or "float64", ()))
+        shapes = [] if self.has_out else call.computation.result_shapes(call.sizes)
+        forwarded = Forwarded(
+            self.public, tuple(name for k, name in passed if k >= positional), tuple(map(len, shapes))
+        )
+        self.namespace["_forward"] = forwarding(forwarded, call.computation.result_dtypes(call.dtype or "float64", ()))
         results = [f"_results[{k}]" for k in range(len(shapes))]
         return [
             f"_results = _forward(({''.join(f'{name}, ' for _, name in passed)}))",
-            f"_returned = {self._nested(request, results)}",
+            f"_returned = {self._nested(call, results)}",
         ]
 
-    def _check_out(self, request: Request) -> None:
-        out, (first, *others) = self.kinds["out"], request.computation.results
+    def _check_out(self, call: Call) -> None:
+        out, (first, *others) = self.kinds["out"], call.computation.results
         wanted = {"bool": types.Boolean, "int64": types.Integer}.get(str(first.dtype), types.Float)
-        is_like = isinstance(out, types.Array) and out.ndim == len(request.computation.result_shapes(request.sizes)[0])
+        is_like = isinstance(out, types.Array) and out.ndim == len(call.computation.result_shapes(call.sizes)[0])
         if others or not (is_like and out.mutable and isinstance(out.dtype, wanted)):
             raise errors.TypingError(f"{self.name}: out is {out}, but it takes a writeable array like the one result")
 
@@ -191,19 +193,17 @@ class _Typing:
         variants = list(itertools.islice(function.variants(self._admits, self.kinds), _MOST_BRANCHES + 1))
         if not variants:
             raise errors.TypingError(f"{self.name}: inside @njit it takes arrays or numbers: {takes}")
-        request = self._request(variants[0])
+        call = self._call(variants[0])
         if self.has_out:
-            self._check_out(request)
-        if request.computation.rank or any(result.dtype in INTEGERS for result in request.computation.results):
-            return self._on_borrowed_arrays(self._forward(request))
+            self._check_out(call)
+        if call.computation.rank or any(result.dtype in INTEGERS for result in call.computation.results):
+            return self._on_borrowed_arrays(self._forward(call))
         has_others = len(variants) > _MOST_BRANCHES or function.has_symbols
         if has_others:
             variants = list(function.variants(lambda x: self._admits(x) and function.warm(x), self.kinds))
-        lines = [
-            line for k, variant in enumerate(variants) for line in self._branch(k, variant, self._request(variant))
-        ]
+        lines = [line for k, variant in enumerate(variants) for line in self._branch(k, variant, self._call(variant))]
         complaint = f"{self.name}: an array has the wrong shape; it takes {takes}, and an out like the result"
-        otherwise = self._forward(request) if has_others else [f"raise ValueError({complaint!r})"]
+        otherwise = self._forward(call) if has_others else [f"raise ValueError({complaint!r})"]
         return self._on_borrowed_arrays([*lines, "else:", *(f"    {x}" for x in otherwise)] if lines else otherwise)
 
 

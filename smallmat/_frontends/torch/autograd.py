@@ -13,8 +13,8 @@ import torch
 from ..._batch.computation import Computation
 from ..._core.views import copied
 from ..._dispatch.arguments import read
+from ..._dispatch.call import Pack
 from ..._dispatch.computing import call_for
-from ..._dispatch.request import Pack
 from ..._graph.routines import derived
 from .state import Operand, hide_from_dynamo
 

@@ -13,12 +13,12 @@ import torch
 from ..._core.dtypes import working
 from ..._core.locking import importing
 from ..._core.views import overlaps_itself
+from ..._dispatch import plans
 from ..._dispatch.arguments import checked_dtype
+from ..._dispatch.call import Argument, Call
 from ..._dispatch.errors import ArgumentTypeError
 from ..._dispatch.frontends import is_instance
 from ..._dispatch.public import BuiltIn, Public
-from ..._dispatch.request import Argument, Request
-from ..._native import plans
 from .. import dlpack
 from . import autograd, direct, fallback, state, transforms
 from .native import tensor_code
@@ -54,32 +54,29 @@ def peek(tensor: torch.Tensor) -> np.ndarray | None:
     return tensor.detach().to("cpu", torch.float64, copy=True).numpy(force=True)
 
 
-def run(request: Request) -> object:
+def run(call: Call) -> object:
     if state.has_default_device_only():
-        return state.without_default_device(run, request)
-    computation, out, dtype = request.computation, request.out, request.dtype or default_dtype()
-    tensors = _tensors_on_one_device(request)
+        return state.without_default_device(run, call)
+    computation, out, dtype = call.computation, call.out, call.dtype or default_dtype()
+    tensors = _tensors_on_one_device(call)
     if dtype == "float64" and tensors[0].is_mps:
-        wide = next((x.name for x in request.arguments if x.dtype == "float64" and not x.is_weak), "the default dtype")
-        raise TypeError(f"{request.name}: {wide} is float64, but beside tensors on MPS it takes float32; convert it")
+        wide = next((x.name for x in call.arguments if x.dtype == "float64" and not x.is_weak), "the default dtype")
+        raise TypeError(f"{call.name}: {wide} is float64, but beside tensors on MPS it takes float32; convert it")
     if out is not None:
-        _check_out(request, tensors)
+        _check_out(call, tensors)
         dtype = working(dtype)  # so that the only rounding is the cast to out's
     route = state.route_for(tensors if out is None else [*tensors, out])
-    operands = [_foreign(x.value, tensors[0].device) if x.kind in _FOREIGN else x.value for x in request.arguments]
-    if request.dtype is None or any(x.kind in _FOREIGN for x in request.arguments):
-        request = request._replace(example=None)  # the default dtype may change
+    operands = [_foreign(x.value, tensors[0].device) if x.kind in _FOREIGN else x.value for x in call.arguments]
+    if call.dtype is None or any(x.kind in _FOREIGN for x in call.arguments):
+        call.table = None  # The default dtype may change.
 
     if route is Route.AUTOGRAD:
-        handler = autograd.recorder(computation, dtype, operands, request.pack)
-        if request.example is not None:
-            plans.learn_handler(
-                request.example, computation, [x.shape for x in request.arguments], handler, tensor_code
-            )
+        handler = autograd.recorder(computation, dtype, operands, call.pack)
+        plans.learn_handler(call, handler, tensor_code)
         return handler(*operands)
     if route is Route.DIRECT:
-        _range = state.Profiled(request.name)
-        return _direct(request, operands, dtype)
+        _range = state.Profiled(call.name)
+        return _direct(call, operands, dtype)
     if route is Route.FALLBACK:
         results = fallback.run(computation, operands, dtype)
     elif route is Route.TRANSFORM:
@@ -91,15 +88,15 @@ def run(request: Request) -> object:
             if "torch._inductor.lowering" in sys.modules:
                 from . import inductor  # noqa: F401 (it registers how to compile the operator)
         results = library.run(computation, operands, dtype)
-    return request.returned(results) if out is None else out.copy_(results[0])
+    return call.returned(results) if out is None else out.copy_(results[0])
 
 
-def _tensors_on_one_device(request: Request) -> list[torch.Tensor]:
-    named = [(x.name, x.value) for x in request.arguments if x.kind == "torch"]
+def _tensors_on_one_device(call: Call) -> list[torch.Tensor]:
+    named = [(x.name, x.value) for x in call.arguments if x.kind == "torch"]
     first, device = named[0][0], named[0][1].device
-    for name, tensor in [*named, ("out", request.out)]:
+    for name, tensor in [*named, ("out", call.out)]:
         if isinstance(tensor, torch.Tensor) and tensor.device != device:
-            raise ValueError(f"{request.name}: {name} is on {tensor.device}, but it takes {first}'s device, {device}")
+            raise ValueError(f"{call.name}: {name} is on {tensor.device}, but it takes {first}'s device, {device}")
     return [tensor for _, tensor in named]
 
 
@@ -110,26 +107,26 @@ def _foreign(value: object, device: torch.device) -> Operand:
     return dlpack.to_numpy(value) if dlpack.is_on_host(value) else dlpack.to_torch(value).to(device, copy=True)
 
 
-def _direct(request: Request, operands: Sequence[Operand], dtype: str) -> object:
-    computation, out = request.computation, request.out
+def _direct(call: Call, operands: Sequence[Operand], dtype: str) -> object:
+    computation, out = call.computation, call.out
     if out is None:
-        return request.returned(direct.compute(computation, operands, dtype, None, request.example))
-    if state.with_real_memory(f"{request.name}: out", out) is not out:
+        return call.returned(direct.compute(computation, operands, dtype, None, call))
+    if state.with_real_memory(f"{call.name}: out", out) is not out:
         return out.copy_(direct.compute(computation, operands, dtype)[0])
-    claim = functools.partial(_claim, request.name)
+    claim = functools.partial(_claim, call.name)
     claim(out)
-    direct.compute(computation, operands, dtype, out, request.example, claim)
+    direct.compute(computation, operands, dtype, out, call, claim)
     return out
 
 
-def _check_out(request: Request, tensors: Sequence[torch.Tensor]) -> None:
-    out = request.out
+def _check_out(call: Call, tensors: Sequence[torch.Tensor]) -> None:
+    out = call.out
     if not isinstance(out, torch.Tensor) or out.layout != torch.strided or out.is_nested:
-        raise request.wrong_out("a dense tensor")
-    request.check_out(tuple(out.shape), dtype_name(out.dtype), overlaps_itself(out.shape, out.stride(), 1))
+        raise call.wrong_out("a dense tensor")
+    call.check_out(tuple(out.shape), dtype_name(out.dtype), overlaps_itself(out.shape, out.stride(), 1))
     if state.needs_gradient(tensors):
-        raise ValueError(f"{request.name}: out was given, but an argument needs a gradient; use the returned tensor")
-    _require_writeable(request.name, out)
+        raise ValueError(f"{call.name}: out was given, but an argument needs a gradient; use the returned tensor")
+    _require_writeable(call.name, out)
 
 
 def _require_writeable(name: str, out: torch.Tensor) -> None:

@@ -11,7 +11,7 @@ import torch
 from ..._arrays.evaluation import Evaluation
 from ..._batch.computation import Computation, Result
 from ..._core.dtypes import working
-from ..._native import plans
+from ..._dispatch.call import Call
 from ...cuda._support import can_write_out
 from . import fallback, repeating, state
 from .device_memory import launcher, plan_for, readable, temporaries
@@ -31,7 +31,7 @@ def compute(
     operands: Sequence[torch.Tensor | np.ndarray],
     dtype: str,
     out: torch.Tensor | None = None,
-    example: plans.Example | None = None,
+    call: Call | None = None,
     claim: repeating.Claim | None = None,
 ) -> list[torch.Tensor]:
     def without_atomics(
@@ -62,9 +62,14 @@ def compute(
     for job in plan.at([state.view_of(x).address for x in regions]):
         launcher().launch(job, beside.device)
     # A call that is learnt is not checked again, and during a capture this one was not.
-    if example is not None and 0 not in sizes and (not computation.routine.zeros or state.has_values(beside)):
+    if (
+        call is not None
+        and call.table is not None
+        and 0 not in sizes
+        and (not computation.routine.zeros or state.has_values(beside))
+    ):
         made = repeating.Made(computation, real, operands, inputs, results, sizes, plan)
-        repeating.learn(example, made, claim, without_atomics if scatters else None)
+        repeating.learn(call, made, claim, without_atomics if scatters else None)
     return results
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from ..._core.take import Take
+from ..._dispatch.call import Argument
 from ..._dispatch.public import by_key
-from ..._dispatch.request import Argument
 from ...cpu._cache import source_digest
 from . import calls, library  # noqa: F401 (the operator must exist before tracing starts)
 from .state import dtype_name

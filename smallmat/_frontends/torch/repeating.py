@@ -13,8 +13,8 @@ from ..._batch.computation import Computation
 from ..._batch.frames import FrameLayout
 from ..._core.dtypes import POSITION
 from ..._core.views import View, view_of
-from ..._dispatch.request import packed
-from ..._native import plans
+from ..._dispatch import plans
+from ..._dispatch.call import Call, packed
 from ...cuda._launch import Launch
 from ...cuda._plan import Plan, Repeat
 from ...cuda._spec import BLOCK
@@ -39,7 +39,7 @@ class Made(NamedTuple):
     plan: Plan
 
 
-def learn(example: plans.Example, made: Made, claim: Claim | None, without_atomics: Compute | None) -> None:
+def learn(call: Call, made: Made, claim: Claim | None, without_atomics: Compute | None) -> None:
     """`without_atomics` is given if the call adds up by index, for when torch is told to be deterministic."""
     moved = [x for x, read in zip(made.operands, made.inputs) if isinstance(read, torch.Tensor) and read is not x]
     if any(isinstance(x, torch.Tensor) for x in moved):
@@ -53,7 +53,7 @@ def learn(example: plans.Example, made: Made, claim: Claim | None, without_atomi
         views = [*given, *supplied, *map(state.view_of, made.results)]
 
         def handler_for(shapes: list[int]) -> plans.Handler:
-            return _for_one_launch(first, made, shapes, example.pack, claim)
+            return _for_one_launch(first, made, shapes, call.pack, claim)
     else:
         supplied = [View(0, (), (), POSITION)] * len(made.computation.parameters)
         views = [*given, *supplied, *map(state.view_of, made.results)]
@@ -62,10 +62,9 @@ def learn(example: plans.Example, made: Made, claim: Claim | None, without_atomi
         aligned = {k: views[k].address % 16 == 0 for k in (*tensors, len(views) - 1)}
 
         def handler_for(shapes: list[int]) -> plans.Handler:
-            return _for_any_launches(made, shapes, example.pack, claim, without_atomics)
+            return _for_any_launches(made, shapes, call.pack, claim, without_atomics)
 
-    launch = plans.Launch(made.computation, frame_layout, views, made.sizes, aligned)
-    plans.learn_launch(example, launch, handler_for, tensor_code)
+    plans.learn_launch(call, frame_layout, views, aligned, handler_for, tensor_code)
 
 
 def _shapes_and_dtypes(made: Made, starts: list[int]) -> list[tuple[slice, torch.dtype]]:

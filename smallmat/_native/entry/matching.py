@@ -130,7 +130,7 @@ def fit_record(slot_address: int, address: int, k: int) -> bool:
 
 
 def fit_view(slot_address: int, view_address: int, address: int, is_written: bool) -> bool:
-    """The steps are found as `views.form_of` finds them."""
+    """The steps are found as `View.steps` finds them."""
     slot, view, frame = slot_at(slot_address, 0), view_at(view_address, 0), words(address + FRAME)
     if view.code != slot.code or view.ndim != slot.ndim:
         return False

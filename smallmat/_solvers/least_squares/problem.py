@@ -13,9 +13,9 @@ import numpy as np
 
 from ..._core.records import Dims, Record, Scalar
 from ..._core.take import Take
+from ..._dispatch.call import Argument
 from ..._dispatch.errors import ArgumentError, ArgumentTypeError, named
 from ..._dispatch.public import Public, kernel
-from ..._dispatch.request import Argument
 from ..._formulas.losses import LOSSES, Loss
 from ..._graph.arrays import Symbolic, where
 from ..._transforms.normal_equations import NormalEquations, normal_equations
@@ -93,13 +93,13 @@ class _BoundTerm:
 
         starts = self._arguments({unknown: unknown._values for unknown in self._unknowns.values()})
         try:
-            aligned = function.line_up(function.read(cast(Public, term._f)._in_order(starts, {})))
+            binding = function.line_up(function.read(cast(Public, term._f)._in_order(starts, {})))
         except (ArgumentError, ArgumentTypeError) as error:
             raise named(function.name, error) from None
-        self.batch, self.uses = aligned.batch, list[Use]()
+        self.batch, self.uses = binding.batch, list[Use]()
         for k, unknown in self._unknowns.items():
-            at, name = aligned.sources.index(k), f"{function.names[k]} of {function.name}"
-            part = aligned.splits[at]
+            at, name = binding.sources.index(k), f"{function.names[k]} of {function.name}"
+            part = binding.splits[at]
             meaning = meaning_of(cast(Record, function.parameters[k].record), part.record)
             if unknown not in variables:
                 batch = unknown.shape[: len(unknown.shape) - len(part.record)]
@@ -109,7 +109,7 @@ class _BoundTerm:
                 raise TypeError(
                     f"least_squares: one Unknown is {variable.meaning} as {variable.name}, but {meaning} as {name}"
                 )
-            self.uses.append(Use(variable, self._args[k], aligned.starts[at], part.batch))
+            self.uses.append(Use(variable, self._args[k], binding.starts[at], part.batch))
 
     def _arguments(self, point: Point) -> list[object]:
         args = self._args.copy()

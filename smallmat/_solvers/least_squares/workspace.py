@@ -11,9 +11,9 @@ import numpy as np
 
 from ..._core.locking import importing
 from ..._dispatch.arguments import read
+from ..._dispatch.call import Argument
 from ..._dispatch.errors import ArgumentError, ArgumentTypeError, named
 from ..._dispatch.frontends import kind_of
-from ..._dispatch.request import Argument
 
 Local: TypeAlias = np.ndarray
 """An array in a workspace. A tensor passes for one, since the solver uses only what the two libraries share."""

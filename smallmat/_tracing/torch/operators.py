@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._dispatch.request import Argument, Request
+from ..._dispatch.call import Argument, Call
 from ..._frontends import traced as inlining
 from ..._frontends.torch import private
 from ..._graph.arrays import Symbolic, elementwise, plain, stop_gradient, traced, where
@@ -387,7 +387,7 @@ class Operators:
         values = [self.memory.concrete(x).numpy() if k in indices else self.read(x) for k, x in enumerate(tensors)]
         arguments = [Argument("", x, "traced", x.shape, "float64") for x in values]
         with building_with(None):
-            results = inlining.run(Request(computation.name, computation, arguments, None, None, list, None))
+            results = inlining.run(Call(computation.name, computation, arguments, None, None, list, None))
         assert isinstance(results, list)
         real = name_of(self._common_float(tensors) or self.dtype)
         dtypes = [getattr(torch, x) for x in computation.result_dtypes(real, [name_of(x.dtype) for x in tensors])]

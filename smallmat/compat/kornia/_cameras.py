@@ -26,7 +26,7 @@ class _PerCloud(BatchRule):
         rank = len(splits[0].batch)
         batches = [x.batch + (1,) * (x.name in self._names and len(x.batch) < rank) for x in splits]
         batch = broadcast(splits, batches)
-        return Placement(batch, [len(batch) - len(own) for own in batches])
+        return batch, [len(batch) - len(own) for own in batches]
 
 
 _CAMERA = _PerCloud("camera_matrix")

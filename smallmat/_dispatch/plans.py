@@ -5,40 +5,38 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from .._batch.computation import Computation
 from .._batch.frames import FrameLayout
 from .._core.dtypes import CODES, EXACT_INTEGERS, ITEMSIZE, NUMPY_NAMES, has_large_values
-from .._core.views import LENGTH_CLASSES, View, form_of, length_class
+from .._core.views import LENGTH_CLASSES, View, length_class
+from .._native import structs
+from .._native.capi import Owner, words_at
+from .._native.structs import (
+    ANY_STEP,
+    ARRAY,
+    INTEGER,
+    LENGTH,
+    OPTION,
+    REAL,
+    RECORD,
+    SEQUENCE,
+    TENSOR,
+    UNUSED_WORD,
+    Axis,
+    Slot,
+)
 from ..cpu import _pieces as pieces
 from ..cpu._run import Job
 from ..cpu._schedule import FEW_RECORDS, Schedule
-from . import structs
-from .capi import Owner, words_at
-from .structs import ANY_STEP, ARRAY, INTEGER, LENGTH, OPTION, REAL, RECORD, SEQUENCE, TENSOR, UNUSED_WORD, Axis, Slot
-from .table import Table
+from .call import Call
 
 _GIL_NANOSECONDS = 20_000  # below this, getting the GIL back could cost more than the kernel
 _UNLIMITED = 2**40  # records; few enough that no size in bytes overflows
 TensorCode = Callable[[object], int | None]
 Handler = Callable[..., object]
 Identity = tuple[type, int, object]
-
-
-class Example(NamedTuple):
-    """A call as the entry sees it: the arguments with `out` last, then the indices and options of each `take`."""
-
-    table: Table
-    objects: Sequence[object]
-    takes: int  # a bit for each argument that was one
-    out: int | None  # its position, if it was given
-    sources: Sequence[int]  # the object that each input of the computation is
-    lengths: Mapping[int, int]  # objects that give a label's length, and that label
-    pack: Handler | None  # what turns the results into the return value, unless that is just them
-    never: Mapping[int, int]  # for some labels, a length that the Python path would refuse
 
 
 def _array_kind(value: object, tensor_code: TensorCode | None) -> tuple[int, int] | None:
@@ -55,17 +53,17 @@ def _array_kind(value: object, tensor_code: TensorCode | None) -> tuple[int, int
     return None if code is None else (TENSOR, code)
 
 
-def _identify(example: Example, tensor_code: TensorCode | None, free_lengths: bool) -> tuple[Identity, ...] | None:
+def _identify(call: Call, tensor_code: TensorCode | None, free_lengths: bool) -> tuple[Identity, ...] | None:
     """For each object: its type, its slot's kind, and its code or, for an option, its value."""
     found: list[Identity] = []
-    for k, value in enumerate(example.objects):
-        if k in example.sources or k == example.out:
+    for k, value in enumerate(call.objects):
+        if k in call.binding.sources or (k == call.out_at and value is not None):
             kind = _array_kind(value, tensor_code)
             if kind is None:
                 return None
             found.append((type(value), *kind))
-        elif free_lengths and k in example.lengths:
-            found.append((type(value), LENGTH, example.lengths[k]))
+        elif free_lengths and k in call.binding.lengths:
+            found.append((type(value), LENGTH, call.binding.lengths[k]))
         else:
             found.append((type(value), OPTION, tuple(value) if type(value) is list else value))
     return tuple(found)
@@ -74,17 +72,13 @@ def _identify(example: Example, tensor_code: TensorCode | None, free_lengths: bo
 class _Draft:
     """A plan whose labels are free within the `bounds`, which are (least, fewer than)."""
 
-    def __init__(
-        self,
-        example: Example,
-        identities: Sequence[Identity],
-        computation: Computation,
-        sizes: Sequence[int],
-        bounds: Mapping[int, tuple[int, int]],
-    ) -> None:
-        self.example, self.computation, self.sizes, self.bounds = example, computation, sizes, bounds
+    def __init__(self, call: Call, identities: Sequence[Identity], bounds: Mapping[int, tuple[int, int]]) -> None:
+        computation, sizes = call.computation, call.sizes
+        self.call, self.computation, self.sizes, self.bounds = call, computation, sizes, bounds
         self.owner, self.products, self.frame = Owner(identities), list[tuple[int, int]](), list[int]()
         self.is_learnable = True
+        self.given = dict(enumerate(call.binding.sources))  # the object that each operand is, if it is one
+        self.given |= {} if call.out is None else {len(computation.operands) - 1: call.out_at}
         self.slots = [Slot(type=id(kind), kind=role, word=UNUSED_WORD) for kind, role, _ in identities]
         for slot, (_, role, detail) in zip(self.slots, identities):
             slot.value, slot.code = (
@@ -94,8 +88,8 @@ class _Draft:
                 slot.axes = self.owner.array([self._axis(0, slot.value, sizes[slot.value])], Axis)
         self.plan = structs.Plan(
             count=len(self.slots),
-            takes=example.takes,
-            out=-1 if example.out is None else example.out,
+            takes=sum(1 << k for k in call.takes),
+            out=-1 if call.out is None else call.out_at,
             has_tensors=any(slot.kind == TENSOR for slot in self.slots),
             rank=computation.rank,
             labels=len(sizes),
@@ -106,7 +100,7 @@ class _Draft:
     def _axis(self, position: int, label: int | None, size: int) -> Axis:
         if label is None or label not in self.bounds:
             return Axis(position, -1, size, 0, ANY_STEP, UNUSED_WORD)
-        return Axis(position, label, *self.bounds[label], ANY_STEP, UNUSED_WORD, self.example.never.get(label, 0))
+        return Axis(position, label, *self.bounds[label], ANY_STEP, UNUSED_WORD, self.call.binding.never.get(label, 0))
 
     def _axes(self, operand: int, shape: Sequence[int]) -> list[Axis]:
         labels = self.computation.operands[operand]
@@ -117,21 +111,20 @@ class _Draft:
         slot.ndim, slot.axes = len(shape), self.owner.array(self._axes(operand, shape), Axis)
 
     def wire(self, frame_layout: FrameLayout, views: Sequence[View]) -> None:
-        """Require each operand's form, and have the entry fill the frame as `frame_layout` does."""
-        computation, example = self.computation, self.example
+        """Require each operand's layout, and have the entry fill the frame as `frame_layout` does."""
+        computation, call = self.computation, self.call
         self.frame = frame_layout.fill(views, [1 if label in self.bounds else n for label, n in enumerate(self.sizes)])
         self.products = [(label, word) for label, word in frame_layout.products if label in self.bounds]
         for k, supplied in enumerate(computation.parameters, len(computation.inputs)):
             if supplied.source == "length":
                 self._set_product(frame_layout.addresses[k], [supplied.label], 1)
-        given = dict(enumerate(example.sources)) | ({} if example.out is None else {len(views) - 1: example.out})
-        for k, position in given.items():
-            self._require_form(self.slots[position], k, views[k], frame_layout)
-            if example.out is not None and position != example.out:
+        for k, position in self.given.items():
+            self._require_layout(self.slots[position], k, views[k], frame_layout)
+            if call.out is not None and position != call.out_at:
                 self.slots[position].may_be_out = computation.may_overwrite(k, views[k], views[-1])
         first = len(views) - len(computation.results)
         for k, axis, word in frame_layout.strides:
-            if k >= first and example.out is None:  # a new result is contiguous
+            if k >= first and call.out is None:  # a new result is contiguous
                 labels = computation.operands[k]
                 within = math.prod(views[k].shape[max(len(labels), axis + 1) :])
                 self._set_product(word, labels[axis + 1 :], frame_layout.units[k] * within)
@@ -141,17 +134,17 @@ class _Draft:
         self.frame[word] = factor * math.prod(self.sizes[x] for x in labels if x is not None and x not in free)
         self.products += [(label, word) for label in free]
 
-    def _require_form(self, slot: Slot, operand: int, view: View, frame_layout: FrameLayout) -> None:
-        axes, form = self._axes(operand, view.shape), form_of(view)
+    def _require_layout(self, slot: Slot, operand: int, view: View, frame_layout: FrameLayout) -> None:
+        axes, steps = self._axes(operand, view.shape), view.steps
         words = {axis: word for k, axis, word in frame_layout.strides if k == operand}
-        for axis, step in form.steps:
+        for axis, step in steps:
             axes[axis].step, axes[axis].word = step, words.get(axis, UNUSED_WORD)
-        ordered = [x for x in axes if x.step == ANY_STEP] + [axes[axis] for axis, _ in form.steps]
+        ordered = [x for x in axes if x.step == ANY_STEP] + [axes[axis] for axis, _ in steps]
         slot.ndim, slot.axes = len(axes), self.owner.array(ordered, Axis)
         slot.word, slot.unit = frame_layout.addresses.get(operand, UNUSED_WORD), frame_layout.units[operand]
         self._require_zeros(slot, operand, view)
         is_one = not slot.zero_count or math.prod(view.shape) == math.prod(self.computation.records[operand])
-        if slot.kind == ARRAY and form.is_contiguous and all(axis.label < 0 for axis in axes) and is_one:
+        if slot.kind == ARRAY and view.is_contiguous and all(axis.label < 0 for axis in axes) and is_one:
             slot.kind, slot.shape = RECORD, self.owner.array(list(view.shape))
             slot.span = math.prod(view.shape) * ITEMSIZE[view.dtype]
 
@@ -188,16 +181,16 @@ class _Draft:
         plan.slots, plan.result_count = owner.array(self.slots, Slot), len(self.slots) - plan.count
         plan.frame, plan.frame_length = owner.array(self.frame), len(self.frame)
         plan.products, plan.product_count = owner.array(self.products, structs.Product), len(self.products)
-        self.example.table.add(key, plan, owner)
+        assert self.call.table is not None
+        self.call.table.add(key, plan, owner)
 
 
-def _bounds(
-    computation: Computation, sizes: Sequence[int], example: Example | None, by_class: bool
-) -> dict[int, tuple[int, int]]:
-    """Of each free label. With an example, its objects may give lengths that the computation fixes."""
-    fixed = set(computation.fixed_sizes) - set(example.lengths.values() if example else ())
+def _bounds(call: Call, is_wired: bool) -> dict[int, tuple[int, int]]:
+    """Of each free label. Where the entry fills a frame, objects may give lengths that the computation fixes."""
+    computation, sizes = call.computation, call.sizes
+    fixed = set(computation.fixed_sizes) - set(call.binding.lengths.values() if is_wired else ())
     ends = dict(zip(LENGTH_CLASSES, (*LENGTH_CLASSES[1:], _UNLIMITED)))
-    by_class = by_class and sum(size > 1 for size in sizes[: computation.rank]) > 1  # only to choose among loops
+    by_class = is_wired and sum(size > 1 for size in sizes[: computation.rank]) > 1  # only to choose among loops
     return {
         label: (length_class(size), ends[length_class(size)])
         if by_class and label < computation.rank
@@ -208,76 +201,57 @@ def _bounds(
 
 
 def _begin(
-    example: Example,
-    computation: Computation,
-    sizes: Sequence[int],
-    tensor_code: TensorCode | None,
-    *,
-    is_wired: bool,
-    variety: Hashable,
+    call: Call, tensor_code: TensorCode | None, *, is_wired: bool, variety: Hashable
 ) -> tuple[_Draft, Hashable] | None:
     """A draft and its key, unless the call cannot be learnt or has been. `variety` is the rest of that key."""
-    identities = _identify(example, tensor_code, is_wired)
-    if identities is None:
+    if call.table is None or (identities := _identify(call, tensor_code, is_wired)) is None:
         return None
-    bounds = _bounds(computation, sizes, example if is_wired else None, is_wired)
+    computation, sizes, bounds = call.computation, call.sizes, _bounds(call, is_wired)
     key = (
         identities,
         tuple(id(type(x)) for _, _, detail in identities if isinstance(detail, tuple) for x in detail),  # as True == 1
-        example.takes,
+        tuple(call.takes),
         computation.routine,
         computation.results,
         computation.inputs,
         variety,
         *map(bounds.get, range(len(sizes)), sizes),
     )
-    if key in example.table:
-        return None
-    return _Draft(example, identities, computation, sizes, bounds), key
+    return None if key in call.table else (_Draft(call, identities, bounds), key)
 
 
-def learn_handler(
-    example: Example,
-    computation: Computation,
-    shapes: Sequence[Sequence[int]],
-    handler: Handler,
-    tensor_code: TensorCode,
-) -> None:
+def learn_handler(call: Call, handler: Handler, tensor_code: TensorCode) -> None:
     """Have calls like this one, of any batch size and layout, go straight to `handler(*inputs)`."""
-    sizes = computation.sizes([tuple(shape) for shape in shapes])
-    if begun := _begin(example, computation, sizes, tensor_code, is_wired=False, variety=None):
+    if begun := _begin(call, tensor_code, is_wired=False, variety=None):
         draft, key = begun
-        for k, position in enumerate(example.sources):
-            draft.require_shape(position, k, shapes[k])
-        draft.hand_to(handler, example.sources)
+        for k, position in enumerate(call.binding.sources):
+            draft.require_shape(position, k, call.arguments[k].shape)
+        draft.hand_to(handler, call.binding.sources)
         draft.install(key)
 
 
-class Launch(NamedTuple):
-    """Work on a device that takes one frame. An operand's alignment is part of the kernel if it is in `aligned`."""
-
-    computation: Computation
-    frame_layout: FrameLayout
-    views: Sequence[View]
-    sizes: Sequence[int]
-    aligned: Mapping[int, bool]
-
-
 def learn_launch(
-    example: Example, launch: Launch, handler_for: Callable[[list[int]], Handler], tensor_code: TensorCode
+    call: Call,
+    frame_layout: FrameLayout,
+    views: Sequence[View],
+    aligned: Mapping[int, bool],
+    handler_for: Callable[[list[int]], Handler],
+    tensor_code: TensorCode,
 ) -> None:
-    """Have calls like this one go to `handler(frame, *inputs, out)`, made from where each result's shape is."""
-    computation, frame_layout, views, sizes, aligned = launch
-    variety = tuple(map(form_of, views)), tuple(aligned.values())
-    if begun := _begin(example, computation, sizes, tensor_code, is_wired=True, variety=variety):
+    """Have calls like this one go to `handler(frame, *inputs, out)`, made from where each result's shape is.
+
+    An operand's alignment is part of the device's kernel if it is in `aligned`.
+    """
+    computation = call.computation
+    variety = tuple((x.dtype, x.steps) for x in views), tuple(aligned.values())
+    if begun := _begin(call, tensor_code, is_wired=True, variety=variety):
         draft, key = begun
         draft.wire(frame_layout, views)
-        outs = [] if example.out is None else [example.out]
-        for k, position in [*enumerate(example.sources), *((len(views) - 1, position) for position in outs)]:
+        for k, position in draft.given.items():
             if k in aligned:
                 draft.slots[position].alignment = structs.ON_16_BYTES if aligned[k] else structs.OFF_16_BYTES
         shapes = [draft.add_shape(k) for k in range(len(views) - len(computation.results), len(views))]
-        draft.hand_to(handler_for(shapes), [*example.sources, *outs])
+        draft.hand_to(handler_for(shapes), list(draft.given.values()))
         draft.plan.fewer_than = 2**30  # so that a lane's index fits 32 bits
         draft.install(key)
 
@@ -286,32 +260,30 @@ def _run_large(schedule: Schedule, frame_address: int, *owners: object) -> bool:
     return pieces.run_frame(schedule, words_at(frame_address, len(schedule.frame_layout.template)), owners)
 
 
-def learn_kernel(
-    example: Example, job: Job, tensor_code: TensorCode | None = None, claim_out: Handler | None = None
-) -> None:
+def learn_kernel(call: Call, job: Job, tensor_code: TensorCode | None = None, claim_out: Handler | None = None) -> None:
     """Have calls laid out like this job run its kernel without coming back to Python. Results are tensors if any is."""
     schedule, views, sizes = job
     computation = schedule.key.computation
     first, is_empty = len(views) - len(computation.results), 0 in sizes[: computation.rank]
     if 0 in sizes[computation.rank :] or (is_empty and any(0 not in x.shape for x in views[first:])):
         return
-    variety = None if is_empty else (schedule.key.forms, schedule.is_few)
-    if not (begun := _begin(example, computation, sizes, tensor_code, is_wired=True, variety=variety)):
+    variety = None if is_empty else (schedule.key.walks, schedule.is_few)
+    if not (begun := _begin(call, tensor_code, is_wired=True, variety=variety)):
         return
     draft, key = begun
     if is_empty:
-        for k, position in [*enumerate(example.sources), *[(first, example.out)] * (example.out is not None)]:
-            draft.require_shape(position or 0, k, views[k].shape)
+        for k, position in draft.given.items():
+            draft.require_shape(position, k, views[k].shape)
     else:
         draft.wire(schedule.frame_layout, views)
-        _set_kernel(draft.plan, draft.owner, schedule, checks_first=example.out is not None)
-    for k, view in enumerate(views[first:] if example.out is None else (), first):
+        _set_kernel(draft.plan, draft.owner, schedule, checks_first=call.out is not None)
+    for k, view in enumerate(views[first:] if call.out is None else (), first):
         slot = Slot(kind=TENSOR if tensor_code else ARRAY, code=CODES[view.dtype], ndim=len(view.shape))
         slot.shape, slot.word = draft.add_shape(k), UNUSED_WORD if is_empty else schedule.frame_layout.addresses[k]
         if not tensor_code:
             slot.value = draft.owner.pointer(np.dtype(view.dtype))
         draft.slots.append(slot)
-    draft.plan.claim_out, draft.plan.pack = draft.owner.pointer(claim_out), draft.owner.pointer(example.pack)
+    draft.plan.claim_out, draft.plan.pack = draft.owner.pointer(claim_out), draft.owner.pointer(call.pack)
     draft.install(key)
 
 
