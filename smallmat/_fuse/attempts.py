@@ -39,6 +39,7 @@ def _compiled_cost(graph: Graph) -> int:
     """Roughly how many instructions the kernel has, where a product and the sum that takes it are one."""
     steps = graph.instructions
     own = sum(_compiled_cost(x.loop.body) if x.opcode is Opcode.LOOP else x.opcode.cost for x in steps)
+    own += sum(x.matrix.elements // 4 for x in steps if x.opcode is Opcode.MATRIX)  # These also take up the stack.
     uses = Counter(arg for step in steps for arg in step.args)
     sums = (step for step in steps if step.opcode in (Opcode.ADD, Opcode.SUB))
     return own - sum(any(steps[i].opcode is Opcode.MUL and uses[i] == 1 for i in step.args) for step in sums)

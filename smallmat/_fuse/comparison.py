@@ -12,8 +12,8 @@ import numpy as np
 
 from .._core.dtypes import largest, working
 from .._dispatch.arguments import read
-from .._dispatch.checking import values_of
 from .._dispatch.call import Call
+from .._dispatch.checking import values_of
 from .._dispatch.frontends import frontend
 from .definition import CONDITION, Definition, is_pose
 from .paths import is_tensor

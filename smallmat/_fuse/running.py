@@ -84,6 +84,7 @@ class Run(NamedTuple):
             return tuple(values for values, _ in results)
 
         shapes = [(() if name in self.tensors else batch) + traced_shape(x) for name, x in records.items()]
+        session.is_batched = bool(batch)
         with node_limit(_MOST_RECORDED * max(batch, default=1)):
             routine = trace(self.definition.name, formula, shapes, list(map(type_of, records.values())))
         nesting, results, seen = outcomes[0]

@@ -14,7 +14,7 @@ import numpy as np
 from . import rows
 from .arrays import Symbolic, is_boolean, plain, traced, where
 from .graph import Graph, MatrixKind, MatrixOperation, freeze, placeholders
-from .nodes import Node, build, cast, common_type, lift, number
+from .nodes import Node, build, cast, common_type, is_literal, lift, number
 from .opcodes import Opcode
 from .session import current
 from .special import by_precision
@@ -105,7 +105,7 @@ def stacked_product(a: Symbolic, b: Symbolic) -> np.ndarray:
     a, b = plain(a), plain(b)
     is_thin = min(a.ndim, b.ndim) < 2 or min(*a.shape[-2:], b.shape[-1]) < _THIN
     # Where a whole batch is being traced, the rows of a plain matrix may belong to different records.
-    may_mix = current.session is not None and current.session.is_batched and a.ndim == b.ndim == 2
+    may_mix = is_literal() and current.session is not None and current.session.is_batched and a.ndim == b.ndim == 2
     if is_thin or may_mix or a.shape[-1] != b.shape[-2] or is_boolean(a) or is_boolean(b):
         return np.matmul(a, b)
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])

@@ -137,3 +137,17 @@ def test_autocast_is_not_silently_ignored():
             product(X)
         with torch.autocast("cpu", enabled=False):
             torch.testing.assert_close(product(X), LAYER(X))
+
+
+def test_our_where_hides_the_unused_arm_from_torch_code_too():
+    @sm.fuse
+    def sinc(x: sm.Scalar):
+        y = sm.where(x == 0, 1, torch.sin(x) / x)
+        with torch.no_grad():
+            y += 2
+        return y
+
+    x = torch.tensor([0, np.pi], dtype=torch.float64, requires_grad=True)
+    assert_close(
+        (sinc(x).detach(), *torch.autograd.grad(sinc(x).sum(), x)), (np.array([3, 2]), np.array([0, -1 / np.pi]))
+    )

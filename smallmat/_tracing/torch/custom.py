@@ -35,7 +35,22 @@ def settle(operators: Operators) -> None:
     for function, outputs in results.items():
         if function.name() == "BackwardHookFunctionBackward":
             raise unsupported("a module's backward hook", "remove it, or use a torch.autograd.Function")
-        _define_derivatives(operators, function, list(outputs.values()))
+        is_ours = function.name().startswith("GeneratedBackwardFor_smallmat_apply")
+        if is_ours and not any(tensor._version for tensor in outputs.values()):
+            _inline_again(operators, function, outputs)
+        else:
+            _define_derivatives(operators, function, list(outputs.values()))
+
+
+def _inline_again(operators: Operators, function: BackwardCFunction, outputs: dict[int, Tensor]) -> None:
+    """One of smallmat's own functions, now with derivatives. A rule would hide which arm of a `where` is unused."""
+    computation, _ = function.call
+    with operators.suspended():
+        inputs = list(map(operators.outside, function.saved_tensors[: len(computation.inputs)]))
+        results = operators.inline(computation, inputs)
+        for k, tensor in outputs.items():
+            operators.memory.write(tensor, operators.memory.converted(results[k], tensor.dtype))
+            operators.held.discard(address(tensor))
 
 
 def is_source_of(tensor: Tensor, source: torch.autograd.graph.Node, number: int) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._dispatch.call import Argument, Call
+from ..._batch.computation import Computation
 from ..._frontends import traced as inlining
 from ..._frontends.torch import private
 from ..._graph.arrays import Symbolic, elementwise, plain, stop_gradient, traced, where
@@ -376,19 +376,20 @@ class Operators:
         finally:
             self._unfinished.pop()
 
+    def inline(self, computation: Computation, tensors: Sequence[Tensor]) -> list[Symbolic]:
+        indices = {lookup.operand for lookup in computation.lookups}
+        if not all(self.memory.is_constant(tensors[k]) for k in indices):
+            raise Untraceable(f"{computation.name}: take has traced indices; index the tensor itself, as in x[i]")
+        values = [self.memory.concrete(x).numpy() if k in indices else self.read(x) for k, x in enumerate(tensors)]
+        with building_with(None):
+            return inlining.inline(computation, values)
+
     def _inlined(self, text: object, dtype: object, operands: object) -> list[Tensor]:
         """One of smallmat's own functions, which reaches the dispatcher as one operator."""
         from ..._frontends.torch.library import computation_in
 
         computation, tensors = computation_in(str(text)), tensors_in(operands)
-        indices = {lookup.operand for lookup in computation.lookups}
-        if not all(self.memory.is_constant(tensors[k]) for k in indices):
-            raise Untraceable(f"{computation.name}: take has traced indices; index the tensor itself, as in x[i]")
-        values = [self.memory.concrete(x).numpy() if k in indices else self.read(x) for k, x in enumerate(tensors)]
-        arguments = [Argument("", x, "traced", x.shape, "float64") for x in values]
-        with building_with(None):
-            results = inlining.run(Call(computation.name, computation, arguments, None, None, list, None))
-        assert isinstance(results, list)
+        results = self.inline(computation, tensors)
         real = name_of(self._common_float(tensors) or self.dtype)
         dtypes = [getattr(torch, x) for x in computation.result_dtypes(real, [name_of(x.dtype) for x in tensors])]
         return [self.memory.new(self.memory.converted(x, own), own) for x, own in zip(results, dtypes)]
