@@ -22,6 +22,7 @@ from ._api.branches import *  # noqa: F403
 from ._api.cameras import *  # noqa: F403
 from ._api.estimators import *  # noqa: F403
 from ._api.fitting import *  # noqa: F403
+from ._api.fuse import fuse
 from ._api.kinematics import *  # noqa: F403
 from ._api.loops import *  # noqa: F403
 from ._api.map_eigenvalues import map_eigenvalues
@@ -35,7 +36,6 @@ from ._api.trajectories import *  # noqa: F403
 from ._api.warmup import warmup
 from ._core.records import Int, Mat3, Mat4, Pose, Pose2, Quat, Rot3, Scalar, Shape, Sim3, Twist, Vec2, Vec3, Vec4
 from ._frontends import table as _table  # noqa: F401 (it connects the front ends)
-from ._fuse.fused import fuse
 from ._solvers.least_squares.solving import Solution, least_squares
 from ._solvers.least_squares.terms import Term, Unknown
 from ._transforms.jacobian import jacobian

@@ -1,21 +1,22 @@
 """Poses from matches of which many are wrong."""
 
+import functools
 import math
 import numbers
 import sys
+from collections.abc import Callable
 from typing import cast
 
 import numpy as np
 
 from .._core.arrays import Array, ArrayLike
-from .._core.dtypes import FLOATS
+from .._core.dtypes import promote
+from .._core.locking import importing
 from .._dispatch.arguments import read
 from .._dispatch.call import Argument
 from .._dispatch.errors import ArgumentError, ArgumentTypeError, integer, named
 from .._dispatch.frontends import frontend
 from .._dispatch.signature import require
-from .._solvers import ransac
-from .pose_problems import ABSOLUTE, RELATIVE
 
 __all__ = ["estimate_pose", "estimate_relative_pose"]
 
@@ -40,11 +41,11 @@ def _on_host(x: Argument) -> np.ndarray:
 
 def _like(arguments: list[Argument], pose: np.ndarray, inliers: np.ndarray) -> tuple[object, object]:
     """The results in the kind and dtype that any other function would give them."""
-    floats = {x.dtype for x in arguments if not x.is_weak and x.dtype in FLOATS}
     tensor = next((x.value for x in arguments if x.kind == "torch"), None)
-    if len(floats) > 1:
-        floats = {"float64" if "float64" in floats else "float32"}
-    dtype = floats.pop() if floats else frontend("numpy" if tensor is None else "torch").default_dtype()
+    dtype = (
+        promote(x.dtype for x in arguments if not x.is_weak)
+        or frontend("numpy" if tensor is None else "torch").default_dtype()
+    )
     if tensor is None:
         return pose.astype(dtype), inliers
     torch = sys.modules["torch"]
@@ -58,9 +59,20 @@ def _number(name: str, value: object) -> float:
     return float(value)
 
 
+@functools.cache
+def _estimators() -> dict[str, Callable[..., tuple[np.ndarray, np.ndarray] | None]]:
+    """They are imported at the first call, which keeps other programs' start short."""
+    with importing():
+        from .._solvers.ransac import estimate
+        from .pose_problems import ABSOLUTE, RELATIVE
+    return {
+        "estimate_pose": functools.partial(estimate, ABSOLUTE),
+        "estimate_relative_pose": functools.partial(estimate, RELATIVE),
+    }
+
+
 def _estimate(
     name: str,
-    model: ransac.Model,
     arrays: dict[str, object],
     max_angle: float,
     confidence: float,
@@ -69,7 +81,7 @@ def _estimate(
 ) -> tuple[object, object]:
     torch = sys.modules.get("torch")
     if torch and torch.compiler.is_dynamo_compiling():  # it must not follow loops that depend on the values
-        return torch.compiler.disable(_estimate)(name, model, arrays, max_angle, confidence, max_trials, seed)
+        return torch.compiler.disable(_estimate)(name, arrays, max_angle, confidence, max_trials, seed)
     max_trials, seed = integer(name, "max_trials", max_trials), integer(name, "seed", seed)
     try:
         a, b = arguments = [read(*item) for item in arrays.items()]
@@ -88,7 +100,7 @@ def _estimate(
     except (ArgumentError, ArgumentTypeError) as error:
         raise named(name, error) from None
     # The kernels measure a point's error by its sine, and Sampson's error is a sine too.
-    found = ransac.estimate(model, first, second, math.sin(max_angle), confidence, max_trials, seed)
+    found = _estimators()[name](first, second, math.sin(max_angle), confidence, max_trials, seed)
     return _like(arguments, *(found or (np.full((4, 4), math.nan), np.zeros(len(first), bool))))
 
 
@@ -124,7 +136,7 @@ def estimate_pose(
         (array([0., 0., 5.]), 7)
     """
     arrays: dict[str, object] = {"points": points, "rays": rays}
-    found = _estimate("estimate_pose", ABSOLUTE, arrays, max_angle, confidence, max_trials, seed)
+    found = _estimate("estimate_pose", arrays, max_angle, confidence, max_trials, seed)
     return cast("tuple[Array, Array]", found)
 
 
@@ -151,7 +163,7 @@ def estimate_relative_pose(
         (array([0.6, 0. , 0.8]), 12)
     """
     arrays: dict[str, object] = {"rays_a": rays_a, "rays_b": rays_b}
-    found = _estimate("estimate_relative_pose", RELATIVE, arrays, max_angle, confidence, max_trials, seed)
+    found = _estimate("estimate_relative_pose", arrays, max_angle, confidence, max_trials, seed)
     return cast("tuple[Array, Array]", found)
 
 

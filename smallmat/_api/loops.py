@@ -7,9 +7,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from .._core.locking import importing
 from .._dispatch.errors import integer
-from .._fuse.paths import is_tensor
-from .._fuse.state import Snapshot
+from .._dispatch.frontends import kind_of
 from .._graph import graph
 from .._graph.arrays import Symbolic, plain, traced
 from .._graph.nodes import Node, common_type, constant, lift
@@ -95,11 +95,13 @@ def _outside(f: object, depth: int = 4) -> Iterator[tuple[str, object]]:
 
 def _stamp(x: object) -> object:
     """It changes with a write to a tensor or to a long array, which a `Snapshot` passes over."""
-    return x.tobytes() if isinstance(x, np.ndarray) else is_tensor(x) and getattr(x, "_version", 0)
+    return x.tobytes() if isinstance(x, np.ndarray) else kind_of(x) == "torch" and getattr(x, "_version", 0)
 
 
 def _on_traced(step: Callable[..., object], session: Session, state: object) -> tuple[object, object]:
     """A step is traced once and runs many times, so a change to something outside it would be made only once."""
+    with importing():
+        from .._fuse.state import Snapshot
     before = {name: (x, _stamp(x), Snapshot([x])) for name, x in _outside(step)}
     returned = session.as_traced(step(session.as_stand_in(state)))
     for name, x in _outside(step):

@@ -11,11 +11,11 @@ from .._core.records import Shape
 from .._dispatch.arguments import read
 from .._dispatch.public import Public
 from .._formulas import matrix_functions
-from .._fuse.fused import fuse
 from .._graph.arrays import Symbolic, traced
 from .._graph.nodes import Node
 from .._graph.session import current
 from .._transforms.derived import WhileCompiling
+from .fuse import fuse
 
 _Scalar = TypeVar("_Scalar")
 _LARGEST = 4

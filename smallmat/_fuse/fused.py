@@ -9,7 +9,7 @@ import inspect
 import sys
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from typing import Generic, ParamSpec, Protocol, TypeVar, overload
+from types import FrameType
 
 from .._core.records import Record
 from .._dispatch.batch_rules import AllOrNone
@@ -26,25 +26,7 @@ from .modules import ModuleTensors
 from .results import Trace
 from .source import Source, with_hashable_default
 
-_Parameters = ParamSpec("_Parameters")
-_Returned = TypeVar("_Returned", covariant=True)
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
-
-
-class FusedFunction(Protocol, Generic[_Parameters, _Returned]):
-    """To a type checker, a fused function keeps its parameters. No signature can add a keyword to them."""
-
-    __name__: str
-
-    @overload
-    def __call__(self, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Returned: ...
-
-    @overload
-    def __call__(self, *args: object, out: object, **kwargs: object) -> _Returned: ...
-
-
-class _Decorator(Protocol):
-    def __call__(self, f: Callable[_Parameters, _Returned], /) -> FusedFunction[_Parameters, _Returned]: ...
 
 
 class Fused(Public):
@@ -129,7 +111,12 @@ def _first_arrays(captured: Captured) -> Arrays:
     return Arrays("torch", str(sys.modules["torch"].get_default_dtype()).removeprefix("torch."))
 
 
-def _fused(definition: Definition) -> Fused:
+def fused(f: Callable[..., object], shapes: Shapes | None, batched: bool, caller: FrameType) -> Fused:
+    if isinstance(f, Fused) and shapes is None:
+        return f
+    if not callable(f) or isinstance(f, type):
+        raise TypeError(f"fuse: f is a {type(f).__name__}, but it takes a function, a method or a torch module")
+    definition = Definition(f, shapes, batched, caller)
     own = definition.signature.parameters
     parameters = [with_hashable_default(p) if name in definition.options else p for name, p in own.items()]
     defaults = {p.name: p.default for p in parameters if p.name in definition.options}
@@ -145,58 +132,12 @@ def _fused(definition: Definition) -> Fused:
     if defaults:
         source.tensors.add_all_named(captured)
         source.forget_traces_without(len(definition.records) + len(source.tensors))
-    fused = Fused(source, definition.signature.replace(parameters=parameters), definition.records, results)
+    made = Fused(source, definition.signature.replace(parameters=parameters), definition.records, results)
     if inspect.isfunction(f := definition.f):
-        fused.__module__, fused.__qualname__, fused.__doc__ = f.__module__, f.__qualname__, f.__doc__
-    fused.__dict__["__wrapped__"] = f
-    fused._dispatcher.after_call = functools.partial(compare_call, definition)
-    return fused
-
-
-@overload
-def fuse(
-    f: Callable[_Parameters, _Returned], *, shapes: Shapes | None = None, batched: bool = False
-) -> FusedFunction[_Parameters, _Returned]: ...
-
-
-@overload
-def fuse(*, shapes: Shapes | None = None, batched: bool = False) -> _Decorator: ...
-
-
-def fuse(f: Callable[..., object] | None = None, *, shapes: Shapes | None = None, batched: bool = False) -> object:
-    """Turn a function of single records, written for NumPy or torch, into one kernel with all that a built-in has.
-
-    The fused function gives the values, dtypes and gradients that `f` gives, or `fuse` raises an error that names the
-    line. Each of its arguments has no batch axes or all of them. A record has up to 1,024 elements, and since Python's
-    loops are written out, the whole may come to 20,000 instructions.
-
-    Args:
-        f: A function, a method, a `partial`, a `torch.nn.Module` or a TorchScript function. Without it, `fuse` returns
-            a decorator.
-        shapes: In place of annotations, the shapes of the first parameters, or of some by name. The other parameters
-            are options: Python values, for each of which `f` is traced again.
-        batched: `f` is written for arrays with one leading batch axis, as most torch code is.
-
-    Examples:
-        >>> from smallmat import Pose, Twist
-        >>> @smallmat.fuse
-        ... def residual(measured: Pose, a: Pose, b: Pose) -> Twist:
-        ...     return smallmat.se3_log(smallmat.between(measured, smallmat.between(a, b)))
-        >>> residual(np.eye(4), np.eye(4), smallmat.se3_exp(np.ones((100, 6)))).shape
-        (100, 6)
-        >>> def height(points, up=2):
-        ...     return points[:, up]
-        >>> smallmat.fuse(height, shapes=[smallmat.Vec3], batched=True)(np.eye(3), up=1)
-        array([0., 1., 0.])
-    """
-    caller = sys._getframe(1)
-    if f is None:
-        return lambda f: _fused(Definition(f, shapes, batched, sys._getframe(1)))
-    if isinstance(f, Fused) and shapes is None:
-        return f
-    if not callable(f) or isinstance(f, type):
-        raise TypeError(f"fuse: f is a {type(f).__name__}, but it takes a function, a method or a torch module")
-    return _fused(Definition(f, shapes, batched, caller))
+        made.__module__, made.__qualname__, made.__doc__ = f.__module__, f.__qualname__, f.__doc__
+    made.__dict__["__wrapped__"] = f
+    made._dispatcher.after_call = functools.partial(compare_call, definition)
+    return made
 
 
 _restore_fused.__module__ = "smallmat._fuse"

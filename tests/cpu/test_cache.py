@@ -31,7 +31,9 @@ def test_a_warm_process_loads_neither_numba_nor_torch():
     assert not {"numba", "torch", "smallmat.cpu._emit"} & loaded
     if (sys.platform, platform.machine()) == ("linux", "x86_64"):
         assert not {"llvmlite.binding", "llvmlite.ir"} & loaded
-    run_python("import sys, smallmat; assert not {'numba', 'llvmlite.binding', 'torch'} & set(sys.modules)")
+    run_python(
+        "import sys, smallmat; assert not {'numba', 'llvmlite.binding', 'torch', 'smallmat._fuse'} & set(sys.modules)"
+    )
 
 
 @pytest.mark.parametrize(

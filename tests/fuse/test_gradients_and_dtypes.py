@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
+from helpers import assert_close
 
 import smallmat as sm
 from smallmat import Int, Scalar, Shape, Vec3
