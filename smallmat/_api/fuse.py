@@ -1,4 +1,4 @@
-"""The public face of `fuse`. Its tracers are imported at the first use, since they would slow every start by a fifth."""
+"""The public face of `fuse`. Its tracers are imported at the first use, which keeps other programs' start short."""
 
 from __future__ import annotations
 

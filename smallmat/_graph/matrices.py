@@ -19,7 +19,10 @@ from .opcodes import Opcode
 from .session import current
 from .special import by_precision
 
-_LEAST_SIZE, _LEAST_SPARSE_SIZE = 1200, 3000  # multiplications and elements together, from which loops are better
+# These are sizes in multiplications and elements together. An elimination's loops are slower than its written-out steps
+# on a batch, so they start only where those would take seconds to compile.
+_LEAST_PRODUCT, _LEAST_SPARSE_PRODUCT, _LEAST_ELIMINATION = 1200, 3000, 2600
+_LEAST_ELEMENTS = 320  # of a product with so little arithmetic, such as a matrix times a vector
 _SPARSE = 0.25  # Loops do several multiplications at once, so they lose only where zeros spare all but this share.
 _THIN = 4
 
@@ -46,16 +49,18 @@ def _is_nonzero(matrix: np.ndarray) -> np.ndarray:
 
 
 def is_worth_loops(operation: MatrixOperation, args: Sequence[Node]) -> bool:
-    exchanges_rows = operation.kind in ("solve", "adjugate")  # Written out, that doubles the work, and fills in zeros.
-    size = operation.work * (1 + exchanges_rows) + operation.elements
-    if size < _LEAST_SIZE or all(x.opcode is Opcode.CONST for x in args):
+    kind, size, _, columns = operation
+    # Exchanges of rows double the instructions. A Cholesky factor has few, but its derivative has three times as many.
+    eliminating = size**3 // 2 + size**2 * columns if kind == "definite" else 2 * operation.work
+    work = operation.elements + (operation.work if kind == "product" else eliminating)
+    work = max(work, _LEAST_PRODUCT * (operation.elements >= _LEAST_ELEMENTS))
+    if work < _LEAST_PRODUCT or all(x.opcode is Opcode.CONST for x in args):
         return False
     a, b = map(_is_nonzero, _operands(operation, args))
-    if operation.kind == "product":
-        density = a.sum(0) @ b.sum(1) / operation.work
-    else:
-        density = 1 if exchanges_rows else a.mean() ** 2
-    return bool(density * size >= (_LEAST_SIZE if density >= _SPARSE else _LEAST_SPARSE_SIZE))
+    if kind != "product":  # Exchanges fill in the zeros too.
+        return bool(work * (a.mean() ** 2 if kind == "definite" else 1) >= _LEAST_ELIMINATION)
+    density = a.sum(0) @ b.sum(1) / operation.work
+    return bool(density * work >= (_LEAST_PRODUCT if density >= _SPARSE else _LEAST_SPARSE_PRODUCT))
 
 
 def _by_reciprocal(pivot: Symbolic) -> Callable[[Symbolic], Symbolic]:
@@ -68,7 +73,7 @@ def _by_reciprocal(pivot: Symbolic) -> Callable[[Symbolic], Symbolic]:
 def _written_out(operation: MatrixOperation, args: Sequence[Node]) -> list[Node]:
     a, b = _operands(operation, args)
     if operation.kind == "product":
-        if operation.work < _LEAST_SIZE:
+        if operation.work < _LEAST_PRODUCT:
             return list(np.matmul(a, b).flat)
         # Even to fold away the zeros of a large product would take a while.
         terms = _is_nonzero(a)[:, None] & _is_nonzero(b).T

@@ -96,7 +96,7 @@ def test_values_are_the_same_for_one_record_a_few_and_many(name, size, dtype):
 
 @pytest.mark.parametrize(
     ("name", "size"),
-    [("solve", 13), ("matmul", 13), *(pytest.param(x, n, marks=pytest.mark.slow) for x in CASES for n in (19, 32))],
+    [("solve", 17), ("matmul", 13), *(pytest.param(x, n, marks=pytest.mark.slow) for x in CASES for n in (19, 32))],
 )
 def test_derivatives_against_torch(name, size):
     torch, (ours, theirs, make) = pytest.importorskip("torch"), CASES[name]
@@ -123,7 +123,7 @@ def test_every_kind_of_array(name, run):
 
 @pytest.mark.slow
 @on("interpreter", "cuda")
-@pytest.mark.parametrize(("name", "size"), [("matmul", 12), ("solve", 12), *((name, 26) for name in CASES)])
+@pytest.mark.parametrize(("name", "size"), [("matmul", 12), ("inv", 11), *((name, 26) for name in CASES)])
 def test_a_gpu_writes_them_out_or_leaves_them_to_torch(name, size, backend):
     args = CASES[name][2](size, 3)
     assert_close(backend.call(CASES[name][0], *args), expected_of(name, *args))
@@ -136,7 +136,7 @@ def test_plain_torch_operations_and_their_gradients(name, monkeypatch):
     from smallmat._frontends.torch import state
 
     monkeypatch.setattr(state, "route_for", lambda tensors: state.Route.FALLBACK)
-    args = [torch.tensor(x, requires_grad=True) for x in make({"det": 8, "cholesky": 18}.get(name, 14), 2)]
+    args = [torch.tensor(x, requires_grad=True) for x in make({"det": 11, "inv": 11}.get(name, 18), 2)]
     with python_path_only():
         found, expected = (
             (y.detach(), *torch.autograd.grad(y.sin().sum(), args)) for y in (ours(*args), theirs(*args))

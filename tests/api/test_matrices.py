@@ -131,7 +131,7 @@ def test_determinants_of_nearly_singular_and_singular_matrices():
     np.testing.assert_allclose(sm.det(diagonals[:, None] * np.eye(3, dtype="f")), [1e30, 1e-30, -np.inf, 0], rtol=1e-6)
 
 
-@pytest.mark.parametrize("size", [2, 3, 4, 6, 9])
+@pytest.mark.parametrize("size", [2, 3, 4, 6, 11])
 def test_the_gradient_of_a_determinant_is_the_cofactors_at_every_rank(size):
     rng = np.random.default_rng(0)
     m = np.stack([rng.integers(-2, 3, (size, r)) @ rng.integers(-2, 3, (r, size)) for r in [*range(size + 1)] * 4])
