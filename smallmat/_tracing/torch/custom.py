@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from ..._graph.arrays import plain
+from ..._graph.arrays import elementwise, plain
 from ..._graph.derivatives import pull_back
 from ..._graph.graph import Instruction, closure, placeholders_like, replay, with_tangents
 from ..._graph.nodes import Node, Real, build, building_with, lift
@@ -18,7 +18,7 @@ from ..._graph.opcodes import Opcode
 from ..._graph.session import current
 from ..ufuncs import unsupported
 from .memory import address
-from .operators import Operators
+from .operators import Operators, unrecorded
 
 
 class _Finished(Exception):
@@ -35,8 +35,7 @@ def settle(operators: Operators) -> None:
     for function, outputs in results.items():
         if function.name() == "BackwardHookFunctionBackward":
             raise unsupported("a module's backward hook", "remove it, or use a torch.autograd.Function")
-        is_ours = function.name().startswith("GeneratedBackwardFor_smallmat_apply")
-        if is_ours and not any(tensor._version for tensor in outputs.values()):
+        if function.name().startswith("GeneratedBackwardFor_smallmat_apply"):
             _inline_again(operators, function, outputs)
         else:
             _define_derivatives(operators, function, list(outputs.values()))
@@ -49,7 +48,10 @@ def _inline_again(operators: Operators, function: BackwardCFunction, outputs: di
         inputs = list(map(operators.outside, function.saved_tensors[: len(computation.inputs)]))
         results = operators.inline(computation, inputs)
         for k, tensor in outputs.items():
-            operators.memory.write(tensor, operators.memory.converted(results[k], tensor.dtype))
+            nodes = operators.memory.converted(results[k], tensor.dtype)
+            if tensor._version:  # It has been written to since, with gradients off.
+                nodes = elementwise(unrecorded, nodes, operators.memory.nodes(tensor))
+            operators.memory.write(tensor, nodes)
             operators.held.discard(address(tensor))
 
 

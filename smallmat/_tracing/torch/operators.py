@@ -82,7 +82,7 @@ def _decomposition_of(operator: Operator) -> Callable[..., object] | None:
     return private.DECOMPOSITIONS.get(operator) or getattr(operator, "impl_aten", None)
 
 
-def _unrecorded(old: Node, new: Node) -> Node:
+def unrecorded(old: Node, new: Node) -> Node:
     """A write that autograd does not see changes a value, but its gradient still goes where it went."""
     if not old.type.is_float or old.opcode in (Opcode.CONST, Opcode.STOP):
         return new
@@ -252,7 +252,7 @@ class Operators:
             self._refuse_detached_alias(target)
             self.held.discard(address(target))
         elif target in self.memory and address(target) not in self.held:
-            values = elementwise(_unrecorded, self.memory.nodes(target), values)
+            values = elementwise(unrecorded, self.memory.nodes(target), values)
         self.memory.write(target, values)
 
     def _refuse_detached_alias(self, target: Tensor) -> None:
