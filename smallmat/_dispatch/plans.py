@@ -284,6 +284,10 @@ def learn_kernel(call: Call, job: Job, tensor_code: TensorCode | None = None, cl
             slot.value = draft.owner.pointer(np.dtype(view.dtype))
         draft.slots.append(slot)
     draft.plan.claim_out, draft.plan.pack = draft.owner.pointer(claim_out), draft.owner.pointer(call.pack)
+    kinds, count = [slot.kind for slot in draft.slots], len(call.arguments)
+    is_short = draft.plan.most_with_gil > 0 and not (schedule.sums or call.takes or call.pack or sizes)
+    if is_short and kinds == [*[RECORD] * count, *[OPTION] * (len(call.objects) - count), ARRAY] and views[-1].shape:
+        draft.plan.records_given = count
     draft.install(key)
 
 

@@ -119,12 +119,14 @@ class Plan(Structure):
 
     A `handler` is called in place of a kernel, with the objects in `selection`, after the frame as a tuple if there is
     one. Past `most_unsplit` records, `run_large(the frame's address, *objects, *results)` runs the kernel.
+
+    `records_given` is not 0 if so many single records come first, the rest are options, and one new array is made.
     """
 
     _fields_ = _words(
         "slots count takes out result_count has_tensors rank labels sizes fewest fewer_than "
         "frame frame_length products product_count sums sum_count kernel checks_first most_with_gil most_unsplit "
-        "run_large claim_out pack handler selection selection_count successor used_at"
+        "run_large claim_out pack handler selection selection_count successor used_at records_given"
     )
 
 

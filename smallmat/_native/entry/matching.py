@@ -104,10 +104,9 @@ def has_zeros(slot_address: int, view_address: int) -> bool:
     return True
 
 
-def fit_record(slot_address: int, address: int, k: int) -> bool:
+def fit_record(slot_address: int, value: int, address: int, k: int) -> bool:
     """The commonest slot needs no view, only its extent."""
-    slot, value, view = slot_at(slot_address, 0), words(address + OBJECTS)[k], view_at(address + VIEWS, k)
-    array = array_at(value, 0)
+    slot, array, view = slot_at(slot_address, 0), array_at(value, 0), view_at(address + VIEWS, k)
     if (
         array.ndim != slot.ndim
         or not array.flags & C_CONTIGUOUS
@@ -205,7 +204,7 @@ def fit(plan_address: int, address: int) -> int:
         slot_address = plan.slots + k * SLOT_SIZE
         kind = slot_at(slot_address, 0).kind
         if kind == RECORD:
-            if not fit_record(slot_address, address, k):
+            if not fit_record(slot_address, words(address + OBJECTS)[k], address, k):
                 return DIFFERS
         elif kind == LENGTH:
             size = as_integer(words(address + OBJECTS)[k])

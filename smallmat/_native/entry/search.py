@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from ..structs import FALLBACK, GUARDS, IS_FREE_THREADED, LASTING_PLANS, PLANS, SAME_BYTES, SAME_ITEM, SAME_WORD
-from .matching import DIFFERS, FITS, fit
+from .matching import DIFFERS, FITS, SLOT_SIZE, fit, fit_record
 from .primitives import (
+    call_1,
     call_4,
     call_at,
     callable_at,
     clear_error,
+    copy_words,
     decref,
     error_matches,
     error_occurred,
@@ -23,13 +25,14 @@ from .primitives import (
     release,
     runtime_at,
     signature_at,
+    slot_at,
     stack_space,
     type_at,
     vectorcall,
     words,
 )
-from .reading import CALL_SIZE, SCRATCH, gather_objects, returned
-from .running import DECLINED, run_handler, run_kernel
+from .reading import CALL_SIZE, FRAME, SCRATCH, gather_objects, returned
+from .running import DECLINED, new_array, run_handler, run_kernel
 
 COUNT_BITS = 2**63 - 1  # the top bit of a vectorcall's count is a flag
 new_call = stack_space(CALL_SIZE)
@@ -125,6 +128,35 @@ def guards_pass(signature_address: int) -> bool:
     return holds
 
 
+def repeat_on_records(signature_address: int, args: int, given: int, address: int) -> int:
+    """The commonest call is the last one again, on single records with no keyword. It needs none of the search."""
+    signature = signature_at(signature_address, 0)
+    table = words(object_at(signature.holder, 0).items)[PLANS]
+    if signature.last >= object_at(table, 0).size >> 4:
+        return DECLINED
+    plan = plan_at(words(table + runtime_at(signature.runtime, 0).bytes_data)[signature.last], 0)
+    if plan.records_given != given:
+        return DECLINED
+    k = given
+    while k < signature.count:
+        if slot_at(plan.slots, k).value != words(signature.defaults)[k]:
+            return DECLINED
+        k += 1
+    copy_words(address + FRAME, plan.frame, plan.frame_length)
+    k = 0
+    while k < given:
+        slot, value = plan.slots + k * SLOT_SIZE, words(args)[k]
+        if object_at(value, 0).type != slot_at(slot, 0).type or not fit_record(slot, value, address, k):
+            return DECLINED
+        k += 1
+    incref(table)
+    result = new_array(signature.runtime, plan.slots + plan.count * SLOT_SIZE, address + FRAME)
+    if result != 0:
+        call_1(plan.kernel, address + FRAME)
+    decref(table)
+    return result
+
+
 def entry(function: int, args: int, flagged_count: int, keywords: int) -> int:
     """A vectorcall function."""
     signature_address, address = callable_at(function, 0).signature, new_call()
@@ -133,7 +165,10 @@ def entry(function: int, args: int, flagged_count: int, keywords: int) -> int:
     call.runtime, call.described, call.is_guarded, call.is_observed = signature.runtime, 0, False, False
     call.free, call.end, call.blocks, call.copies = address + SCRATCH, address + CALL_SIZE, 0, 0
     is_unchanged = holder[GUARDS] == runtime_at(signature.runtime, 0).false or guards_pass(signature_address)
-    if is_unchanged and gather_objects(signature_address, args, flagged_count & COUNT_BITS, keywords, address):
+    given = flagged_count & COUNT_BITS
+    if is_unchanged and keywords == 0 and 0 < given <= signature.positional and not IS_FREE_THREADED:
+        result = repeat_on_records(signature_address, args, given, address)
+    if is_unchanged and result == DECLINED and gather_objects(signature_address, args, given, keywords, address):
         result = search_held(function, signature_address, address)
     while call.copies != 0:
         decref(words(call.copies)[1])
