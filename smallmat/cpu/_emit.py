@@ -47,6 +47,7 @@ _MOST_DOUBLED = 48  # values in and out of a record, beyond which two vectors of
 _LONG_FORMULA = 100  # from this cost, the processor cannot look ahead to the next records by itself
 _HUGE_FORMULA = 1500  # from this cost, a second copy for the last few records takes too long to compile
 _LOOKAHEAD = 16  # how many records ahead a long formula asks for what its lookups will read
+_ROWS_AHEAD = 2
 _TURNS = 4  # rows, of short records, in about a cache line
 _LONG_ROWS = range(5, 33)  # a matrix with such rows is packed one row to a vector
 _MOSTLY_SCALARS = 6  # operations for each element of a graph's matrices, from which lanes repay taking those apart
@@ -313,6 +314,9 @@ class _Emitter:
             turn = builder.and_(row.position, WORD(min(lanes, _TURNS) - 1))
             for lane in range(0, lanes, _TURNS):
                 ahead.moved(builder.add(turn, WORD(lane))).prefetch_record(self.graph.reads(k))
+        for k in self.results if self.spec.crosswise else ():
+            # A tile writes only a short piece of each row, so the processor has no stream to follow there either.
+            here[k].moved(WORD(_ROWS_AHEAD), self.frame.stride(ROWS, k)).prefetch(here[k].lines(lanes), ahead=0)
         for lane in range(lanes if self.moving_lookups and self.graph.cost >= _LONG_FORMULA else 0):
             at = builder.add(
                 smaller(builder, builder.add(index, WORD(_LOOKAHEAD)), builder.sub(stop, WORD(lanes))), WORD(lane)

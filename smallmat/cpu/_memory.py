@@ -187,10 +187,10 @@ class Records:
         is_stream = isinstance(self.step, int) and self.dtype != POSITION
         return range(0, self.step * count if is_stream else 0, _CACHE_LINE)
 
-    def prefetch(self, lines: Iterable[int]) -> None:
+    def prefetch(self, lines: Iterable[int], ahead: int = _PREFETCH_BYTES) -> None:
         """Ask for these lines of the records that the loop will soon reach."""
         for offset in lines:
-            self._ask_for(self._plus(self.address, _PREFETCH_BYTES + offset))
+            self._ask_for(self._plus(self.address, ahead + offset))
 
     def prefetch_next(self, turn: Value, turns: int) -> None:
         """Ask for one share of the next record, since a burst of requests would stall the processor."""
