@@ -173,7 +173,9 @@ def headlines(rows):
     cells = []
     for name, title in HEADLINES.items():
         if best := pages.strongest(own := pages.measured(rows, name)):
-            cells.append([title, pages.against(best), "the same" if own[0] is best else pages.against(own[0])])
+            cells.append(
+                [title, pages.against(best), "That is the usual way" if own[0] is best else pages.against(own[0])]
+            )
     return table(["Call", "Against the strongest rival", "Against the usual way"], cells)
 
 

@@ -1,6 +1,6 @@
 """Fast 3D geometry on NumPy arrays and torch tensors. The names in `__all__` are the whole public interface."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 from . import _tracing as _tracing
 from . import cpu as cpu

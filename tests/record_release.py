@@ -33,6 +33,11 @@ def logic(x: sm.Vec3) -> tuple[bool, bool, sm.Scalar]:
     return ((x[0] <= x[1]) | ~(x[2] == 0)) & (x[1] < 1), True, -x[0] / x[1]
 
 
+def large(m: sm.Shape(11, 11)) -> sm.Shape(11, 11):
+    """Its product and its elimination are single instructions."""
+    return sm.inv(m @ m.T + np.eye(11))
+
+
 def record(folder):
     folder.mkdir(parents=True)
     names = {name: getattr(sm, name) for name in sm.__all__}
@@ -46,10 +51,14 @@ def record(folder):
     for name, call in CALLS.items():
         keep(name, inputs := call.arguments(3), call(*inputs))
         calls[name] = {"function": call.function.__name__, "arrays": list(call.makers), "options": call.options}
-    for f in (geometry, logic, elementary.__wrapped__, residual.__wrapped__):
+    for f in (geometry, logic, large, elementary.__wrapped__, residual.__wrapped__):
         (folder / f"{f.__name__}.pickle").write_bytes(pickle.dumps(sm.fuse(f), protocol=4))
     T, rng = CALLS["se3_log"].arguments(3)[0], np.random.default_rng(0)
-    for f, inputs in ((geometry, [T, rng.random((3, 3, 3)), rng.random((3, 2))]), (logic, [rng.random((3, 3))])):
+    for f, inputs in (
+        (geometry, [T, rng.random((3, 3, 3)), rng.random((3, 2))]),
+        (logic, [rng.random((3, 3))]),
+        (large, [rng.random((3, 11, 11))]),
+    ):
         keep(f.__name__, inputs, sm.fuse(f)(*inputs))
         calls[f.__name__] = {
             "function": f.__name__,
@@ -59,6 +68,10 @@ def record(folder):
     for name, table in (("signatures", signatures), ("calls", calls)):
         rows = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in table.items())
         (folder / f"{name}.json").write_text(f"{{\n{rows}\n}}\n")
+    # Every kind of object that 0.2.0 could pickle, as this checkout pickles it, and the newer kinds.
+    objects = pickle.loads((folder.parent / "0.2.0/objects.pkl").read_bytes())
+    objects |= {"Int": sm.Int, "scan": sm.scan(sm.matvec, state="v"), "reduced": sm.reduced(sm.norm, "max")}
+    (folder / "objects.pkl").write_bytes(pickle.dumps(objects, protocol=4))
     np.savez_compressed(folder / "arrays.npz", **arrays)
 
 

@@ -116,8 +116,8 @@ def estimate_pose(
     """The pose `cam_from_world` `(4, 4)` that most matches agree on, and a mask `(N,)` of those matches.
 
     It samples triples for `p3p`, and refines the best pose on its inliers. The pose is NaN, with no inliers, if they
-    are fewer than four, lie on a line, or are no more than chance would give. It works in float64 on the CPU, takes
-    NumPy arrays and tensors, and has no gradient.
+    are fewer than four, lie on a line, or are no more than chance would give, or if far more would agree with the rays
+    negated. It works in float64 on the CPU, takes NumPy arrays and tensors, and has no gradient.
 
     Args:
         points: `(N, 3)` in the world. A match with NaN is no inlier.

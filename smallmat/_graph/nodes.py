@@ -30,6 +30,7 @@ Detail: TypeAlias = float | str | tuple[int, int] | tuple[str, int, int, int] | 
 
 _RANK = {type_: rank for rank, type_ in enumerate(Type)}
 _serials = itertools.count()
+_FOLDED = frozenset({Opcode.CONST, Opcode.NEG})  # the arguments that can make an operation simpler
 _ON_BOOLEANS = {Opcode.ADD: Opcode.OR, Opcode.MUL: Opcode.AND}  # as in NumPy
 
 
@@ -321,6 +322,8 @@ def build(opcode: Opcode, *args: Real, detail: Detail = None, type: Type | None 
         nodes = tuple([cast(node, own) for node in nodes])
     if own is Type.INT64 and opcode in (Opcode.FLOOR, Opcode.STOP):
         return nodes[0]
+    if nodes[0].opcode not in _FOLDED and nodes[-1].opcode not in _FOLDED:
+        return make(opcode, nodes)
     if all(node.opcode is Opcode.CONST for node in nodes):
         with np.errstate(all="ignore"):
             folded = opcode.fold(*((np.float64 if own.is_float else np.int64)(node.value) for node in nodes))

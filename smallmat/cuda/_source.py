@@ -19,7 +19,7 @@ from .._graph.opcodes import Type
 from ._arithmetic import EXPANDED, Writer, named, number
 from ._hosted import dtype_as_arguments
 from ._operand import OperandCode
-from ._plan import Plan
+from ._schedule import Schedule
 from ._spec import BLOCK, Spec
 
 _POINTEES = {"float": "fp", "bfloat": "bf", "int": "i", "uint": "u", "bool": "u8"}
@@ -63,8 +63,8 @@ def listing(f: Callable[..., object], args: Sequence[object], kwargs: dict[str, 
         else view
         for k, view in enumerate(call.inputs)
     ]
-    plan = Plan(call.computation, call.real, inputs, call.results, call.sizes, _imagined)
-    return "\n\n".join(source_of(job.specs).text for job in plan.jobs)
+    schedule = Schedule(call.computation, call.real, inputs, call.results, call.sizes, _imagined)
+    return "\n\n".join(source_of(job.specs).text for job in schedule.jobs)
 
 
 def _imagined(values: tuple[float, ...], dtype: str) -> View:

@@ -79,6 +79,9 @@ def test_every_kind_of_object_that_a_release_pickled_opens(folder):
         assert (stored["summed"](rows), stored["grouped"](rows).tolist()) == (8, [1, 7])
         assert_close(stored["equations"](sm.se3_exp([4.0, 0, 0, 0, 0, 0])).cost, 6.0)
         assert sm.hat(stored["take"])[0, 0, 1] == -1
+    if folder.name not in ("0.1.0", "0.2.0"):
+        assert stored["scan"]([2 * np.eye(2)] * 2, [1, 3]).tolist() == [[2, 6], [4, 12]]
+        assert stored["reduced"](rows) == 5 and sm.fuse(lambda x: x + 1, shapes=[stored["Int"]])(2**60) == 2**60 + 1
 
 
 def test_a_robots_method_that_cloudpickle_stored_finds_its_function():

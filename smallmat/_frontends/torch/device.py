@@ -14,7 +14,7 @@ from ..._core.dtypes import working
 from ..._dispatch.call import Call
 from ...cuda._support import can_write_out
 from . import fallback, repeating, state
-from .device_memory import launcher, plan_for, readable, temporaries
+from .device_memory import launcher, readable, schedule_for, temporaries
 
 
 def allocate(computation: Computation, operands: Sequence[torch.Tensor | np.ndarray], dtype: str) -> list[torch.Tensor]:
@@ -57,9 +57,9 @@ def compute(
     if out is not None and computation.needs_temporary(views, state.view_of(out), sizes):
         temporary = torch.empty_like(out, memory_format=torch.contiguous_format)
         return [out.copy_(compute(computation, operands, dtype, temporary)[0])]
-    plan = plan_for(computation, real, inputs, results, sizes)
-    regions = [*tensors.values(), *results, *temporaries(plan.temporaries, beside)]
-    for job in plan.at([state.view_of(x).address for x in regions]):
+    schedule = schedule_for(computation, real, inputs, results, sizes)
+    regions = [*tensors.values(), *results, *temporaries(schedule.temporaries, beside)]
+    for job in schedule.at([state.view_of(x).address for x in regions]):
         launcher().launch(job, beside.device)
     # A call that is learnt is not checked again, and during a capture this one was not.
     if (
@@ -68,7 +68,7 @@ def compute(
         and 0 not in sizes
         and (not computation.routine.zeros or state.has_values(beside))
     ):
-        made = repeating.Made(computation, real, operands, inputs, results, sizes, plan)
+        made = repeating.Made(computation, real, operands, inputs, results, sizes, schedule)
         repeating.learn(call, made, claim, without_atomics if scatters else None)
     return results
 

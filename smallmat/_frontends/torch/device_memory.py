@@ -16,7 +16,7 @@ from ..._core.locking import importing
 from ..._core.views import View, distinct_part
 from ..._graph.opcodes import Type
 from ...cuda import _hosted as hosted
-from ...cuda._plan import Plan
+from ...cuda._schedule import Schedule
 from . import state
 
 
@@ -68,20 +68,20 @@ def readable(
     return sent(np.asarray(distinct_part(value), dtype), device).expand(value.shape)
 
 
-def plan_for(
+def schedule_for(
     computation: Computation,
     real: str,
     inputs: Sequence[torch.Tensor | np.ndarray],
     results: Sequence[torch.Tensor],
     sizes: Sequence[int],
-) -> Plan:
+) -> Schedule:
     """The inputs are `readable`."""
 
     def constant(values: tuple[float, ...], dtype: str) -> View:
         return state.view_of(_constant(results[0].device, values, dtype))
 
     views = [state.view_of(x) if isinstance(x, torch.Tensor) else x for x in inputs]
-    return Plan(computation, real, views, list(map(state.view_of, results)), sizes, constant)
+    return Schedule(computation, real, views, list(map(state.view_of, results)), sizes, constant)
 
 
 def temporaries(wanted: Sequence[tuple[int, bool]], like: torch.Tensor) -> list[torch.Tensor]:

@@ -16,15 +16,15 @@ from ..._core.views import View, view_of
 from ..._dispatch import plans
 from ..._dispatch.call import Call, packed
 from ...cuda._launch import Launch
-from ...cuda._plan import Plan, Repeat
+from ...cuda._schedule import Repeat, Schedule
 from ...cuda._spec import BLOCK
 from . import state
-from .device_memory import launcher, plan_for, readable, temporaries
+from .device_memory import launcher, readable, schedule_for, temporaries
 from .native import tensor_code
 
 Claim = Callable[[torch.Tensor], None]
 Compute = Callable[[Computation, Sequence[torch.Tensor | np.ndarray], torch.Tensor | None], list[torch.Tensor]]
-_MOST_SIZES = 256  # of one pattern, whose plans are kept
+_MOST_SIZES = 256  # of one pattern, whose schedules are kept
 
 
 class Made(NamedTuple):
@@ -36,7 +36,7 @@ class Made(NamedTuple):
     inputs: Sequence[torch.Tensor | np.ndarray]
     results: Sequence[torch.Tensor]
     sizes: Sequence[int]
-    plan: Plan
+    schedule: Schedule
 
 
 def learn(call: Call, made: Made, claim: Claim | None, without_atomics: Compute | None) -> None:
@@ -45,8 +45,8 @@ def learn(call: Call, made: Made, claim: Claim | None, without_atomics: Compute 
     if any(isinstance(x, torch.Tensor) for x in moved):
         return
     given = [state.view_of(x) if isinstance(x, torch.Tensor) else view_of(x) for x in made.operands]
-    (first, *others), count = [launch for job in made.plan.jobs for launch in job.parts], len(given)
-    is_alone = not (others or moved or made.plan.temporaries or without_atomics)
+    (first, *others), count = [launch for job in made.schedule.jobs for launch in job.parts], len(given)
+    is_alone = not (others or moved or made.schedule.temporaries or without_atomics)
     if is_alone and not first.spec.mode.startswith("sum"):
         frame_layout, supplied = first.frame_layout, first.views[count : -len(made.results)]
         aligned = {k: x.aligned for k, x in enumerate(first.spec.accesses) if x.could_align}
@@ -123,7 +123,7 @@ def _for_one_launch(
 
 
 def _sizes_and_strides(computation: Computation, views: Sequence[View]) -> FrameLayout:
-    """A frame that starts with the length of each label, and has no address. Calls with equal frames share a plan."""
+    """A frame that starts with the length of each label, and has no address. Calls with equal frames share a schedule."""
     frame_layout = FrameLayout([1] * len(views))
     for label in range(computation.rank + len(computation.lookups)):
         frame_layout.product([label])
@@ -172,8 +172,8 @@ def _for_any_launches(
         if found is None:
             if len(known) >= _MOST_SIZES:
                 known.clear()
-            plan = plan_for(computation, real, inputs, results, words[:labels])
-            found = known[words] = plan.repeat(lambda specs: gpu.runner_for(specs, index)), plan.temporaries
+            schedule = schedule_for(computation, real, inputs, results, words[:labels])
+            found = known[words] = schedule.repeat(lambda specs: gpu.runner_for(specs, index)), schedule.temporaries
         launch, blocks = found
         tensors = [inputs[k] for k in on_device] + results + temporaries(blocks, beside)
         launch([x.data_ptr() for x in tensors], _elements(hosted, given) if hosted else (), gpu.current_stream(index))

@@ -11,7 +11,7 @@ from ..._graph.arrays import Symbolic, where
 from .problem import Problem
 from .workspace import Local
 
-MOST_UNROLLED = 16  # a larger solve would take seconds to compile
+MOST_UNROLLED = 16  # A GPU has no kernel for a larger solve, and the libraries' own are quicker than plain operations.
 
 
 @kernel()

@@ -34,7 +34,7 @@ _SHORT_SUM = 32  # A whole float32 total of so many terms is within 8 roundings 
 _MOST_PARTS = 24  # A job has at most so many launches, so that its arguments fit in 4 kB.
 
 Repeat = Callable[[list[int], Sequence[float], int], None]
-"""It makes a plan's launches, given the address of each region, the elements of the host records, and the stream."""
+"""It makes a schedule's launches, given the address of each region, the elements of the host records, and the stream."""
 
 Places = tuple[int | None, ...]
 """For each element of a record, where it is among the distinct ones, or None if it is always zero."""
@@ -74,19 +74,19 @@ def _with_distinct(routine: Routine, chosen: tuple[int, ...]) -> tuple[Routine, 
 class _Stages:
     """The main launches visit the records. What they leave in temporaries, the finishing ones turn into results."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._main, self._finishing = plan, list[Launch](), list[Launch]()
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule, self._main, self._finishing = schedule, list[Launch](), list[Launch]()
 
     def _supplied(self, supplied: Supplied, sizes: Sequence[int]) -> Operand:
         if not isinstance(supplied.source, tuple):
             return supplied.view(sizes)
         table = supplied.array(())
-        return table if supplied.label is None else self._plan.constant(supplied.source, table.dtype.name)
+        return table if supplied.label is None else self._schedule.constant(supplied.source, table.dtype.name)
 
     def _partial(self, computation: Computation, real: str, k: int, batch: Dims, *, zeroed: bool = False) -> View:
         """A batch of result k, in the dtype in which it is computed."""
         shape, type = computation.routine.outputs[k]
-        return self._plan.temporary((*batch, *shape), real if type is Type.REAL else type.value, zeroed=zeroed)
+        return self._schedule.temporary((*batch, *shape), real if type is Type.REAL else type.value, zeroed=zeroed)
 
     def _finish(
         self, parts: View, target: View, kept: Labels, reduction: str = "sum", routine: Routine | None = None
@@ -194,7 +194,7 @@ class _Stages:
             self._main += self._map_and_sum(computation, real, operands, targets, sizes)
 
     def _totals_like(self, result: View, shape: Dims) -> View:
-        return self._plan.temporary(shape, "int64" if result.dtype == "int64" else "float64", zeroed=True)
+        return self._schedule.temporary(shape, "int64" if result.dtype == "int64" else "float64", zeroed=True)
 
     def _add_by_index(
         self, computation: Computation, real: str, inputs: Sequence[Operand], results: list[View], sizes: Sequence[int]
@@ -221,7 +221,7 @@ class _Stages:
         if computation.has_groups:
             finding, spoiling = computation.finding_bad_groups()
             totals = [self._totals_like(result, result.shape) for result in results]
-            faults = self._plan.temporary(finding.result_shapes(sizes)[0], real)
+            faults = self._schedule.temporary(finding.result_shapes(sizes)[0], real)
             self._add(computation, real, inputs, totals, sizes)
             self._add(finding, real, inputs, [faults], sizes)
             if 0 not in (own := results[0].shape[: spoiling.rank]):
@@ -232,7 +232,7 @@ class _Stages:
         return [*(Job([launch]) for launch in self._main), *finishing, *last]
 
 
-class Plan:
+class Schedule:
     """The regions are the inputs that are on the device, the results, and each of the `temporaries`.
 
     Those are at most two blocks of memory, given as a number of bytes and whether they must be zero. `constant` puts a
