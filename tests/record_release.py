@@ -13,7 +13,6 @@ import numpy as np
 
 import smallmat as sm
 from call_table import CALLS
-from call_table.fused import elementary, residual
 
 
 def signature_of(value):
@@ -51,7 +50,12 @@ def record(folder):
     for name, call in CALLS.items():
         keep(name, inputs := call.arguments(3), call(*inputs))
         calls[name] = {"function": call.function.__name__, "arrays": list(call.makers), "options": call.options}
-    for f in (geometry, logic, large, elementary.__wrapped__, residual.__wrapped__):
+    for f in (
+        geometry,
+        logic,
+        large,
+        *{x.function.__wrapped__ for x in CALLS.values() if x.function.__name__ not in names},
+    ):
         (folder / f"{f.__name__}.pickle").write_bytes(pickle.dumps(sm.fuse(f), protocol=4))
     T, rng = CALLS["se3_log"].arguments(3)[0], np.random.default_rng(0)
     for f, inputs in (

@@ -34,7 +34,7 @@ _SHORT_SUM = 32  # A whole float32 total of so many terms is within 8 roundings 
 _MOST_PARTS = 24  # A job has at most so many launches, so that its arguments fit in 4 kB.
 
 Repeat = Callable[[list[int], Sequence[float], int], None]
-"""It makes a schedule's launches, given the address of each region, the elements of the host records, and the stream."""
+"""It makes the launches, given the address of each region, the elements of the host records, and the stream."""
 
 Places = tuple[int | None, ...]
 """For each element of a record, where it is among the distinct ones, or None if it is always zero."""

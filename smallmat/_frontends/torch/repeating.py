@@ -123,7 +123,7 @@ def _for_one_launch(
 
 
 def _sizes_and_strides(computation: Computation, views: Sequence[View]) -> FrameLayout:
-    """A frame that starts with the length of each label, and has no address. Calls with equal frames share a schedule."""
+    """A frame that starts with the length of each label, and has no address. Equal frames share a schedule."""
     frame_layout = FrameLayout([1] * len(views))
     for label in range(computation.rank + len(computation.lookups)):
         frame_layout.product([label])
