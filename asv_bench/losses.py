@@ -13,7 +13,6 @@ _REASONS = {
     "in C++.",
     r"^chamfer.*pykdtree": "`reduced` looks at every pair, whereas a tree looks at few. The tree gains as clouds grow.",
     r"cv2\.transform|^quat_to_matrix": "Both sides mostly move memory.",
-    r"^each size: ": "BLAS and LAPACK are tuned by hand, which pays on the largest matrices.",
     r"^vmap": "Each nested transform is unwrapped in Python. Pass the whole batch to the function, or use `jacobian`.",
     r"^fused.*plain torch": "The function does next to no arithmetic. torch returns a view, where we write a result.",
     r"fortran|permuted": "The result is in C order, so the records are read from many distant places.",

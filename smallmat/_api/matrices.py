@@ -166,7 +166,7 @@ def solve(
     A singular matrix gives inf or NaN. `assume="spd"`, for symmetric positive definite matrices, is faster. It reads
     the lower triangle, and gives NaN unless the matrix is positive definite.
 
-    `v` is a vector, or a batch of them. One that `np.linalg.solve` would read as `(n, n)` matrices is an error.
+    `v` is a vector, or a batch of them. One that ends in `(n, n)`, with as many axes as `m` or more, is an error.
     Use `solve_matrix` for matrices and columns, and `m[..., None, :, :]` for n vectors.
 
     Examples:

@@ -15,8 +15,10 @@ from .. import warp_peers
 from ._contest import DTYPES, Contest, Rival, arrays, new_process, warp
 
 _SIZES = range(1, 33) if os.environ.get("EVERY_SIZE") else [*range(1, 17), 18, 24, 32]
+# `einsum` is written out, where `@` would run as loops, so this comes near the limit on instructions.
 LARGEST_FUSE = (
-    "def f(F: sm.Shape(21, 21), P: sm.Shape(21, 21)) -> sm.Shape(21, 21): return F @ P @ F.T\n"
+    "def f(F: sm.Shape(21, 21), P: sm.Shape(21, 21)) -> sm.Shape(21, 21):\n"
+    "    return np.einsum('ij,jk,lk->il', F, P, F)\n"
     "sm.fuse(f)(*np.ones((2, 9, 21, 21)))"
 )
 _GRADIENT_OF_INV = (

@@ -1,4 +1,4 @@
-"""Every private name of torch that smallmat uses. Each is looked up once, and belongs to a feature that needs it.
+"""The private names of torch that calls rely on. Each is looked up once, and belongs to a feature that needs it.
 
 A feature with a missing name is turned off. Calls then take a slower way that is still right.
 """
