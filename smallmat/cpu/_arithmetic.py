@@ -159,6 +159,10 @@ class Arithmetic:
                 return args[0][instruction.item]
         raise NotImplementedError(f"the CPU back end has no rule for {opcode}")
 
+    def in_register(self, value: Value) -> Value:
+        """A subclass may leave values in memory until they are used."""
+        return value
+
     def intrinsic(self, name: str, args: list[Value]) -> Value:
         module, kind = self.builder.module, args[0].type
         name = f"llvm.{name}.{f'v{self.lanes}' if self.lanes > 1 else ''}f{type_of(args[0]).value[-2:]}"
@@ -188,14 +192,13 @@ class Arithmetic:
     def _loop(self, loop: Loop, args: list[Value]) -> list[Value]:
         """Finished lanes keep their state, so a record's result does not depend on its neighbours."""
         builder, size = self.builder, len(loop.body.outputs[0])
+        starts = [WORD(1), constant(BIT, 1, self.lanes), *map(self.in_register, args[:size])]
         before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
         builder.branch(body)
         builder.position_at_end(body)
-        starts = [WORD(1), constant(BIT, 1, self.lanes), *args[:size]]
         count, running, *state = phis = [join(builder, (start, before)) for start in starts]
         following, (finished,) = loop.body.evaluate([state, args[size:]], self)
-        choice = Instruction(Opcode.SELECT, (), None, Type.REAL)
-        state = [self(choice, [running, new, old]) for new, old in zip(following, state)]
+        state = [builder.select(running, self.in_register(new), old) for new, old in zip(following, state)]
         running = builder.and_(running, builder.xor(finished, constant(BIT, 1, self.lanes)))
         for phi, value in zip(phis, [builder.add(count, WORD(1)), running, *state]):
             phi.add_incoming(value, builder.block)

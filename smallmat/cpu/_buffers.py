@@ -66,10 +66,6 @@ class Matrix(NamedTuple):
         return self.pointer.type.pointee
 
     @property
-    def transposed(self) -> Matrix:
-        return self._replace(shape=self.shape[::-1], strides=self.strides[::-1])
-
-    @property
     def flat(self) -> Matrix:
         """Its columns are offsets in the whole of the memory."""
         return self._replace(strides=(0, 1), offset=0)

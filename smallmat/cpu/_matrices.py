@@ -178,17 +178,17 @@ class WithMatrices(Arithmetic):
 
     def __call__(self, instruction: Instruction, args: list[Value]) -> Value:
         opcode, rule = instruction.opcode, functools.partial(super().__call__, instruction)
-        if not any(type(x) in (Element, Deferred) for x in args) and opcode is not Opcode.MATRIX:
-            return rule(args)
         if opcode is Opcode.MATRIX:
             return self._matrix(instruction.matrix, instruction.type, args)
-        if opcode is Opcode.LOOP:  # What it captures stays where it is.
-            count = len(instruction.loop.body.outputs[0])
-            return rule([*map(loaded, args[:count]), *args[count:]])
+        if opcode is Opcode.LOOP or not any(type(x) in (Element, Deferred) for x in args):
+            return rule(args)
         size = 1 + sum(x.size for x in args if type(x) is Deferred)
         if opcode in _CHEAP and size <= _MOST_DEFERRED:
             return Deferred(self, instruction, args, size)
         return rule(list(map(loaded, args)))
+
+    def in_register(self, value: Value) -> Value:
+        return loaded(value)
 
     def _matrix(self, operation: MatrixOperation, type: Type, args: list[Value]) -> list[Element]:
         builder, width, (kind, rows, inner, columns) = self.builder, width_for(type, self._vector_bytes), operation

@@ -267,3 +267,53 @@ def test_beside_much_other_arithmetic_and_inside_loops():
 def test_inside_njit():
     numba, m, b = pytest.importorskip("numba"), general(13), general(13, columns=13)
     assert_same(numba.njit(lambda m, b: sm.solve_matrix(m, sm.matmul(b, m)))(m, b), sm.solve_matrix(m, sm.matmul(b, m)))
+
+
+@pytest.mark.parametrize("size", [10, *slow(17)])
+def test_a_loop_may_hold_them_or_use_one_from_outside(size):
+    def f(m):
+        square = m @ m
+        return sm.iterate(lambda x: (np.linalg.solve(square, m @ x) * 0.5, False), square, max_steps=2)[0]
+
+    m = general(size, 3)
+    assert_close(sm.fuse(f, shapes=[sm.Shape(size, size)])(m), np.broadcast_to(np.eye(size) / 4, m.shape))
+
+
+@pytest.mark.slow
+def test_the_gradient_through_a_loop_beside_them():
+    torch = pytest.importorskip("torch")
+    fused = sm.fuse(lambda m: sm.iterate(lambda x: (m @ x, False), m, max_steps=2)[0] @ m, shapes=[sm.Shape(10, 10)])
+    m = torch.tensor(general(10), requires_grad=True)
+    assert_close(*(torch.autograd.grad(y.sin().sum(), m) for y in (fused(m), m @ m @ m @ m)))
+
+
+STEPS = [
+    "{0} @ {1}",
+    "{0}.T @ {1}[::-1] - {1}",
+    "0.5 * {0} + {1}.T * {1}[0, 1]",
+    "np.where({0}[0, 0] > {1}[1, 1], {0}, -{1}[:, ::-1])",
+    "np.where({0} > {1}, {0}, 1.0) / 9",
+    "np.tril({0}) + np.eye(11) * {1}[2]",
+    "np.linalg.solve({0} / 9 + 2 * np.eye(11), {1})",
+    "np.concatenate([{0}[1:, 1:] @ {1}[:-1], {1}[:1]])",
+    "({0}.astype(np.float32) @ {1}.astype(np.float32)).astype(float)",
+    "{0} * sum(np.sin(k * {1}[k]) + np.cos({0}[k] + k) + np.exp({1}[:, k] / 9) for k in range(5)) / 15",
+    "sm.iterate(lambda x: ({0} @ x - x.T, x[0, 0] > 0), {1}, max_steps=2)[0]",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(24))
+def test_random_programs_with_shared_looked_up_and_summed_matrices(seed):
+    rng, names, lines = np.random.default_rng(seed), ["a", "b"], ["def f(a, b):"]
+    for step in [STEPS[0], *rng.choice(STEPS, 3)]:
+        lines.append(f"    v{len(names)} = " + step.format(*rng.permutation([names[-1], rng.choice(names)])))
+        names.append(f"v{len(names)}")
+    exec("\n".join([*lines, f"    return {names[-1]}, {names[-2]}[1:]"]), scope := {"np": np, "sm": sm})
+    fused, count = sm.fuse(scope["f"], shapes=[sm.Shape(11, 11)] * 2), [37, 37, 3][seed % 3]
+    a, b, picks = general(11, count) / 2, general(11, count, columns=11), rng.integers(count, size=count)
+    given, each = [(b, b), (b[0], [b[0]] * count), (sm.take(b, picks), b[picks]), (T(b), T(b))][seed % 4]
+    expected = tuple(map(np.stack, zip(*map(scope["f"], a, each))))
+    if seed >= 12:
+        fused, expected = sm.summed(fused), tuple(x.sum(0) for x in expected)
+    assert_close(fused(a, given), expected, np.float32 if "float32" in "".join(lines) else np.float64, 2000)
