@@ -91,6 +91,21 @@ def determinant(m: Symbolic) -> Symbolic:
     return with_derivative(m, [where(value == 0, 0, value)], lambda m, _, dm: [(_cofactors(m) * dm).sum()])[0]
 
 
+def log_determinant(m: Symbolic) -> tuple[Symbolic, Symbolic]:
+    """The sign, and the logarithm of the magnitude. The determinant itself would soon leave the dtype's range."""
+    done = eliminated("adjugate", m)
+    pivots = stop_gradient(np.diagonal(done.upper))
+    (value,) = with_derivative(m, [np.log(abs(pivots)).sum()], lambda m, _, dm: [(inverse(m).T * dm).sum()])
+    return where((pivots == 0).any(), 0, stop_gradient(done.sign) * np.sign(pivots).prod()), value
+
+
+def first_bad_pivot(m: Symbolic, is_definite: bool) -> Symbolic:
+    """LAPACK's `info`: counted from 1, the first that is zero, or else not positive if it should be. 0 means none."""
+    pivots = np.diagonal(eliminated("definite" if is_definite else "adjugate", mirrored(m) if is_definite else m).upper)
+    is_bad = ~(pivots > 0) if is_definite else pivots == 0
+    return where(is_bad.any(), np.argmax(is_bad) + 1, 0)
+
+
 def _cholesky_change(m: Symbolic, lower: Symbolic, dm: Symbolic) -> list[Symbolic]:
     """From Murray (2016), Differentiation of the Cholesky decomposition."""
     lower, is_lower = np.tril(lower), np.tri(len(m), dtype=bool)

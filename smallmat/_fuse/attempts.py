@@ -75,6 +75,9 @@ class Attempts:
                 failures[stand_ins] = failure
             stand_ins = self._next(failures)
         is_torchs = self.captured.names_torch or ("torch" in failures and failures["torch"].is_ours)
+        # Code that uses only the methods of tensors names no torch, but NumPy's arrays lack those methods.
+        kinds = {name: type(failure.error) for name, failure in failures.items()}
+        is_torchs |= kinds.get("numpy") is AttributeError and kinds.get("torch") is RuntimeError
         order: Sequence[StandIns] = ("mixed", "torch", "numpy") if is_torchs else ("numpy", "torch")
         raise next(failures[name].error for name in order if name in failures)
 

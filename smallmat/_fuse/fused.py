@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import inspect
+import re
 import sys
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -123,10 +123,14 @@ def fused(f: Callable[..., object], shapes: Shapes | None, batched: bool, caller
     source, results = Source(definition.name, definition, ModuleTensors()), definition.results or [None]
     captured = Captured(definition.f, {})
     if not any(x is inspect.Parameter.empty for x in defaults.values()):
-        # A default of None may only say that the caller must give a value.
-        with contextlib.suppress(Exception) if any(x is None for x in defaults.values()) else contextlib.nullcontext():
+        try:
             first = source.trace(defaults, _first_arrays(captured), is_fresh=True)
             results = definition.results or [None] * (1 if defaults else len(first.dtypes))
+        except Exception as error:
+            # A default of None may only say that the caller must give a value, and the dtypes were only a guess.
+            is_about_dtypes = isinstance(error, RuntimeError) and re.search("dtype|scalar type", str(error))
+            if not (is_about_dtypes or any(x is None for x in defaults.values())):
+                raise
     if not source.traces:
         source.note(captured)
     if defaults:

@@ -22,6 +22,11 @@ class EighResult(NamedTuple):
     eigenvectors: Symbolic
 
 
+class SlogdetResult(NamedTuple):
+    sign: Symbolic
+    logabsdet: Symbolic
+
+
 class SVDResult(NamedTuple):
     U: Symbolic
     S: Symbolic
@@ -73,6 +78,14 @@ def solve(a: Operand, b: Operand) -> Symbolic:
 
 def cholesky(a: Operand, *, upper: bool = False) -> Symbolic:
     return _transposed(cholesky(_transposed(a))) if upper else _each("cholesky", elimination.cholesky, a)[0]
+
+
+def slogdet(a: Operand) -> SlogdetResult:
+    return SlogdetResult(*_each("slogdet", elimination.log_determinant, a))
+
+
+def first_bad_pivot(a: Operand, is_definite: bool = False) -> Symbolic:
+    return _each("solve", functools.partial(elimination.first_bad_pivot, is_definite=is_definite), a)[0]
 
 
 def eigh(a: Operand, UPLO: str = "L") -> EighResult:
@@ -130,6 +143,7 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "solve": solve,
     "inv": lambda a: _each("inv", elimination.inverse, a)[0],
     "det": lambda a: _each("det", elimination.determinant, a)[0],
+    "slogdet": slogdet,
     "cholesky": cholesky,
     "eigh": eigh,
     "eigvalsh": lambda a, UPLO="L": eigh(a, UPLO).eigenvalues,

@@ -152,3 +152,34 @@ def test_our_where_hides_the_unused_arm_from_torch_code_too():
     assert_close(
         (sinc(x).detach(), *torch.autograd.grad(sinc(x).sum(), x)), (np.array([3, 2]), np.array([0, -1 / np.pi]))
     )
+
+
+@pytest.mark.parametrize("size", [3, pytest.param(18, marks=pytest.mark.slow)])
+def test_a_log_determinant_stays_within_range(size):
+    m = torch.eye(size)[[1, 0, *range(2, size)]] + 0.1 * torch.eye(size)
+    m = torch.stack([m * 1e-20, m * 1e20, torch.eye(size)]).requires_grad_()
+    fused = sm.fuse(lambda m: torch.linalg.slogdet(m), shapes=[sm.Shape(size, size)])
+    found, expected = ((*y, *torch.autograd.grad(y[1].sum(), m)) for y in (fused(m), torch.linalg.slogdet(m)))
+    torch.testing.assert_close(found, expected)
+    assert [x.item() for x in fused(torch.ones(size, size))] == [0, -np.inf]
+    assert_close(
+        tuple(sm.fuse(lambda m: np.linalg.slogdet(m), shapes=[sm.Shape(3, 3)])(-1e-200 * np.eye(3))),
+        (-1, 3 * np.log(1e-200)),
+    )
+
+
+def test_factorisations_report_the_pivot_that_failed():
+    def infos(m):
+        return torch.linalg.inv_ex(m).info, torch.linalg.solve_ex(m, m).info, torch.linalg.cholesky_ex(m).info
+
+    m = torch.diag_embed(torch.tensor([[1.0, 2, 3], [1, 0, 1], [1, 1, -1], [0, 0, 0]]))
+    found = sm.fuse(infos, shapes=[sm.Shape(3, 3)], batched=True)(m)
+    assert [x.tolist() for x in found] == [x.tolist() for x in infos(m)] == [[0, 2, 0, 1], [0, 2, 0, 1], [0, 2, 3, 1]]
+
+
+def test_code_that_runs_in_only_some_dtypes_waits_for_a_call():
+    a, b = torch.rand(3, 3), torch.rand(3, 3, dtype=torch.float64)
+    for f in (lambda a, b: a.float() @ a + b, lambda a, b: torch.mm(a.double(), b).float() @ a + b @ b.double()):
+        torch.testing.assert_close(sm.fuse(f, shapes=[sm.Mat3, sm.Mat3])(a, b), f(a, b), rtol=1e-5, atol=1e-5)
+    with pytest.raises(RuntimeError, match="dtype"):
+        sm.fuse(lambda a: a.float() @ a, shapes=[sm.Mat3])(b)

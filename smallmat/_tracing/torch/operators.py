@@ -290,7 +290,7 @@ class Operators:
             found = list(returned) if isinstance(returned, tuple | list) else [returned]
         is_cast = name in ("_to_copy", "copy") and outputs[0].dtype is not inputs[-1].dtype
         for output, values in zip(outputs, found):
-            if output.numel():
+            if output.numel() and values is not None:
                 values = self.memory.converted(values, output.dtype, is_cast).reshape(output.shape)
                 self.memory.write(output, values, is_new=True)
         return self.picks.carry(name, arguments[0], inputs, shaped)

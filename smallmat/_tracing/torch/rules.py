@@ -230,11 +230,12 @@ def _symmetric(a: Symbolic, from_upper: bool) -> Symbolic:
     return elementwise(lambda x, y: with_tangents([x, y], [x], lambda _, __, d: [0.5 * (d[0] + d[1])])[0], read, mirror)
 
 
-def _solve(a: Symbolic, b: Symbolic, *, left: bool = True, check_errors: bool = False) -> tuple[Symbolic]:
-    if not left:
-        return (linear_algebra.solve_matrices(a.mT, b.mT).mT,)
-    are_vectors = b.ndim == 1 or b.shape == a.shape[:-1]
-    return (linear_algebra.solve_matrices(a, b[..., None] if are_vectors else b),)
+def _solve(a: Symbolic, b: Symbolic, *, left: bool = True, check_errors: bool = False) -> tuple[Symbolic | None, ...]:
+    if left:
+        x = linear_algebra.solve_matrices(a, b[..., None] if b.ndim == 1 or b.shape == a.shape[:-1] else b)
+    else:
+        x = linear_algebra.solve_matrices(a.mT, b.mT).mT
+    return x, None, None, linear_algebra.first_bad_pivot(a)
 
 
 def _solve_triangular(
@@ -252,14 +253,10 @@ def _solve_triangular(
 
 def _cholesky(a: Symbolic, *, upper: bool = False, check_errors: bool = False) -> tuple[Symbolic, Symbolic]:
     """The factor, and the order of the first leading minor that is not positive, or else 0."""
-    lower = linear_algebra.cholesky(_symmetric(a, upper))
-    failed = ~(np.diagonal(lower, 0, -2, -1) > 0)
-    return lower.mT if upper else lower, np.any(failed, -1) * (np.argmax(failed, -1) + 1)
-
-
-def _slogdet(a: Symbolic) -> tuple[Symbolic, Symbolic]:
-    determinant = np.linalg.det(a)
-    return np.sign(determinant), np.log(abs(determinant))
+    lower = linear_algebra.cholesky(a := _symmetric(a, upper))
+    # The two eliminations round differently, so the factor decides whether there is a failure.
+    has_failed = np.isnan(lower[..., 0, 0])
+    return lower.mT if upper else lower, has_failed * np.maximum(linear_algebra.first_bad_pivot(a, True), 1)
 
 
 def _along_axis(index: Symbolic, dim: int) -> list[Symbolic]:
@@ -314,11 +311,11 @@ OTHERS: dict[str, Rule] = {
     "put": lambda x, index, new, accumulate=False: indexing.scattered(
         np.ravel(x), [np.ravel(index)], np.ravel(new), accumulate
     ),
-    # These return only their first results. The rest, such as pivots, serve torch's own backward pass.
+    # These leave out the results, such as pivots, that only serve torch's own backward pass.
     "_linalg_solve_ex": _solve,
-    "linalg_inv_ex": lambda a, check_errors=False: (np.linalg.inv(a),),
+    "linalg_inv_ex": lambda a, check_errors=False: (np.linalg.inv(a), linear_algebra.first_bad_pivot(a)),
     "_linalg_det": lambda a: (np.linalg.det(a),),
-    "_linalg_slogdet": _slogdet,
+    "_linalg_slogdet": linear_algebra.slogdet,
     "linalg_cholesky_ex": _cholesky,
     "linalg_solve_triangular": _solve_triangular,
     "_linalg_eigh": lambda a, UPLO="L", compute_v=True: linear_algebra.eigh(_symmetric(a, UPLO.upper() == "U")),
