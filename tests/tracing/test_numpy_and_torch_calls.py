@@ -112,7 +112,7 @@ STATEMENTS = table("""
 """)
 # LAPACK raises or gives anything for what is singular or not finite, so these get ordinary matrices.
 LINEAR_ALGEBRA = table("""
-    np.linalg.solve(M, v) ; np.linalg.inv(M) ; np.linalg.det(np.stack([M, C])) ; np.linalg.det(M[:1, :1])
+    np.linalg.solve(M, v) ; np.linalg.inv(M) ; np.stack(np.linalg.slogdet(M)) ; np.linalg.det(np.stack([M, C])) ; np.linalg.det(M[:1, :1])
     np.linalg.solve(np.stack([M, M.T]), C[None] if np.__version__ < "2" else C)
     np.linalg.cholesky(M @ M.T + np.eye(3)) ; np.linalg.eigh(M)[0] ; abs(np.linalg.eigh(M, UPLO="U")[1]) ; np.linalg.eigvalsh(M[:2, :2])
     abs(np.linalg.svd(M, full_matrices=False)[0]) ; np.linalg.svd(M, compute_uv=False) ; np.linalg.norm(M, 2) ; np.linalg.norm(M, -2)
