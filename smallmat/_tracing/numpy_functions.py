@@ -310,7 +310,7 @@ STRUCTURAL = {
 
 def _unwrapped(value: object) -> object:
     if isinstance(value, list | tuple):
-        return type(value)(map(_unwrapped, value))
+        return (list if isinstance(value, list) else tuple)(map(_unwrapped, value))
     return plain(value) if isinstance(value, Traced | Node) else value
 
 
