@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Literal
 
 from .._core.arrays import Array, ArrayLike
-from .._core.records import Dims, Mat3, Record, Scalar, Vec3
+from .._core.records import LONGEST_SIDE, Dims, Mat3, Record, Scalar, Vec3
 from .._dispatch.batch_rules import VectorsOnly
 from .._dispatch.public import exposes
 from .._formulas import elimination, linear, spectral
@@ -41,7 +41,8 @@ def _sized(*symbols: str, beyond: str, sizes: range = Record.sizes, mismatch_hin
 
 def _vector(symbol: str, *, beyond: str) -> Record:
     """A length of 1 is refused, since a `(3, 1)` column would pass for three records."""
-    return Record((symbol,), sizes=range(2, 33), hint=f"for a column pass v[..., 0], and for longer ones use {beyond}")
+    hint = f"for a column pass v[..., 0], and for longer ones use {beyond}"
+    return Record((symbol,), sizes=range(2, LONGEST_SIDE + 1), hint=hint)
 
 
 def _common(*columns: str) -> Callable[[Mapping[str, Dims | str]], bool]:

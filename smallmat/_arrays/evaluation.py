@@ -116,7 +116,7 @@ class Evaluation:
             found = by_rows.product(stacked(first[k::inner] for k in range(inner)), b)
             return [x for row in library.unbind(found, 0) for x in library.unbind(row, 0)]
         a = stacked(first[k * inner :][:inner] for k in range(height))
-        done = by_rows.Elimination(kind, a, b, library.xp.where, lambda pivot: lambda x: x / pivot)
+        done = by_rows.Elimination(kind, a, b, library.xp.where, by_rows.by_dividing)
         sign = library.cast(done.sign, _dtype_of(a[0]))
         return [*(x for row in (*done.substituted(), *done.upper) for x in library.unbind(row, 0)), sign]
 

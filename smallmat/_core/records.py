@@ -15,13 +15,14 @@ Pattern: TypeAlias = tuple[int | str, ...]
 
 
 _MOST_ELEMENTS = 1024
+LONGEST_SIDE = 32
 
 
 class Record:
     """The shapes that one record may have. The first that fits the end of an argument's shape is taken."""
 
     # Older pickles lack these.
-    sizes: range = range(1, 33)
+    sizes: range = range(1, LONGEST_SIDE + 1)
     whole: tuple[Dims, ...] = ()
     hint: str = ""
     mismatch_hint: str = ""

@@ -109,12 +109,9 @@ def run(call: Call) -> object:
         own.arguments = [
             x._replace(value=convert(x.value), kind=kind) if x.kind == "dlpack" else x for x in own.arguments
         ]
-        own.dtype, own.out, own.pack, own.table = (
-            own.dtype or "float64",
-            None if out is None else convert(out),
-            tuple,
-            None,
-        )
+        own.dtype = own.dtype or "float64"
+        own.out = None if out is None else convert(out)
+        own.pack, own.table = tuple, None
         return own
 
     with _own_stream(example):

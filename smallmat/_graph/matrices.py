@@ -80,7 +80,7 @@ def _written_out(operation: MatrixOperation, args: Sequence[Node]) -> list[Node]
         return [lift(a[i, terms[i, j]] @ b[terms[i, j], j]) for i, j in np.ndindex(terms.shape[:2])]
     # A few divisions are cheaper than a guarded reciprocal, and only they make equal rows cancel exactly.
     divides = operation.kind == "adjugate" or (b.size <= 6 and operation.columns == 1)
-    division = (lambda pivot: lambda x: x / pivot) if divides else _by_reciprocal
+    division = rows.by_dividing if divides else _by_reciprocal
     done = rows.Elimination(operation.kind, list(traced(a)), list(traced(b)) if b.size else [], where, division)
     return [lift(x) for row in (*done.substituted(), *done.upper, [done.sign]) for x in row]
 

@@ -20,6 +20,10 @@ Division: TypeAlias = Callable[[Row], Callable[[Row], Row]]
 """Given a pivot, the function that divides by it."""
 
 
+def by_dividing(pivot: Row) -> Callable[[Row], Row]:
+    return lambda x: cast(Row, x / pivot)
+
+
 def product(columns: Sequence[Row], rows: Sequence[Row]) -> Row:
     """The matrix with these columns, times the matrix with these rows."""
     return functools.reduce(operator.add, (column[:, None] * row for column, row in zip(columns, rows)))
@@ -35,7 +39,8 @@ class Elimination(Generic[Row]):
         self, kind: MatrixKind, a: Sequence[Row], b: Sequence[Row], where: Callable[..., Row], division: Division[Row]
     ) -> None:
         self._kind, self._where, self._divide = kind, where, list[Callable[[Row], Row]]()
-        self.upper, self._right, self.sign = list[Row](), list[Row](), where(a[0][0] == 0, 1.0, 1.0)
+        self.upper, self._right = list[Row](), list[Row]()
+        self.sign = where(a[0][0] == 0, 1.0, 1.0)  # This is 1, as the same kind of array as an element.
         # A symmetric matrix needs only its rows from the diagonal on.
         a, b = [cast(Row, row[k if kind == "definite" else 0 :]) for k, row in enumerate(a)], list(b)
         while a:

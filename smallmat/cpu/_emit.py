@@ -113,9 +113,8 @@ class _Emitter:
         doubles, singles = (sum(x.type is own for x in self.graph.instructions) for own in (Type.FLOAT64, Type.FLOAT32))
         self.real = Type.FLOAT32 if singles > doubles or (spec.real is Type.FLOAT32 and not doubles) else Type.FLOAT64
         self.width = width_for(self.real, target.vector_bytes)
-        self.row_bytes = target.vector_bytes * (
-            2 if target.has_wider_vectors else 1
-        )  # of a vector along a large matrix
+        # A vector along a row of a large matrix has so many bytes.
+        self.row_bytes = target.vector_bytes * (2 if target.has_wider_vectors else 1)
 
         # What changes from one record to the next. The rest is done once for each row.
         moves = {k for k, access in enumerate(accesses) if access.step != 0}

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.records import Record, Scalar
+from ..._core.records import LONGEST_SIDE, Record, Scalar
 from ..._dispatch.errors import ArgumentError
 from ..._dispatch.public import kernel
 from ..._dispatch.signature import require
@@ -28,7 +28,7 @@ __all__ = [
 ]
 
 _Pixel = Annotated[Symbolic, Record((2,), (3,))]
-_Homogeneous = Annotated[Symbolic, Record(("n",), sizes=range(2, 33))]
+_Homogeneous = Annotated[Symbolic, Record(("n",), sizes=range(2, LONGEST_SIDE + 1))]
 
 
 @kernel()

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from torch import Tensor
 
-from ..._core.records import Mat4, Record, Vec3
+from ..._core.records import LONGEST_SIDE, Mat4, Record, Vec3
 from ..._dispatch.batch_rules import LeadingAxes
 from ..._dispatch.public import kernel
 from ..._dispatch.signature import require
@@ -28,7 +28,7 @@ __all__ = [
     "transform_points",
 ]
 
-_Projective = Annotated[Symbolic, Record(("rows", "columns"), sizes=range(2, 33))]
+_Projective = Annotated[Symbolic, Record(("rows", "columns"), sizes=range(2, LONGEST_SIDE + 1))]
 _PlanarPoint = Annotated[Symbolic, Record((2,), (3,))]
 
 

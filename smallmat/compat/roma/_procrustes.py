@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
-from ..._core.records import Mat3, Mat4, Record, Scalar
+from ..._core.records import LONGEST_SIDE, Mat3, Mat4, Record, Scalar
 from ..._dispatch.public import kernel
 from ..._dispatch.signature import require
 from ..._formulas import spectral
@@ -34,7 +34,7 @@ __all__ = [
 ]
 
 _Matrix = Annotated[Symbolic, Record((3, 3), (2, 2))]
-_Columns = Annotated[Symbolic, Record((3, "n"), sizes=range(2, 33))]
+_Columns = Annotated[Symbolic, Record((3, "n"), sizes=range(2, LONGEST_SIDE + 1))]
 _Triangle = Annotated[Symbolic, Record((10,))]
 _Fit: TypeAlias = Tensor | tuple[Tensor, Tensor]
 _FLOATS = "M must have a floating-point dtype"
