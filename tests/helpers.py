@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -108,14 +109,24 @@ def python_environment(**variables):
 
 
 def run_python(code, *args, timeout=300, **variables):
-    """Run a script or, given a Path, a file in a new process, and return what it printed."""
+    """Run a script or, given a Path, a file in a new process, and return what it printed.
+
+    One that overruns is aborted, which makes it print where each of its threads was.
+    """
     command = [str(code)] if isinstance(code, Path) else ["-c", textwrap.dedent(code)]
-    done = subprocess.run(
-        [sys.executable, *command, *map(str, args)],
+    with subprocess.Popen(
+        [sys.executable, "-X", "faulthandler", *command, *map(str, args)],
         env=python_environment(**variables),
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
-        timeout=timeout,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    ) as process:
+        try:
+            printed, errors = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            process.send_signal(signal.SIGABRT if os.name == "posix" else signal.SIGTERM)
+            raise TimeoutError(f"not done in {timeout} s:\n" + "".join(process.communicate(timeout=30))) from None
+        finally:
+            process.kill()
+    assert process.returncode == 0, printed + errors
+    return printed
