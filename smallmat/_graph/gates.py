@@ -12,7 +12,10 @@ from .opcodes import Opcode
 
 
 def _integrated(rule: Derivative, x: Sequence[Node], y: Sequence[Node]) -> list[Node]:
-    """y, by a Runge-Kutta step of length zero along its rule, which has the rule's first three derivatives."""
+    """y, by a Runge-Kutta step of length zero along its rule, which has the rule's first three derivatives.
+
+    Its higher ones would be wrong, so a term that is zero to the third order makes them infinite or NaN.
+    """
     start = [build(Opcode.STOP, v) for v in x]
     dx = [select(a - a == 0, b - a, 0) for a, b in zip(start, x)]
 
@@ -24,12 +27,13 @@ def _integrated(rule: Derivative, x: Sequence[Node], y: Sequence[Node]) -> list[
     second = slope(0.5, [0.5 * a for a in first])
     third = slope(1, [2 * b - a for a, b in zip(first, second)])
     changes = [(a + 4 * b + c) * (1 / 6) for a, b, c in zip(first, second, third)]
-    found = [select(change == 0, v + change, v) for v, change in zip(y, changes)]
+    moved = number(sum(dx))
+    found = [select(change == 0, v + change, v) - build(Opcode.FLAT, moved) for v, change in zip(y, changes)]
     if rule.backward is None:
         return found
     # Where the rule has no derivative in a general direction, the root of zero passes that on as NaN.
     general = [constant(math.sqrt(k + 2), v.type) for k, v in enumerate(x)]
-    (probes,), moved = rule.body.evaluate([start, y, general], replay), number(sum(dx))
+    (probes,) = rule.body.evaluate([start, y, general], replay)
     return [select(probe != probe, v + 0.5 * _singular(moved), v) for v, probe in zip(found, probes)]
 
 

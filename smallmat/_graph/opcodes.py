@@ -126,6 +126,7 @@ class Opcode(str, enum.Enum):
     FMA = "fma", 3, Gives.NUMBER, 1, None, Stage.LOWERED
     LIBM = "libm", 3, Gives.NUMBER, 1, None, Stage.LOWERED  # (needed, x, usual): the C library's `detail` where needed
     GATE = "gate", 2, Gives.NUMBER, 1, None, Stage.LOWERED  # (live, x): x, for an autodiff that must mask it elsewhere
+    FLAT = "flat", 1, Gives.NUMBER, 1, None, Stage.LOWERED  # x**3.5, whose fourth derivative at 0 is its first non-zero
 
 
 ELEMENTARY = frozenset({Opcode.SIN, Opcode.COS, Opcode.ATAN2, Opcode.EXP, Opcode.LOG})

@@ -229,3 +229,19 @@ def test_a_constant_result_belongs_to_the_transform_however_often_it_was_compute
         sm.se3_exp(twist)
         assert torch.func.grad(placed)(torch.ones(3)).tolist() == [1, 1, 1]
         assert torch.func.functionalize(placed)(torch.ones(3)) == placed(torch.ones(3))
+
+
+def test_the_fallback_gives_three_derivatives_of_a_factorisation_and_no_wrong_fourth():
+    m = torch.tensor([[2.0, 0.3], [0.3, 1.0]], dtype=torch.float64, requires_grad=True)
+
+    def derivatives(f):
+        found = [f(m)]
+        for _ in range(4):
+            found.append(torch.autograd.grad(found[-1], m, create_graph=True)[0][0, 0])
+        return torch.stack(found).detach()
+
+    exact = derivatives(lambda m: (m.trace() + torch.hypot(m[0, 0] - m[1, 1], 2 * m[1, 0])) / 2)
+    assert_close(derivatives(lambda m: sm.eigh(m)[0][1]), exact)
+    exported = derivatives(torch.jit.trace(lambda m: sm.eigh(m)[0][1], m))
+    assert_close(exported[:4], exact[:4])
+    assert not exported[4].isfinite()

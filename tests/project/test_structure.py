@@ -107,7 +107,7 @@ def test_every_back_end_has_a_rule_for_every_operation():
 
     torch_rules = pytest.importorskip("smallmat._frontends.torch.fallback").Torch.rules
     jax_rules = pytest.importorskip("smallmat._frontends.jax.fallback").Jax.rules
-    structural = {"input", "load", "const", "flag", "loop", "matrix", "item", "gate"}
+    structural = {"input", "load", "const", "flag", "loop", "matrix", "item", "gate", "flat"}
     function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), list(TYPES.values())), "f")
     cpu, values = Arithmetic(ir.IRBuilder(function.append_basic_block())), dict(zip(TYPES, function.args))
     for opcode in (x for x in Opcode if x.stage is not Stage.TRACED and x not in structural):

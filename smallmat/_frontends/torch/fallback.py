@@ -85,6 +85,7 @@ class Torch(Library):
         Opcode.POW2: lambda x: 2 ** _detached(x),
         Opcode.EXPONENT: lambda x: _exponent(_detached(x)),
         Opcode.GATE: lambda live, x: torch.where(live, x, 1),
+        Opcode.FLAT: lambda x: x**3.5,
     }
 
     def __init__(self, like: torch.Tensor, is_differentiated: bool = False) -> None:
