@@ -25,6 +25,7 @@ _MOST_COST = 20_000  # This much compiles in seconds.
 _KINDS = (TypeError, ValueError, IndexError, AttributeError, RuntimeError, AssertionError)
 _WRITES = "a write to an argument, which the caller would not see, cannot be traced; write to a copy of it"
 _RANDOM = "it draws random numbers, which every record would share; draw them outside, and pass them in"
+_EXACT = "in or beside a torch module, `type` gives the class of a stand-in; write isinstance(x, np.ndarray)"
 _JAX = "JAX's functions cannot be traced; write np.sin for jnp.sin, and so on. The result still takes JAX's arrays"
 
 
@@ -64,6 +65,8 @@ class Attempts:
         """Trace on the call's own kind of array if the function runs on that, and otherwise on one that it does."""
         if self.captured.refusal:
             raise self._definition.error(TypeError, self.captured.refusal)
+        if self.captured.exact_test and arrays.library != "torch":
+            raise self._definition.error(TypeError, _EXACT, [self.captured.exact_test])
         failures: dict[StandIns, _Failure] = {}
         is_torchs = arrays.library == "torch" or self.captured.controls_gradients
         stand_ins: StandIns | None = "torch" if is_torchs else "numpy"

@@ -8,14 +8,14 @@ import inspect
 import random
 import sys
 import types
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping
 
 import numpy as np
 
 from .._dispatch.frontends import is_instance
 from .._dispatch.public import Public
 from .._graph.session import Assumption, Place, is_library
-from .._tracing.interception import names_in, python_of_script
+from .._tracing.interception import hides_its_code, names_in, python_of_script
 from .bytecode import Use, stores_in, uses_in
 from .paths import ABSENT, MOST_ITEMS, TABLES, Path, Step, is_module, is_tensor, is_value
 
@@ -25,7 +25,8 @@ _SOURCES_OF_CHANCE = frozenset({"default_rng", "RandomState", "Random", "SystemR
 _OPERATORS = frozenset(f"__{x}__" for x in ("call", "getitem", "neg", "add", "sub", "mul", "rmul", "truediv", "matmul"))
 _READERS = frozenset({"get", "items", "values", "keys", "index", "count", "copy"})  # These read a whole container.
 _NUMBER_TYPES = frozenset({"float", "int", "Number", "Real", "Integral", "Tensor"})
-_ARRAY_TYPES = frozenset({"ndarray", "Tensor", "float", "float32", "float64", "int64"})
+_NUMPYS_TYPES = frozenset({"ndarray", "float32", "float64", "int64"})
+_ARRAY_TYPES = _NUMPYS_TYPES | {"Tensor", "float"}
 _CONTAINERS = dict, list, set, collections.deque
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GRADIENT_CONTROLS = frozenset({"no_grad", "inference_mode", "set_grad_enabled", "decorate_context"})
@@ -62,6 +63,7 @@ class Captured:
         self.chance: Place | None = None  # where it may make a generator of its own
         self.questions: dict[Assumption, Place] = {}  # where it may ask something that no stand-in would notice
         self.refusal: str | None = None  # why it cannot be fused, if that is plain already
+        self.exact_test: Place | None = None  # where it asks `type` for one of NumPy's classes, perhaps in no copy
         self.names_torch = self.names_numpy = self.names_script = self.controls_gradients = False
 
         self._visited: dict[Hashable, object] = {}
@@ -73,6 +75,8 @@ class Captured:
         self._visit(Path(getattr(f, "__name__", "self"), f), f, {name: Path(name, x) for name, x in options.items()})
         self._follow_objects()
         self.constants = {key: path for key, path in self.constants.items() if not self._is_stored(path)}
+        if not any(is_module(x) or hides_its_code(x) for x in (*self._visited.values(), *self.reached.values())):
+            self.exact_test = None
 
     def _is_opaque(self, module: object) -> bool:
         """Whether its code is left unread: a library's, or an installed package's that knows nothing of arrays."""
@@ -245,7 +249,7 @@ class Captured:
         uses = uses_in(code)
         for k, use in enumerate(uses):
             self._place = Place(code.co_filename, use.line)
-            self._note_questions(uses, k, local)
+            self._note_questions(code, k, local)
             if _SOURCES_OF_CHANCE.intersection([use.name, *(step.key for step in use.steps)]):
                 self.chance = self.chance or self._place
             if use.is_global and not is_library(module):
@@ -253,8 +257,9 @@ class Captured:
             elif not use.is_global and use.name in local:
                 self._follow(local[use.name], use)
 
-    def _note_questions(self, uses: Sequence[Use], k: int, captured: Container[str]) -> None:
+    def _note_questions(self, code: types.CodeType, k: int, captured: Container[str]) -> None:
         """Whether use k asks about gradients, or about the class of a value, going by the names that stand near it."""
+        uses = uses_in(code)
         use = uses[k]
         if use.last in ("is_grad_enabled", "is_inference_mode_enabled"):
             self.questions.setdefault("gradients", self._place)
@@ -268,6 +273,8 @@ class Captured:
             self.questions.setdefault("arrays", self._place)
         if "Parameter" in classes or (is_exact and "Tensor" in classes):
             self.questions.setdefault("tensors", self._place)
+        if is_exact and (classes & _NUMPYS_TYPES or not {"numpy", "ndarray"}.isdisjoint(code.co_consts)):
+            self.exact_test = self._place
         if use.last == "__class__" and classes & _ARRAY_TYPES:
             self.refusal = f"`{use.name}.__class__` would give the class of a stand-in; write type({use.name})"
 

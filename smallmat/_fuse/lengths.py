@@ -12,11 +12,23 @@ import types
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from .._tracing.interception import nested_code
 
 _LENGTHS = ("shape", "size", "numel", "nelement")
 _SMOOTH_OPERATORS = ("+", "-", "*", "/", "ADD", "SUBTRACT", "MULTIPLY", "TRUE_DIVIDE")  # Python 3.10 has the words.
 _ON_NUMBERS = ("min", "max", "divmod", "int", "round", "floor", "ceil", "abs", "float", "bool", "sqrt", "log", "log2")
+_MAKES_COUNTERS = ("range", "enumerate", "arange", "linspace", "indices", "array", "asarray", "full", "full_like")
+_MAKES_ONES = ("ones", "ones_like")
+_ON_COUNTERS = ("clip", "where", "digitize", "searchsorted", "interp", "isin", "list", "reversed", "zip")
+_CALLS = {
+    "CALL": 2,
+    "CALL_METHOD": 2,
+    "CALL_FUNCTION": 1,
+    "CALL_KW": 2,
+    "CALL_FUNCTION_KW": 1,
+}  # with the callee's slots
 _GIVES_NOTHING = ("POP_", "STORE_", "RETURN_", "JUMP_")
 
 
@@ -25,6 +37,8 @@ class _Note(NamedTuple):
 
     has_length: bool = False  # whether it is computed from what may be the length of the batch
     numbers: tuple[float, ...] = ()  # the constants that it is computed from
+    is_counter: bool = False  # whether it is a sequence of such values, as `arange(len(x))` is
+    is_ones: bool = False  # whether adding up its elements counts them
     name: Hashable = None  # what it was loaded as
     is_captured: bool = False
     is_local: bool = False  # whether it comes straight from one of the function's own variables
@@ -32,7 +46,8 @@ class _Note(NamedTuple):
 
 
 def _joined(notes: Sequence[_Note]) -> _Note:
-    return _Note(any(x.has_length for x in notes), tuple(number for x in notes for number in x.numbers))
+    numbers = tuple(number for x in notes for number in x.numbers)
+    return _Note(any(x.has_length for x in notes), numbers, any(x.is_counter for x in notes))
 
 
 def _numbers_in(value: object) -> tuple[float, ...]:
@@ -53,27 +68,30 @@ class _Reader:
         self._helpers = {code.co_name: code for code in codes}
         self._notes = {name: _Note(numbers=_numbers_in(x), is_captured=True) for name, x in constants.items()}
         self._stack: list[_Note] = []
+        self._inner: types.CodeType | None = None  # the last function or comprehension that was made
         self.lengths: set[int] = set()
 
     def _pop(self, count: int) -> list[_Note]:
         return [self._stack.pop() if self._stack else _Note() for _ in range(count)][::-1]
 
     def _tested(self, note: _Note) -> _Note:
-        """The outcome may change at any of its numbers, and at the latest once the length passes them all together."""
-        if note.has_length and (sizes := [math.ceil(abs(x)) for x in note.numbers if x]):
+        """The outcome may change at each number or its reciprocal, and at the latest once the length passes all."""
+        if note.has_length and (sizes := [math.ceil(max(abs(x), 1 / abs(x))) for x in note.numbers if x]):
             self.lengths.update(sizes, [max(sum(sizes), math.prod(sizes))])
         return note
 
     def _indexed(self, subject: _Note, index: _Note) -> _Note:
         """A slice of the first axis, as in `x[:100]`, tests the length against its bounds."""
-        if subject.is_local and not (subject.is_captured or subject.has_length):
+        if subject.is_counter or (subject.is_local and not (subject.is_captured or subject.has_length)):
             self.lengths.update(int(abs(x)) for x in index.bounds if abs(x) > 2)
+        if subject.is_counter or subject.is_ones:
+            return subject._replace(name=None, is_local=False)
         return _Note(subject.has_length and index.numbers == (0,))
 
     def _called(self, parts: Sequence[_Note], args: Sequence[_Note]) -> _Note:
-        callee = next((x for x in parts if x.name), _Note())
+        callee = next((x for x in parts[::-1] if x.name), _Note())  # In `math.floor(n)`, the first part is `math`.
         if callee.name == "len" and args:
-            return _Note(not (args[0].is_captured or args[0].has_length))
+            return _Note(args[0].is_counter or not (args[0].is_captured or args[0].has_length))
         if callee.name in _LENGTHS:
             return _Note(callee.has_length and _joined(args).numbers in ((), (0,)))
         if callee.name in _ON_NUMBERS:
@@ -82,12 +100,31 @@ class _Reader:
             names = [name for name in helper.co_varnames[: helper.co_argcount] if name not in ("self", "cls")]
             self._notes.update(((helper, name), x) for name, x in zip(names, args) if x.has_length or x.numbers)
             return self._notes.get((helper, "return"), _Note())
-        return _Note()
+        return self._counted(callee, args)
+
+    def _counted(self, callee: _Note, args: Sequence[_Note]) -> _Note:
+        """A call that may number the records, or test their numbers. No stand-in sees NumPy do that to constants."""
+        given, first = _joined(args), args[0] if args else _Note()
+        is_counting = callee.name in ("sum", "cumsum") and (callee.is_ones or first.is_ones) and not any(given.numbers)
+        is_counting |= callee.name == "enumerate" and first.is_local and not first.is_captured
+        if is_counting or (callee.name in _MAKES_COUNTERS and _joined(args[callee.name == "full" :]).has_length):
+            return _Note(True, given.numbers, is_counter=True)
+        if callee.name in _MAKES_ONES:
+            return _Note(is_ones=first.has_length or first.is_local)
+        is_elementwise = callee.name in _ON_COUNTERS or isinstance(vars(np).get(str(callee.name)), np.ufunc)
+        if is_elementwise and (callee.is_counter or given.is_counter):
+            return self._tested(_joined([callee, given]))
+        return _joined([callee]) if callee.is_counter else _Note()
 
     def _loaded(self, code: types.CodeType, name: str, is_local: bool) -> _Note:
         outside = self._notes.get(name, _Note())
         found = self._notes.get((code, name), _Note(numbers=outside.numbers)) if is_local else outside
         return found._replace(name=name, is_local=is_local)
+
+    def _attribute(self, code: types.CodeType, owner: _Note, name: str) -> _Note:
+        if name in _LENGTHS and not owner.is_captured:
+            return _Note(True, name=name)
+        return owner._replace(name=name) if owner.is_counter or owner.is_ones else self._loaded(code, name, False)
 
     def _step(self, code: types.CodeType, x: dis.Instruction) -> None:
         kind, effect, stack = x.opname, dis.stack_effect(x.opcode, x.arg, jump=False), self._stack
@@ -100,9 +137,13 @@ class _Reader:
                     stack += [self._loaded(code, name, "_FAST" in kind)] * (effect if len(names) == 1 else 1)
         elif kind in ("LOAD_CONST", "LOAD_SMALL_INT"):
             stack.append(_constant(x.argval))
+            self._inner = x.argval if isinstance(x.argval, types.CodeType) else self._inner
+        elif kind == "GET_ITER" and stack:
+            self._notes.setdefault((self._inner, ".0"), stack[-1])  # A comprehension has its iterable by this name.
+        elif kind == "FOR_ITER":
+            stack.append(_Note(True, stack[-1].numbers) if stack and stack[-1].is_counter else _Note())
         elif kind in ("LOAD_ATTR", "LOAD_METHOD"):
-            is_length = not self._pop(1)[0].is_captured and x.argval in _LENGTHS
-            stack += [_Note(True, name=x.argval) if is_length else self._loaded(code, x.argval, False)] * (effect + 1)
+            stack += [self._attribute(code, self._pop(1)[0], x.argval)] * (effect + 1)
         elif kind == "BINARY_SUBSCR" or x.argrepr == "[]":
             stack.append(self._indexed(*self._pop(2)))
         elif kind == "STORE_SUBSCR":
@@ -122,9 +163,9 @@ class _Reader:
         elif kind.startswith(("BINARY_", "INPLACE_")) and effect == -1:
             both, operator = _joined(self._pop(2)), x.argrepr.rstrip("=") or kind.partition("_")[2]
             stack.append(both if operator in _SMOOTH_OPERATORS else self._tested(both))
-        elif kind in ("CALL", "CALL_FUNCTION", "CALL_METHOD"):
-            args = self._pop(x.argval)
-            stack.append(self._called(self._pop(1 if kind == "CALL_FUNCTION" else 2), args))
+        elif kind in _CALLS:
+            args = self._pop(x.argval + kind.endswith("_KW"))[: x.argval]
+            stack.append(self._called(self._pop(_CALLS[kind]), args))
         elif kind in ("COPY", "DUP_TOP"):
             stack += stack[-(x.arg or 1) :][:1]
         elif kind in ("SWAP", "ROT_TWO", "ROT_THREE"):

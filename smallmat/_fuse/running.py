@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -55,14 +55,20 @@ class Run(NamedTuple):
         if not self.definition.batched:
             return self._stateless(())
         traces: dict[int, Trace] = {}
+        tested, session = list[set[Hashable]](), current.session
+        assert session is not None
         for count in batches.counts_to_try(self.captured):
+            session.tested = set()
             try:
                 traces[count] = self._stateless((count,))
             except (IndexError, RuntimeError, ValueError):
                 if count > 1:  # Code with `squeeze` may well fail on a single record.
                     raise
+            tested.append(session.tested)
         with building_with(None):
             routine = batches.of_one_record({k: x.routine for k, x in traces.items()}, len(self.definition.records))
+        if not all(map(tested[0].issuperset, tested)):  # The first run may also have filled a cache.
+            raise batches.Varies
         return next(iter(traces.values()))._replace(routine=routine)
 
     def _stateless(self, batch: Dims) -> Trace:

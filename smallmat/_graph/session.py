@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Literal, NamedTuple, TypeAlias
@@ -51,6 +51,7 @@ class Session:
     def __init__(self) -> None:
         self.has_seen_dtype = False  # until it has, the trace serves every dtype
         self.is_batched = False  # the stand-ins have a batch axis
+        self.tested: set[Hashable] = set()  # then, each set of constants that torch compared, rounded or the like
         self.narrow: dict[int, str] = {}  # by a node's serial, NumPy's dtype where that is one that no node has
         self.refusals: list[Untraceable] = []
         self.assumptions: dict[Assumption, list[Place]] = {}  # each with the user's lines that first relied on it

@@ -120,6 +120,13 @@ def _is_users_class(kind: type) -> bool:
     return bool(ours) and not is_special and not any(is_library(base.__module__) for base in ours)
 
 
+def hides_its_code(value: object) -> bool:
+    """Whether it is, or is of, a class of the user's that gets no proxy, so that its methods run as they are."""
+    kind = value if isinstance(value, type) else type(value)
+    has_methods = any(isinstance(x, types.FunctionType | staticmethod) for x in vars(kind).values())
+    return has_methods and not is_library(kind.__module__) and not _is_users_class(kind)
+
+
 def _parts(value: object) -> Iterable[object]:
     """What the code that has this value can reach through it."""
     if isinstance(value, types.FunctionType):

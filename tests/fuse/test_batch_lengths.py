@@ -1,5 +1,7 @@
 """With `batched=True`, code whose arithmetic depends on the length of the batch is refused."""
 
+import functools
+import math
 import types
 
 import numpy as np
@@ -31,6 +33,13 @@ def tail_cleared(x):
     return y
 
 
+def by_place(x):
+    weights = []
+    for k in range(len(x)):
+        weights.append([2 if k > 50 else 1])
+    return np.array(weights)
+
+
 DEPENDS = {
     "small": lambda x: len(x) > 4,
     "one": lambda x: len(x) == 1,
@@ -40,6 +49,8 @@ DEPENDS = {
     "quotient": lambda x: len(x) // 8,
     "product": lambda x: 3 * len(x) > 20,
     "greatest": lambda x: max(len(x), 50),
+    "rounded": lambda x: math.floor(len(x) * 0.125),
+    "rounded late": lambda x: math.floor(len(x) / 100),
     "chained": lambda x: 0 < len(x) < 500,
     "member": lambda x: len(x) in (8, 16),
     "elements": lambda x: x.size > 3000,
@@ -53,6 +64,14 @@ DEPENDS = {
     "sliced": lambda x: x[:100],
     "sliced with another axis": lambda x: x[-100:, :1],
     "assigned": tail_cleared,
+    "places": lambda x: np.arange(len(x))[:, None] > 50,
+    "places as floats": lambda x: np.arange(len(x), dtype=float).reshape(-1, 1) * 2 > 15,
+    "places in a ufunc": lambda x: np.maximum(np.arange(x.shape[0]), 50)[:, None],
+    "places in a method": lambda x: np.arange(len(x)).clip(min=LIMIT)[:, None],
+    "places added up": lambda x: np.ones(len(x)).cumsum()[:, None] > 50,
+    "places in a loop": by_place,
+    "places in a comprehension": lambda x: np.array([[k > 50] for k, _ in enumerate(x)]),
+    "as an array": lambda x: np.array(len(x)) > 50,
 }
 DOES_NOT = {
     "another axis": lambda x: x.shape[-1] < 100 and x.shape[1] % 64,
@@ -62,6 +81,10 @@ DOES_NOT = {
     "each other": lambda x: len(x) == x.shape[0],
     "a size": lambda x: np.zeros(len(x) * 64).ndim,
     "squeezed": lambda x: x[:, None].squeeze()[:, :1] * (len(x) >= 1),
+    "places as indices": lambda x: x[np.arange(len(x)), 1][:, None] < 100,
+    "places along another axis": lambda x: np.arange(x.shape[1]) * 40 < 100,
+    "a sum of values": lambda x: x.cumsum(1) < 100,
+    "filled": lambda x: np.full((len(x), 1), 50.0) < 100,
     "both sides agree": lambda x: 2 if len(x) % 7 else 2,  # noqa: RUF034
 }
 
@@ -85,3 +108,33 @@ def test_so_is_one_in_torchs_words(test):
     pytest.importorskip("torch")
     with pytest.raises(ValueError, match="how many records"):
         sm.fuse(lambda x: x.clamp(0) * test(x), shapes=[sm.Vec3], batched=True)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda torch, x: torch.arange(len(x)) > 50,
+        lambda torch, x: torch.ones_like(x[:, 0]).cumsum(0).gt(5000),
+        lambda torch, x: torch.ones_like(x[:, 0]).double().cumsum(0).clamp_min(50),
+        lambda torch, x: (torch.nonzero(x.new_ones(len(x)))[:, 0] * 1e-3).long(),
+        lambda torch, x: torch.sigmoid(1000 * (x.new_tensor([len(x)]) - 50)),
+        lambda torch, x: torch.bucketize(torch.arange(len(x)), torch.tensor([50, 500])),
+    ],
+)
+def test_so_is_a_test_of_a_tensor_that_counts_the_records(test):
+    torch = pytest.importorskip("torch")
+    with pytest.raises(ValueError, match="how many records"):
+        sm.fuse(lambda x: torch.abs(x) * test(torch, x)[:, None], shapes=[sm.Vec3], batched=True)
+
+
+def test_torch_code_may_index_by_place_and_test_other_constants():
+    torch = pytest.importorskip("torch")
+    mask = functools.cache(lambda: torch.arange(3) > 0)
+
+    def f(x):
+        rows = torch.arange(len(x), device=x.device)
+        picked = x[rows, x.argmax(1)] + x.flatten()[3 * rows + 1]
+        return picked[:, None] * mask() * torch.ones_like(x).clamp(max=0.5)
+
+    fused, x = sm.fuse(f, shapes=[sm.Vec3], batched=True), torch.rand(100, 3)
+    torch.testing.assert_close(fused(x), f(x))

@@ -148,6 +148,27 @@ def test_a_function_may_ask_for_the_exact_type(sin):
         fused(1.0)
 
 
+@pytest.mark.parametrize("is_array", [lambda x: type(x) is np.ndarray, lambda x: type(x).__module__ == "numpy"])
+def test_a_module_that_asks_for_numpys_exact_type_refuses_its_arrays(is_array):
+    class Scale(torch.nn.Module):
+        def forward(self, x):
+            return x * (2 if is_array(x) else 3)
+
+    fused = sm.fuse(Scale(), shapes=[Vec3])
+    assert fused(torch.ones(3)).tolist() == [3, 3, 3]
+    with pytest.raises(TypeError, match=rf"line {is_array.__code__.co_firstlineno}\): .*write isinstance"):
+        fused(np.ones(3))
+
+
+def test_a_module_may_ask_for_an_instance_of_numpys_type():
+    class Scale(torch.nn.Module):
+        def forward(self, x):
+            return x * (2 if isinstance(x, np.ndarray) else 3)
+
+    fused = sm.fuse(Scale(), shapes=[Vec3])
+    assert (fused(np.ones(3))[0], fused(torch.ones(3))[0]) == (2, 3)
+
+
 def test_a_write_through_unbind_is_seen():
     def f(v: Vec3) -> Vec3:
         x, _, _ = v.unbind(-1)

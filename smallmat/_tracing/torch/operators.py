@@ -33,6 +33,7 @@ _READS_NO_VALUES = ("empty_like", "zeros_like", "ones_like", "full_like", "is_sa
 _DIVIDES = ("div", "floor_divide", "remainder", "fmod")
 _AUTOCAST = ("mm", "bmm", "mv", "dot", "addmm", "baddbmm", "addmv", "addbmm", "_prelu_kernel")
 _COUNTS = ("sum", "prod", "cumsum", "cumprod")
+_MAKES_INDICES = ("add", "sub", "rsub", "mul", "neg", "clone")
 
 
 def mapped(function: Callable[[Tensor], object], value: object) -> object:
@@ -80,6 +81,16 @@ def _out_of_place(operator: Operator, arguments: _Arguments) -> tuple[Operator, 
 def _decomposition_of(operator: Operator) -> Callable[..., object] | None:
     """Decompositions come down to torch's primitives, each of which knows the ATen operator that it stands for."""
     return private.DECOMPOSITIONS.get(operator) or getattr(operator, "impl_aten", None)
+
+
+def _may_hide_differences(operator: Operator, inputs: Sequence[Tensor]) -> bool:
+    """Whether it can give one result for all small numbers and another for large ones, as a comparison does."""
+    name = operator.overloadpacket.__name__.rstrip("_")
+    if name in ("_to_copy", "copy"):
+        return inputs[-1].is_floating_point()
+    return name in ("searchsorted", "bucketize") or (
+        torch.Tag.pointwise in operator.tags and name not in _MAKES_INDICES
+    )
 
 
 def unrecorded(old: Node, new: Node) -> Node:
@@ -178,9 +189,20 @@ class Operators:
         with self.busy():
             arguments = (args, options) if is_literal else _each(self.outside, (args, options))
             inputs = tensors_in(arguments)
+            self._note_tested(operator, arguments, inputs)
             result = self._dispatch(operator, arguments, inputs)
             self.note(result, () if is_literal else inputs)
         return result
+
+    def _note_tested(self, operator: Operator, arguments: _Arguments, inputs: Sequence[Tensor]) -> None:
+        """In a short batch, `arange(len(x)) > 50` is the same for every record. Only its operand shows the danger."""
+        session = current.session
+        if session is None or not (session.is_batched and _may_hide_differences(operator, inputs)):
+            return
+        if all(map(self.memory.is_constant, inputs)):
+            numbers = [x for x in (*arguments[0], *arguments[1].values()) if isinstance(x, int | float)]
+            numbers += [x for tensor in inputs for x in self.memory.concrete(tensor).flatten().tolist()]
+            session.tested.add(frozenset(map(repr, numbers)))  # As text, NaN equals itself.
 
     def _dispatch(self, operator: Operator, arguments: _Arguments, inputs: list[Tensor]) -> object:
         name, (args, kwargs) = operator.overloadpacket.__name__, arguments
