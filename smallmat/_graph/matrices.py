@@ -48,19 +48,27 @@ def _is_nonzero(matrix: np.ndarray) -> np.ndarray:
     return np.array([not x.equals(0) for x in matrix.flat]).reshape(matrix.shape)
 
 
-def is_worth_loops(operation: MatrixOperation, args: Sequence[Node]) -> bool:
-    kind, size, _, columns = operation
-    # Exchanges of rows double the instructions. A Cholesky factor has few, but its derivative has three times as many.
-    eliminating = size**3 // 2 + size**2 * columns if kind == "definite" else 2 * operation.work
-    work = operation.elements + (operation.work if kind == "product" else eliminating)
-    work = max(work, _LEAST_PRODUCT * (operation.elements >= _LEAST_ELEMENTS))
-    if work < _LEAST_PRODUCT or all(x.opcode is Opcode.CONST for x in args):
+def _is_long_product(operation: MatrixOperation, args: Sequence[Node]) -> bool:
+    work = max(operation.elements + operation.work, _LEAST_PRODUCT * (operation.elements >= _LEAST_ELEMENTS))
+    if work < _LEAST_PRODUCT:
         return False
     a, b = map(_is_nonzero, _operands(operation, args))
-    if kind != "product":  # Exchanges fill in the zeros too.
-        return bool(work * (a.mean() ** 2 if kind == "definite" else 1) >= _LEAST_ELIMINATION)
     density = a.sum(0) @ b.sum(1) / operation.work
     return bool(density * work >= (_LEAST_PRODUCT if density >= _SPARSE else _LEAST_SPARSE_PRODUCT))
+
+
+def _is_long_elimination(operation: MatrixOperation, args: Sequence[Node]) -> bool:
+    kind, size, _, columns = operation
+    if kind != "definite":  # Exchanges of rows double the instructions, and fill in the zeros.
+        return operation.elements + 2 * operation.work >= _LEAST_ELIMINATION
+    # A Cholesky factor has few instructions, but its derivative has three times as many.
+    work = operation.elements + size**3 // 2 + size**2 * columns
+    return bool(work * _is_nonzero(_operands(operation, args)[0]).mean() ** 2 >= _LEAST_ELIMINATION)
+
+
+def is_worth_loops(operation: MatrixOperation, args: Sequence[Node]) -> bool:
+    is_long = _is_long_product if operation.kind == "product" else _is_long_elimination
+    return is_long(operation, args) and not all(x.opcode is Opcode.CONST for x in args)
 
 
 def _by_reciprocal(pivot: Symbolic) -> Callable[[Symbolic], Symbolic]:

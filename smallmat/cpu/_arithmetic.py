@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -120,6 +120,20 @@ def on_stack(builder: ir.IRBuilder, kind: ir.Type, count: int | None = None) -> 
         return builder.alloca(kind, count)
 
 
+def do_while(builder: ir.IRBuilder, starts: list[Value], step: Callable[..., tuple[list[Value], Value]]) -> list[Value]:
+    """The last values of `values, again = step(*values)`, which runs at least once."""
+    before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    phis = [join(builder, (start, before)) for start in starts]
+    values, again = step(*phis)
+    for phi, value in zip(phis, values):
+        phi.add_incoming(value, builder.block)
+    builder.cbranch(again, body, after)
+    builder.position_at_end(after)
+    return values
+
+
 class Arithmetic:
     """The rule for `Graph.evaluate` that emits code."""
 
@@ -193,19 +207,15 @@ class Arithmetic:
         """Finished lanes keep their state, so a record's result does not depend on its neighbours."""
         builder, size = self.builder, len(loop.body.outputs[0])
         starts = [WORD(1), constant(BIT, 1, self.lanes), *map(self.in_register, args[:size])]
-        before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-        builder.branch(body)
-        builder.position_at_end(body)
-        count, running, *state = phis = [join(builder, (start, before)) for start in starts]
-        following, (finished,) = loop.body.evaluate([state, args[size:]], self)
-        state = [builder.select(running, self.in_register(new), old) for new, old in zip(following, state)]
-        running = builder.and_(running, builder.xor(finished, constant(BIT, 1, self.lanes)))
-        for phi, value in zip(phis, [builder.add(count, WORD(1)), running, *state]):
-            phi.add_incoming(value, builder.block)
-        again = builder.and_(any_lane(builder, running), builder.icmp_signed("<", count, WORD(loop.limit)))
-        builder.cbranch(again, body, after)
-        builder.position_at_end(after)
-        return state
+
+        def step(count: Value, running: Value, *old: Value) -> tuple[list[Value], Value]:
+            following, (finished,) = loop.body.evaluate([old, args[size:]], self)
+            state = [builder.select(running, self.in_register(new), x) for new, x in zip(following, old)]
+            running = builder.and_(running, builder.xor(finished, constant(BIT, 1, self.lanes)))
+            again = builder.and_(any_lane(builder, running), builder.icmp_signed("<", count, WORD(loop.limit)))
+            return [builder.add(count, WORD(1)), running, *state], again
+
+        return do_while(builder, starts, step)[2:]
 
 
 def combined(builder: ir.IRBuilder, reduction: str, total: Value, value: Value) -> Value:

@@ -14,7 +14,7 @@ from .._batch.body import Body
 from .._graph.graph import READS
 from .._graph.opcodes import Opcode
 from ._arithmetic import Value
-from ._buffers import loaded
+from ._deferred import loaded
 
 
 class Carried(NamedTuple):

@@ -28,9 +28,9 @@ from ._arithmetic import (
     smaller,
     splat,
 )
-from ._buffers import LEAST_ELEMENTS, read_record, write_record
 from ._carry import Carried, Values, carried_in
 from ._conversions import Module, as_whole
+from ._deferred import LEAST_ELEMENTS, read_record, write_record
 from ._frame import Frame, Row
 from ._machine import Target
 from ._matrices import WithMatrices, width_for

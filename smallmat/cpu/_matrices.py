@@ -12,8 +12,9 @@ from llvmlite import ir
 
 from .._graph.graph import Instruction, MatrixOperation
 from .._graph.opcodes import Opcode, Type
-from ._arithmetic import TYPES, WORD, Arithmetic, Value, constant, for_range, join, smaller, splat
-from ._buffers import Deferred, Element, Index, Matrix, as_matrix, loaded
+from ._arithmetic import TYPES, WORD, Arithmetic, Value, constant, do_while, for_range, smaller, splat
+from ._buffers import Element, Index, Matrix
+from ._deferred import Deferred, as_matrix, loaded
 from ._memory import Records
 
 _CHEAP = frozenset(map(Opcode, ("add", "sub", "mul", "fma", "neg", "select")))
@@ -25,16 +26,12 @@ def _folded(
     builder: ir.IRBuilder, start: Value, stop: Value, first: list[Value], step: Callable[..., list[Value]]
 ) -> list[Value]:
     """`values = step(index, *values)` for each index. There is at least one."""
-    before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-    builder.branch(body)
-    builder.position_at_end(body)
-    phis = [join(builder, (value, before)) for value in (start, *first)]
-    index, *values = following = [builder.add(phis[0], WORD(1), flags=["nsw"]), *step(*phis)]
-    for phi, value in zip(phis, following):
-        phi.add_incoming(value, builder.block)
-    builder.cbranch(builder.icmp_signed("<", index, stop), body, after)
-    builder.position_at_end(after)
-    return values
+
+    def turn(index: Value, *values: Value) -> tuple[list[Value], Value]:
+        following = builder.add(index, WORD(1), flags=["nsw"])
+        return [following, *step(index, *values)], builder.icmp_signed("<", following, stop)
+
+    return do_while(builder, [start, *first], turn)[1:]
 
 
 class _Loops:

@@ -18,7 +18,7 @@ from ..._graph.graph import Instruction
 from ..._graph.opcodes import ELEMENTARY, Opcode, Type
 from ..._graph.routines import Routine
 from ...cpu._arithmetic import Value
-from ...cpu._buffers import loaded
+from ...cpu._deferred import loaded
 from ...cpu._matrices import WithMatrices
 
 _TYPES = {Type.BOOL: types.boolean, Type.INT64: types.int64, Type.FLOAT32: types.float32, Type.FLOAT64: types.float64}
