@@ -31,6 +31,7 @@ from ..cpu import _pieces as pieces
 from ..cpu._run import Job
 from ..cpu._schedule import FEW_RECORDS, Schedule
 from .call import Call
+from .signature import option_key
 
 _GIL_NANOSECONDS = 20_000  # below this, getting the GIL back could cost more than the kernel
 _UNLIMITED = 2**40  # records; few enough that no size in bytes overflows
@@ -209,7 +210,7 @@ def _begin(
     computation, sizes, bounds = call.computation, call.sizes, _bounds(call, is_wired)
     key = (
         identities,
-        tuple(id(type(x)) for _, _, detail in identities if isinstance(detail, tuple) for x in detail),  # as True == 1
+        tuple(option_key(detail) for _, _, detail in identities if isinstance(detail, tuple | float)),
         tuple(call.takes),
         computation.routine,
         computation.results,

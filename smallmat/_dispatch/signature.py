@@ -32,9 +32,10 @@ class Source(Protocol):
 
 def option_key(value: object) -> Hashable:
     """Equal only for values of the same types, since 1, 1.0 and True may each be traced differently."""
-    return type(value), tuple(map(option_key, value)) if isinstance(
-        value, tuple
-    ) else value if value == value else "nan"
+    if isinstance(value, tuple):
+        return type(value), tuple(map(option_key, value))
+    is_told_by_text = isinstance(value, float) or value != value  # -0.0 equals 0.0, and NaN does not equal itself.
+    return type(value), repr(value) if is_told_by_text else value
 
 
 class Parameter(NamedTuple):

@@ -41,7 +41,7 @@ def run(call: Call) -> object:
     results, job = compute(call.computation, call.dtype or "float64", inputs, target, (arrays, out))
     if out is not None and not out.dtype.isnative:
         out.byteswap(inplace=True)
-    elif call.table is not None and job is not None and all(x.dtype != "bfloat16" for x in job.views):
+    elif job is not None and all(x.dtype != "bfloat16" for x in job.views):
         plans.learn_kernel(call, job)
     if out is not None:
         return call.out

@@ -154,3 +154,23 @@ def test_a_pickle_of_format_3_opens():
     assert_close(found["spread"], v.std(1), np.float32)
     torch = pytest.importorskip("torch")
     torch.testing.assert_close(fused(torch.tensor(t), torch.tensor(v))["spread"], torch.ones(2))
+
+
+def test_a_repeated_call_on_one_record_notices_each_change_of_an_option():
+    def f(v: sm.Vec3, gain: float, offset: float = 0.5):
+        return gain * v + offset
+
+    fused, v = sm.fuse(f), np.arange(3.0)
+    for options in [(2.0,), (float("2"),), (3.0,), (3.0, 1.0), (3.0,), (3.0, 0.5), (3, 0.5), (0.5, 3.0)] * 2:
+        for _ in range(3):
+            assert np.array_equal(fused(v, *options), f(v, *options))
+    with pytest.raises(TypeError, match="gain"):
+        fused(v)
+
+
+def test_the_two_zeros_are_different_options():
+    fused = sm.fuse(
+        lambda x, sign=0.0, more=(0.0,): np.copysign(x, sign) + np.copysign(2 * x, more[0]), shapes=[sm.Scalar]
+    )
+    for options, expected in [((0.0,), 3), ((-0.0,), 1), ((0.0, (-0.0,)), -1), ((np.float64(-0.0),), 1)] * 2:
+        assert fused(np.ones(1), *options) == expected

@@ -62,12 +62,7 @@ def compute(
     for job in schedule.at([state.view_of(x).address for x in regions]):
         launcher().launch(job, beside.device)
     # A call that is learnt is not checked again, and during a capture this one was not.
-    if (
-        call is not None
-        and call.table is not None
-        and 0 not in sizes
-        and (not computation.routine.zeros or state.has_values(beside))
-    ):
+    if call is not None and 0 not in sizes and (not computation.routine.zeros or state.has_values(beside)):
         made = repeating.Made(computation, real, operands, inputs, results, sizes, schedule)
         repeating.learn(call, made, claim, without_atomics if scatters else None)
     return results

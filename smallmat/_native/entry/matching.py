@@ -10,7 +10,7 @@ from ..._core.dtypes import CODES
 from ..._core.views import CONTINUES, LONGEST_EXACT, OTHER
 from ..._graph.zeros import TOLERANCE
 from .. import structs
-from ..structs import ANY_STEP, C_CONTIGUOUS, LENGTH, ON_16_BYTES, OPTION, RECORD, TENSOR, WRITEABLE
+from ..structs import ANY_STEP, C_CONTIGUOUS, HEADER_BYTES, LENGTH, ON_16_BYTES, OPTION, RECORD, TENSOR, WRITEABLE
 from .primitives import (
     array_at,
     as_integer,
@@ -24,6 +24,7 @@ from .primitives import (
     octets,
     plan_at,
     product_at,
+    runtime_at,
     singles,
     slot_at,
     view_at,
@@ -37,20 +38,25 @@ FLOAT32, FLOAT64 = CODES["float32"], CODES["float64"]
 FITS, DIFFERS, UNREADABLE = range(3)
 
 
-def is_same(a: int, b: int) -> bool:
-    """Of the same type too, since -1.0 == -1 and True == 1."""
-    return a == b or (object_at(a, 0).type == object_at(b, 0).type and compare(a, b, PY_EQ) == 1)
+def is_same(runtime: int, a: int, b: int) -> bool:
+    """Of the same type too, since -1.0 == -1 and True == 1. Floats go by their bits, since -0.0 == 0.0."""
+    kind = object_at(a, 0).type
+    if a == b or kind != object_at(b, 0).type:
+        return a == b
+    if kind == runtime_at(runtime, 0).float or kind == runtime_at(runtime, 0).float64:
+        return words(a + HEADER_BYTES)[0] == words(b + HEADER_BYTES)[0]
+    return compare(a, b, PY_EQ) == 1
 
 
 def is_same_option(address: int, given: int, wanted: int) -> bool:
     runtime, value = call_at(address, 0).runtime, steady(address, given)
     wanted_items, items = items_of(runtime, wanted), items_of(runtime, value)
     if wanted_items == 0:
-        return is_same(value, wanted)
+        return is_same(runtime, value, wanted)
     if items == 0 or object_at(value, 0).size != object_at(wanted, 0).size:
         return False
     for k in range(object_at(wanted, 0).size):  # noqa: SIM110 (Numba has no all() without its runtime)
-        if not is_same(words(items)[k], words(wanted_items)[k]):
+        if not is_same(runtime, words(items)[k], words(wanted_items)[k]):
             return False
     return True
 
