@@ -10,6 +10,8 @@ if "SMALLMAT_TEST_FOLDER" not in os.environ:
     os.environ["SMALLMAT_TEST_FOLDER"] = _folder.name
     for _name in ("SMALLMAT_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
         os.environ.setdefault(_name, f"{_folder.name}/{_name.lower()}")
+# On busy cores, OpenBLAS's threads wait for each other at every small matrix, which slows an oracle a hundredfold.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 pytest.register_assert_rewrite("backends", "helpers")
 
