@@ -14,11 +14,13 @@ from .._formulas.consensus import Match
 from .._formulas.elimination import solve_definite
 from .._formulas.linear import all_finite, unit
 from .._graph.arrays import Symbolic, as_numbers, traced, where
-from .._solvers.ransac import Fit, Model, could_be_chance, noise_of, refined
+from .._solvers.ransac import Fit, Model, could_be_chance, noise_of, refined, sampled_fit
 from .matches import decompose_essential, essential_5pt, p3p
 
 _OVER_MATCHES = OverPoints("match")
 _MOST_COMPARED = 64
+_FEW_INLIERS = 12  # So few may lie close together or agree by chance, so their own triples can miss a mirror image.
+_NEGATED = np.array([1.0, 1, 1, -1, -1, -1])
 _PAIRS = np.outer([0.7548777, 0.5698403], np.arange(1, 17)) % 1  # spread evenly over the unit square
 _TRIPLES = (np.arange(8)[:, None] * 0.1372 + np.arange(3) / 3) % 1  # The three of a row lie well apart.
 
@@ -158,11 +160,14 @@ def _is_mirror_image(pose: np.ndarray, matches: np.ndarray, inliers: np.ndarray,
     """
     if 2 * len(inliers) > len(matches):
         return False
+    if len(inliers) <= _FEW_INLIERS:
+        other = sampled_fit(ABSOLUTE, matches * _NEGATED, limit, confidence=0.9999, max_trials=2000, seed=0)
+        return other is not None and other.inliers > 1.5 * len(inliers)
     step = len(inliers) // 32 + 1  # It is enough to compare on as many matches as hold 32 inliers.
     jury, samples = matches[::step], inliers.take((_TRIPLES * len(inliers)).astype(np.intp), axis=0)
     others = p3p(samples[..., :3], -samples[..., 3:]).reshape(-1, 4, 4)
     own = max(int(np.count_nonzero(_point_inliers(pose, jury, limit))), len(inliers) // step)
-    mirrored = jury * (1, 1, 1, -1, -1, -1)
+    mirrored = jury * _NEGATED
     scores = _point_support(others, mirrored, 3 * limit)  # The limit is wide, since they are not yet refined.
     return bool(scores.max() > own and refined(ABSOLUTE, others[scores.argmax()], mirrored, limit).inliers > 1.5 * own)
 

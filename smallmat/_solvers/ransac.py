@@ -111,7 +111,7 @@ def _fractions(seed: int, trials: int, count: int) -> np.ndarray:
     return np.random.default_rng([trials, seed]).random(count)
 
 
-def _search(
+def sampled_fit(
     model: Model, matches: np.ndarray, limit: float, confidence: float, max_trials: int, seed: int
 ) -> Fit | None:
     """The best fit to `matches`, which are finite and more than one sample."""
@@ -144,7 +144,7 @@ def _search(
 def _best_fit(
     model: Model, matches: np.ndarray, limit: float, confidence: float, max_trials: int, seed: int
 ) -> Fit | None:
-    fit = _search(model, matches, limit, confidence, max_trials, seed) if len(matches) > model.sample_size else None
+    fit = sampled_fit(model, matches, limit, confidence, max_trials, seed) if len(matches) > model.sample_size else None
     if fit is None or fit.inliers <= model.sample_size:
         return None
     if model.rivals is not None:

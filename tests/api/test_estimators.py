@@ -117,11 +117,18 @@ def test_rays_that_all_point_away_give_no_pose(kind, count, share):
         assert_no_pose(sm.estimate_pose(x.points, -x.rays_b, max_angle=ANGLE, max_trials=3000))
 
 
+@pytest.mark.parametrize("chosen", [(21, 30, 0.4), (36, 100, 0.4), (16, 30, 1, "distant"), (48, 100, 0.4, "forward")])
+def test_nor_does_a_handful_of_them_that_happens_to_fit(chosen):
+    x = scene(*chosen)
+    assert_no_pose(sm.estimate_pose(x.points, -x.rays_b, max_angle=ANGLE))
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_few_right_matches_are_not_taken_for_a_mirror_image(kind):
     for x in (scene(seed, 100, 1, kind) for seed in range(5)):
         x.rays_b[:80] = x.rays_b[79::-1]
         assert run(sm.estimate_pose, x)[1][80:].mean() > 0.9
+        assert sm.estimate_pose(x.points[60:90], x.rays_b[60:90], max_angle=ANGLE)[1][20:].mean() >= 0.9
 
 
 def test_a_square_seen_from_above():
