@@ -38,7 +38,7 @@ test-all: .venv/has-dev
 TEST_NEEDS := scipy webencodings opencv-python-headless mpmath hypothesis pytest pytest-xdist
 NUMPY_TESTS := -m pytest --quiet --numprocesses=auto --dist=worksteal -rfE -m "not (slow or triton or gpu)"
 OLDEST_TESTS := njit conformance released arguments forms_of_arguments fuse numpy_and_torch_calls robots take summed \
-	normal_equations fitting
+	normal_equations fitting trajectories
 PLATFORM_TESTS := conformance forms_of_arguments fuzz concurrency cache building_the_entry freeing_code njit njit_cache
 ARM_TESTS := conformance concurrency njit
 tests_named = $(wildcard $(1:%=tests/*/test_%.py))

@@ -43,8 +43,13 @@ def _between_samples(
 ) -> OneOrMore:
     gap, since = end - start, query - start
     valid = ~((gap > max_gap) & (since > 0) & (query - end < 0)) & (query > -(2.0**63)) & (query < inf)  # NaT is -2**63
-    valid = (is_in_order != 0) & (valid if extrapolate else valid & (query - first >= 0) & (query - last <= 0))
-    pose = where(valid, se3.interpolate(a, b, where(gap == 0, 0, since / gap), screw=method == "screw"), nan)
+    valid &= (is_in_order != 0) & (gap >= 0)  # A gap past the range of int64 wraps round.
+    valid = valid if extrapolate else valid & (query - first >= 0) & (query - last <= 0)
+    pose = se3.interpolate(a, b, where(gap == 0, 0, since / gap), screw=method == "screw")
+    # A query at a sample does not need the other end, which may be a dropout.
+    sample = se3.join(*se3.split(where(since == 0, a[:3], b[:3])))
+    pose = where(((since == 0) | (query - end == 0)) & ~np.isfinite(pose.sum()), sample, pose)
+    pose = where(valid, pose, nan)
     return (pose, valid) if return_valid else pose
 
 
@@ -89,7 +94,8 @@ def interpolate_trajectory(
 ) -> Array | tuple[Array, Array]:
     """The poses `(..., 4, 4)` at the times `query` `(...)`, from poses `T` `(N, 4, 4)` at ascending `times` `(N,)`.
 
-    Times may be floats, int64 or datetime64, and lose no digits. Where one repeats, its last pose wins.
+    Times may be floats, int64 or datetime64, and lose no digits. Where one repeats, its last pose wins. A pose
+    that is NaN makes NaN of the queries between its neighbours, but not of those at them.
 
     Args:
         times: Times out of order are an error, or give NaN on a GPU and under a compiler or a transform.

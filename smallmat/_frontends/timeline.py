@@ -5,10 +5,12 @@ from __future__ import annotations
 import datetime
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from .._core.dtypes import EXACT_INTEGERS
 from .._core.take import Take, shape_of
 from .._dispatch.arguments import read
 from .._dispatch.errors import ArgumentError, ArgumentTypeError, named
@@ -36,6 +38,12 @@ def _parts(name: str, taken: Take) -> tuple[Stamps, Stamps]:
     return taken._array, taken._indices if hasattr(taken._indices, "shape") else np.asarray(taken._indices)
 
 
+def _has_rounded(numbers: Sequence[object], floats: np.ndarray) -> bool:
+    """Python compares an integer with a float exactly, where NumPy would round it first."""
+    is_long = np.isfinite(floats) & (abs(floats) >= EXACT_INTEGERS)
+    return bool(is_long.any()) and list(map(int, np.array(numbers, object)[is_long])) != floats[is_long].tolist()
+
+
 def _as_stamps(name: str, value: Any) -> Stamps:
     if isinstance(value, Take):
         whole, indices = _parts(name, value)
@@ -47,6 +55,8 @@ def _as_stamps(name: str, value: Any) -> Stamps:
         array = np.array([_as_datetime64(x) for x in array.flat]).reshape(array.shape)
     if array.dtype.kind in "Mm":
         return array
+    if isinstance(value, list | tuple) and array.dtype == float and _has_rounded(value, array):
+        raise ValueError(f"{_NAME}: {name} mixes floats with integers that a float would round; pass only integers")
     try:
         argument = read(name, value)
     except (ArgumentError, ArgumentTypeError) as error:
