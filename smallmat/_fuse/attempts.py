@@ -16,8 +16,9 @@ from .._graph.session import Arrays, Assumption, Place, Session, Untraceable, cu
 from .._tracing.indexing import LONG_TABLE
 from . import batches
 from .captured import Captured
-from .definition import Definition
+from .definition import Definition, WrongKind
 from .modules import ModuleTensors
+from .probes import probe
 from .results import Trace
 from .running import Run, StandIns
 
@@ -66,16 +67,19 @@ class Attempts:
         if self.captured.refusal:
             raise self._definition.error(TypeError, self.captured.refusal)
         if self.captured.exact_test and arrays.library != "torch":
-            raise self._definition.error(TypeError, _EXACT, [self.captured.exact_test])
+            raise self._definition.error(WrongKind, _EXACT, [self.captured.exact_test])
         failures: dict[StandIns, _Failure] = {}
         is_torchs = arrays.library == "torch" or self.captured.controls_gradients
         stand_ins: StandIns | None = "torch" if is_torchs else "numpy"
         while stand_ins is not None:
             run = Run(self._definition, self._options, self._tensors, self.captured, stand_ins, dict(arrays.narrower))
             try:
-                return self._not_too_long(self._without_chance(run, arrays.dtype))
+                found = self._not_too_long(self._without_chance(run, arrays.dtype))
             except _Failure as failure:
                 failures[stand_ins] = failure
+            else:
+                probe(self._definition, self._options, self.captured, arrays, found.library)
+                return found
             stand_ins = self._next(failures)
         is_torchs = self.captured.names_torch or ("torch" in failures and failures["torch"].is_ours)
         # Code that uses only the methods of tensors names no torch, but NumPy's arrays lack those methods.

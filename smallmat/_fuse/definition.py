@@ -32,6 +32,10 @@ _Parameter = inspect.Parameter
 _ANY_ARGUMENTS = inspect.Signature([_Parameter("args", _Parameter.VAR_POSITIONAL)])
 
 
+class WrongKind(TypeError):
+    """The function cannot be fused for one library's arrays, though it may be for another's."""
+
+
 def traced_shape(record: Record) -> tuple[int, ...]:
     return tuple(map(int, record.shapes[0]))
 
@@ -83,6 +87,7 @@ class Definition:
         self, f: Callable[..., object], shapes: Shapes | None, batched: bool, caller: types.FrameType | None
     ) -> None:
         self.f, self.name, self.batched = f, _name_of(f), batched
+        self.is_ours = str(getattr(f, "__module__", "")).startswith("smallmat._")
         code = _code_of(f)
         self.caller = Place(caller.f_code.co_filename, caller.f_lineno) if caller else Place("", 0)
         self.place = Place(code.co_filename, code.co_firstlineno) if code else self.caller

@@ -21,7 +21,7 @@ from .._graph.session import Arrays, current
 from . import pickling
 from .captured import Captured
 from .comparison import compare_call
-from .definition import Definition, Shapes, completed
+from .definition import Definition, Shapes, WrongKind, completed
 from .modules import ModuleTensors
 from .results import Trace
 from .source import Source, with_hashable_default
@@ -127,9 +127,9 @@ def fused(f: Callable[..., object], shapes: Shapes | None, batched: bool, caller
             first = source.trace(defaults, _first_arrays(captured), is_fresh=True)
             results = definition.results or [None] * (1 if defaults else len(first.dtypes))
         except Exception as error:
-            # A default of None may only say that the caller must give a value, and the dtypes were only a guess.
+            # A default of None may only say that the caller must give a value, and the arrays were only a guess.
             is_about_dtypes = isinstance(error, RuntimeError) and re.search("dtype|scalar type", str(error))
-            if not (is_about_dtypes or any(x is None for x in defaults.values())):
+            if not (is_about_dtypes or isinstance(error, WrongKind) or any(x is None for x in defaults.values())):
                 raise
     if not source.traces:
         source.note(captured)

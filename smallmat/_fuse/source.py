@@ -68,7 +68,7 @@ class Source:
     def trace(self, options: Mapping[str, object], arrays: Arrays, is_fresh: bool = False) -> Trace:
         key, dtypes = option_key(tuple(options.values())), _dtypes(arrays)
         # Our own formulas mean the same on every kind of array, and a pickle cannot be traced again.
-        is_ours = self.definition is None or str(getattr(self.definition.f, "__module__", "")).startswith("smallmat._")
+        is_ours = self.definition is None or self.definition.is_ours
         for library in (arrays.library, "numpy") if is_ours else (arrays.library,):
             for served in (dtypes,) if arrays.narrower else (dtypes, _ANY):
                 if found := self.traces.get((key, library, served)):

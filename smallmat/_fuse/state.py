@@ -6,7 +6,7 @@ import collections
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -155,12 +155,26 @@ def _refusal(change: Change, captured: Captured) -> Untraceable:
     return error
 
 
+def _roots(captured: Captured) -> list[object]:
+    return [*map(Variables, captured.variables.values()), *captured.reached.values()]
+
+
+@contextmanager
+def restoring(captured: Captured) -> Iterator[None]:
+    """For a run on real arrays that the user did not ask for. What the function's code assigns is put back."""
+    before = Snapshot(_roots(captured))
+    try:
+        yield
+    finally:
+        _undo(_own(before.changes(), captured))
+
+
 def without_state(run: Callable[[], Trace], captured: Captured, is_void: Callable[[], bool]) -> Trace:
     """A kernel stores nothing, so neither may the function, apart from filling a cache.
 
     `is_void` says that tracing will start again.
     """
-    roots = [*map(Variables, captured.variables.values()), *captured.reached.values()]
+    roots = _roots(captured)
     before = Snapshot(roots)
     try:
         found = run()

@@ -157,12 +157,33 @@ def positions(shape: Dims, key: object) -> Symbolic:
     return traced(result)
 
 
+def _by_axis(key: object, ndim: int) -> list[Operand | None] | None:
+    """An index or None for each axis, if the key has a traced array beside whole axes and other arrays or integers."""
+    if not (isinstance(key, tuple) and len(key) > 1 and any(is_traced(part) and np.ndim(part) for part in key)):
+        return None
+    indices: list[Operand | None] = []
+    for part in key:
+        if part is Ellipsis and len(key) <= ndim:
+            indices += [None] * (ndim + 1 - len(key))
+        elif isinstance(part, slice) and part == slice(None):
+            indices.append(None)
+        elif part is None or part is Ellipsis or isinstance(part, slice):
+            return None
+        else:
+            indices.append(index := traced(part if is_traced(part) else np.asarray(part)))
+            if is_boolean(index):
+                return None
+    return indices
+
+
 def get(x: Symbolic, key: object) -> Symbolic:
     """A row that a traced index picks is a copy where NumPy's is a view, so it cannot be written to."""
     parts = key if isinstance(key, tuple) else (key,)
     index = traced(parts[-1]) if is_traced(parts[-1]) else None
     if index is not None and all(isinstance(p, slice) for p in parts[:-1]) and not is_boolean(index):
         result = take(x[parts[:-1]], index, len(parts) - 1)
+    elif indices := _by_axis(key, x.ndim):
+        result = gathered(x, indices)
     else:
         result = take(x, positions(x.shape, key), None)
     if np.ndim(result) and all(isinstance(part, Node) or not np.ndim(part) for part in parts):
@@ -186,6 +207,8 @@ def put(x: Traced, key: object, value: Operand) -> None:
         if np.ndim(value) > x.ndim - mask.ndim and np.shape(value)[0] > 1:
             raise unsupported("x[mask] = values, whose length depends on the mask,", "use np.where(mask, values, x)")
         array[...] = where(mask[(..., *[None] * (x.ndim - mask.ndim))], value, x)
+    elif indices := _by_axis(key, x.ndim):
+        array[...] = scattered(array, indices, value)
     else:
         array[...] = scattered(array.ravel(), [positions(x.shape, key)], value).reshape(x.shape)
     if narrow or narrow_dtype(value):

@@ -40,6 +40,19 @@ def by_place(x):
     return np.array(weights)
 
 
+def lagged(x):
+    y = np.ones_like(x)
+    for k in range(50, len(x)):
+        y[k] = x[k - 50]
+    return y
+
+
+def one_hot(x):
+    y = np.zeros_like(x)
+    y[np.arange(len(x)), x.argmax(1)] = 1
+    return y
+
+
 DEPENDS = {
     "small": lambda x: len(x) > 4,
     "one": lambda x: len(x) == 1,
@@ -71,6 +84,12 @@ DEPENDS = {
     "places added up": lambda x: np.ones(len(x)).cumsum()[:, None] > 50,
     "places in a loop": by_place,
     "places in a comprehension": lambda x: np.array([[k > 50] for k, _ in enumerate(x)]),
+    "a late loop": lagged,
+    "chunks": lambda x: len(range(0, len(x), 256)),
+    "a schedule": lambda x: np.interp(np.r_[: len(x)], [50, 60], [1, 0])[:, None],
+    "a short table": lambda x: np.repeat([1.0, 2.0], [50, 50])[: len(x), None],
+    "through NumPy": lambda x: np.maximum(len(x), 100),
+    "through a product": lambda x: math.prod(x.shape) > 1000,
     "as an array": lambda x: np.array(len(x)) > 50,
 }
 DOES_NOT = {
@@ -81,7 +100,9 @@ DOES_NOT = {
     "each other": lambda x: len(x) == x.shape[0],
     "a size": lambda x: np.zeros(len(x) * 64).ndim,
     "squeezed": lambda x: x[:, None].squeeze()[:, :1] * (len(x) >= 1),
-    "places as indices": lambda x: x[np.arange(len(x)), 1][:, None] < 100,
+    "places as indices": lambda x: x[np.arange(len(x)), x.argmin(1)][:, None],
+    "a range of places": lambda x: x[range(len(x)), x.argmax(1)][:, None],
+    "places that are written": one_hot,
     "places along another axis": lambda x: np.arange(x.shape[1]) * 40 < 100,
     "a sum of values": lambda x: x.cumsum(1) < 100,
     "filled": lambda x: np.full((len(x), 1), 50.0) < 100,
@@ -97,8 +118,8 @@ def test_a_test_of_the_length_is_refused(test):
 
 @pytest.mark.parametrize("test", DOES_NOT.values(), ids=DOES_NOT)
 def test_other_lengths_may_be_tested(test):
-    x = np.ones((7, 3))
-    assert np.array_equal(sm.fuse(lambda x: x * test(x), shapes=[sm.Vec3], batched=True)(x), x * test(x))
+    x = np.random.default_rng(0).random((7, 3))
+    assert np.allclose(sm.fuse(lambda x: x * test(x), shapes=[sm.Vec3], batched=True)(x), x * test(x))
 
 
 @pytest.mark.parametrize(
@@ -118,6 +139,8 @@ def test_so_is_one_in_torchs_words(test):
         lambda torch, x: torch.ones_like(x[:, 0]).double().cumsum(0).clamp_min(50),
         lambda torch, x: (torch.nonzero(x.new_ones(len(x)))[:, 0] * 1e-3).long(),
         lambda torch, x: torch.sigmoid(1000 * (x.new_tensor([len(x)]) - 50)),
+        lambda torch, x: torch.cat([torch.full((len(part),), k) for k, part in enumerate(x.split(256))]),
+        lambda torch, x: torch.isin(torch.arange(len(x)), torch.tensor([50, 70])),
         lambda torch, x: torch.bucketize(torch.arange(len(x)), torch.tensor([50, 500])),
     ],
 )

@@ -204,3 +204,24 @@ def test_a_check_that_cannot_compare_says_so(monkeypatch):
     monkeypatch.setattr(checking, "ENABLED", True)
     with pytest.warns(RuntimeWarning, match="could not be compared, since the Python raises LinAlgError"):
         sm.fuse(inverse)(np.zeros((3, 3)))
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda i: ([0, 2], i),
+        lambda i: (i, slice(None), i[::-1]),
+        lambda i: (1, slice(None), i),
+        lambda i: (Ellipsis, i, -1),
+        lambda i: (np.arange(3)[:, None], i),
+    ],
+)
+def test_traced_indices_beside_others(key):
+    def f(x: sm.Shape(3, 4, 5), i: sm.Shape(2, dtype=int)):
+        y = x.copy()
+        y[key(i)] = 2 * x[key(i)] + 1
+        return x[key(i)], y
+
+    x, i = np.random.default_rng(0).random((3, 4, 5)), np.array([2, -3])
+    for found, expected in zip(sm.fuse(f)(x, i), f(x, i), strict=True):
+        np.testing.assert_allclose(found, expected, strict=True)

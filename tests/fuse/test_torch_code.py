@@ -160,6 +160,30 @@ def test_a_module_that_asks_for_numpys_exact_type_refuses_its_arrays(is_array):
         fused(np.ones(3))
 
 
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize(
+    "converted", [lambda x: torch.from_numpy(x) / 255, lambda x: torch.tensor(x, dtype=torch.float32)]
+)
+def test_a_conversion_that_only_numpys_arrays_get_is_never_skipped(converted, batched):
+    fused = sm.fuse(lambda x: torch.sin(x if torch.is_tensor(x) else converted(x)), shapes=[Vec3], batched=batched)
+    torch.testing.assert_close(fused(torch.ones(2, 3)), torch.ones(2, 3).sin())
+    with pytest.raises(TypeError, match="treats NumPy's arrays and tensors differently"):
+        fused(np.ones((2, 3)))
+
+
+def test_nor_is_one_that_only_tensors_get():
+    fused = sm.fuse(lambda x: np.cross(x.numpy() / 255 if torch.is_tensor(x) else x, [1, 0, 0]), shapes=[Vec3])
+    assert fused(np.ones(3)).tolist() == [0, 1, -1]
+    with pytest.raises(TypeError, match="treats NumPy's arrays and tensors differently"):
+        fused(torch.ones(3))
+
+
+def test_a_conversion_that_changes_nothing_is_accepted():
+    fused = sm.fuse(lambda x: torch.sin(x if torch.is_tensor(x) else torch.from_numpy(x)), shapes=[Vec3])
+    np.testing.assert_allclose(fused(np.ones(3)), np.sin(np.ones(3)))
+
+
 def test_a_module_may_ask_for_an_instance_of_numpys_type():
     class Scale(torch.nn.Module):
         def forward(self, x):
