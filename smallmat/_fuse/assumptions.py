@@ -19,7 +19,7 @@ SHARED = (
 )
 
 
-def complaint(assumption: Assumption, x: Argument, record: Record) -> str | None:
+def complaint(assumption: Assumption, x: Argument, record: Record, has_tensors: bool) -> str | None:
     """Why the assumption does not hold for this argument, if it does not."""
     is_whole, is_array = record.dtype is int, not x.is_weak
     if assumption == "floats" and is_array and not (is_whole or record.hint or x.dtype in FLOATS):
@@ -33,6 +33,8 @@ def complaint(assumption: Assumption, x: Argument, record: Record) -> str | None
         return f"it asks for a type, but {x.name} is a Python number and is read as an array; pass an array"
     if assumption == "tensors" and x.kind == "torch" and isinstance(x.value, sys.modules["torch"].nn.Parameter):
         return f"it asks for a type, but {x.name} is a Parameter and is read as a plain tensor; use isinstance"
+    if assumption == "one kind" and has_tensors and x.kind not in ("torch", "traced"):
+        return f"it asks for a type, but {x.name} is read as a tensor, like the others; convert it before the call"
     if x.kind != "torch" or x.dtype not in FLOATS:
         return None
     torch = sys.modules["torch"]

@@ -24,7 +24,10 @@ from .running import Run, StandIns
 
 _MOST_COST = 20_000  # This much compiles in seconds.
 _KINDS = (TypeError, ValueError, IndexError, AttributeError, RuntimeError, AssertionError)
-_WRITES = "a write to an argument, which the caller would not see, cannot be traced; write to a copy of it"
+_WRITES = (
+    "a write to an argument, which the caller would not see, or to the row that a traced index picked, cannot be "
+    "traced; write to a copy of it"
+)
 _RANDOM = "it draws random numbers, which every record would share; draw them outside, and pass them in"
 _EXACT = "in or beside a torch module, `type` gives the class of a stand-in; write isinstance(x, np.ndarray)"
 _JAX = "JAX's functions cannot be traced; write np.sin for jnp.sin, and so on. The result still takes JAX's arrays"
@@ -75,12 +78,15 @@ class Attempts:
             run = Run(self._definition, self._options, self._tensors, self.captured, stand_ins, dict(arrays.narrower))
             try:
                 found = self._not_too_long(self._without_chance(run, arrays.dtype))
-            except _Failure as failure:
-                failures[stand_ins] = failure
-            else:
                 probe(self._definition, self._options, self.captured, arrays, found.library)
                 return found
+            except _Failure as failure:
+                failures[stand_ins] = failure
+            except WrongKind as error:  # Tensors that NumPy's functions accept may yet get through.
+                failures[stand_ins] = _Failure(error, is_ours=False, needs_numpy=False)
             stand_ins = self._next(failures)
+        if wrong_kind := next((x.error for x in failures.values() if isinstance(x.error, WrongKind)), None):
+            raise wrong_kind
         is_torchs = self.captured.names_torch or ("torch" in failures and failures["torch"].is_ours)
         # Code that uses only the methods of tensors names no torch, but NumPy's arrays lack those methods.
         kinds = {name: type(failure.error) for name, failure in failures.items()}

@@ -263,7 +263,7 @@ class Captured:
         use = uses[k]
         if use.last in ("is_grad_enabled", "is_inference_mode_enabled"):
             self.questions.setdefault("gradients", self._place)
-        is_call = use.last in ("isinstance", "is_tensor", "type")
+        is_call = use.last in ("isinstance", "is_tensor") or (use.last == "type" and not use.steps)
         subject, *after = uses[k + is_call : k + is_call + 3] or [use]
         if not (is_call or use.last == "__class__") or subject.name in captured:
             return
@@ -273,7 +273,10 @@ class Captured:
             self.questions.setdefault("arrays", self._place)
         if "Parameter" in classes or (is_exact and "Tensor" in classes):
             self.questions.setdefault("tensors", self._place)
-        if is_exact and (classes & _NUMPYS_TYPES or not {"numpy", "ndarray"}.isdisjoint(code.co_consts)):
+        names_numpys = classes & _NUMPYS_TYPES or not {"numpy", "ndarray"}.isdisjoint(code.co_consts)
+        if use.last == "is_tensor" or "Tensor" in classes or names_numpys:
+            self.questions.setdefault("one kind", self._place)
+        if is_exact and names_numpys:
             self.exact_test = self._place
         if use.last == "__class__" and classes & _ARRAY_TYPES:
             self.refusal = f"`{use.name}.__class__` would give the class of a stand-in; write type({use.name})"

@@ -26,14 +26,16 @@ from .state import restoring
 _LONG_BATCH = 4099  # Code that forms every pair of records needs 134 MB for each such array.
 _THREAD = "smallmat-probe"
 _DISTINCT = 3  # records
+_SCALES = (1000, -1000)  # These reach a clamp or a threshold that small numbers pass by.
 _TOLERANCE = 1e-3  # The libraries round differently, and so do their ways with long and short batches.
 
 
-def _made_up(record: Record, rng: np.random.Generator, dtype: str) -> np.ndarray:
+def _made_up(record: Record, rng: np.random.Generator, dtype: str, scale: float) -> np.ndarray:
     """A square matrix is triangular and ends in 1, so that it passes for a pose, a camera or a covariance."""
     values = rng.uniform(0.1, 0.9, (_DISTINCT, *(shape := traced_shape(record))))
     if record is CONDITION or record.dtype is int:
         return (values < 0.5).astype(bool if record is CONDITION else np.int64)
+    values *= scale
     if len(shape) == 2 and shape[0] == shape[1]:
         values = np.triu(values, 1) + np.eye(shape[0])
     return values.astype(dtype)
@@ -59,10 +61,10 @@ class _Probes:
         self._dtypes = ("float64", "float32") if dtype == "float64" else ("float32", "float64")
         self._usual = np.arange(_DISTINCT) if definition.batched else 0
 
-    def _results(self, library: str, dtype: str, rows: np.ndarray | int) -> list[np.ndarray] | None:
+    def _results(self, library: str, dtype: str, rows: np.ndarray | int, scale: float = 1) -> list[np.ndarray] | None:
         """For those of the made-up records, or None if it fails."""
         rng, convert = np.random.default_rng(0), sys.modules["torch"].tensor if library == "torch" else lambda x: x
-        given = {name: convert(_made_up(x, rng, dtype)[rows]) for name, x in self._definition.records.items()}
+        given = {name: convert(_made_up(x, rng, dtype, scale)[rows]) for name, x in self._definition.records.items()}
         try:
             with np.errstate(all="ignore"):
                 return list(map(_as_numpy, self._definition.call(self._definition.f, {**self._options, **given})[1]))
@@ -73,16 +75,19 @@ class _Probes:
         run = functools.partial(self._results, library, rows=self._usual)
         return next(((dtype, found) for dtype in self._dtypes if (found := run(dtype))), ("", None))
 
-    def kinds_differ(self, own: str, traced: str) -> bool:
-        """Whether it runs on the call's own kind of array, but does something else on the kind that was traced."""
+    def kinds_differ(self, own: str, traced: str, asks_for_kind: bool) -> bool:
+        """Whether it runs on the call's own kind of array, but may do something else on the kind that was traced."""
         dtype, expected = self._first_results(own)
         if expected is None:
             return False
         found = self._results(traced, dtype, self._usual)
         if found is None or not _agree(found, expected):
             return True
-        # NumPy's own choice of dtype for a tensor is no cast of the user's.
-        return own == "numpy" and [x.dtype for x in found] != [x.dtype for x in expected]
+        if own == "numpy":  # Its own way to convert arrays may do anything to values or dtypes that were not tried.
+            return asks_for_kind or [x.dtype for x in found] != [x.dtype for x in expected]
+        # NumPy code must take tensors, and often begins by converting them, so only its values can condemn it.
+        scaled = ([self._results(kind, "float64", self._usual, scale) for kind in (traced, own)] for scale in _SCALES)
+        return any(a and b and not _agree(a, b) for a, b in scaled)
 
     def length_matters(self, library: str) -> bool:
         """Whether a record's result changes when it is somewhere in a long batch."""
@@ -102,11 +107,11 @@ def probe(
     is_nested = threading.current_thread().name.startswith(_THREAD)  # A function may fuse itself when it is run.
     if definition.is_ours or is_nested or not (is_borrowed or definition.batched):
         return
-    probes = _Probes(definition, options, arrays.dtype)
+    probes, asks_for_kind = _Probes(definition, options, arrays.dtype), "one kind" in captured.questions
     # A new thread is inside no trace or transform.
     with restoring(captured), warnings.catch_warnings(), ThreadPoolExecutor(1, _THREAD) as pool:
         warnings.simplefilter("ignore")
-        if is_borrowed and pool.submit(probes.kinds_differ, arrays.library, traced).result():
+        if is_borrowed and pool.submit(probes.kinds_differ, arrays.library, traced, asks_for_kind).result():
             raise definition.error(
                 WrongKind,
                 f"it treats NumPy's arrays and tensors differently, and only its way with those of {traced} can be "

@@ -155,9 +155,10 @@ class Source:
 
     def admit(self, arguments: Sequence[tuple[Argument, Record]]) -> None:
         """Raise if some argument is not as the traces assumed."""
+        has_tensors = any(argument.kind == "torch" for argument, _ in arguments)
         for assumption, places in self.assumptions.items():
             for argument, record in arguments:
-                if message := assumptions.complaint(assumption, argument, record):
+                if message := assumptions.complaint(assumption, argument, record, has_tensors):
                     raise self._error(TypeError, message, places)
 
     def admit_sharing(self, routine: Routine, spans: Sequence[Labels], batch: Dims) -> None:

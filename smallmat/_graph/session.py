@@ -27,7 +27,7 @@ class Arrays(NamedTuple):
 
 
 Assumption: TypeAlias = Literal[
-    "floats", "int64", "signed", "arrays", "tensors", "gradients", "no autocast", "own records"
+    "floats", "int64", "signed", "arrays", "tensors", "one kind", "gradients", "no autocast", "own records"
 ]
 """Something that is true of the stand-ins but not of every call, and that made a difference to a trace."""
 
@@ -55,6 +55,7 @@ class Session:
         self.narrow: dict[int, str] = {}  # by a node's serial, NumPy's dtype where that is one that no node has
         self.refusals: list[Untraceable] = []
         self.assumptions: dict[Assumption, list[Place]] = {}  # each with the user's lines that first relied on it
+        self.after_write: list[Callable[[], None]] = []  # each brings a copy that stands for a view up to date
         self.is_stand_in: Callable[[object], bool] = lambda value: False  # for tensors
 
         # For our functions that call the user's back. Where its stand-ins are tensors, these convert both ways.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from .._core.records import Dims
 from .._graph.arrays import Symbolic, Traced, elementwise, is_boolean, is_traced, plain, traced, where
 from .._graph.nodes import Node, lift, select
 from .._graph.opcodes import Opcode
+from .._graph.session import current
 from .elementary import whole
 from .ufuncs import Operand, cast, converted, narrow_dtype, type_of, unsupported
 
@@ -176,18 +178,47 @@ def _by_axis(key: object, ndim: int) -> list[Operand | None] | None:
     return indices
 
 
-def get(x: Symbolic, key: object) -> Symbolic:
-    """A row that a traced index picks is a copy where NumPy's is a view, so it cannot be written to."""
+def on_change(source: Callable[[], np.ndarray], refresh: Callable[[], None]) -> None:
+    """Call `refresh` after each write that changes the nodes of `source()`."""
+    seen = list(source().flat)
+
+    def check() -> None:
+        if any(old is not new for old, new in zip(seen, source().flat)):
+            seen[:] = source().flat
+            refresh()
+
+    if current.session is not None:
+        current.session.after_write.append(check)
+
+
+def note_write() -> None:
+    for check in current.session.after_write if current.session else ():
+        check()
+
+
+def _copy_at(x: Symbolic, key: object) -> Symbolic:
     parts = key if isinstance(key, tuple) else (key,)
     index = traced(parts[-1]) if is_traced(parts[-1]) else None
     if index is not None and all(isinstance(p, slice) for p in parts[:-1]) and not is_boolean(index):
-        result = take(x[parts[:-1]], index, len(parts) - 1)
-    elif indices := _by_axis(key, x.ndim):
-        result = gathered(x, indices)
-    else:
-        result = take(x, positions(x.shape, key), None)
-    if np.ndim(result) and all(isinstance(part, Node) or not np.ndim(part) for part in parts):
-        result.flags.writeable = False
+        return take(x[parts[:-1]], index, len(parts) - 1)
+    return gathered(x, indices) if (indices := _by_axis(key, x.ndim)) else take(x, positions(x.shape, key), None)
+
+
+def get(x: Symbolic, key: object) -> Symbolic:
+    """NumPy's row at a traced index is a view. Ours is a read-only copy, which follows later writes to the array."""
+    result = _copy_at(x, key)
+    if not np.ndim(result) or any(map(np.ndim, key if isinstance(key, tuple) else (key,))):
+        return result
+    memory = plain(result).copy()
+    while_in_use = weakref.ref(memory)
+
+    def refresh() -> None:
+        if (own := while_in_use()) is not None:
+            own[...] = _copy_at(x, key)
+
+    on_change(lambda: plain(x), refresh)
+    result = memory.view(Traced)
+    result.flags.writeable = False
     return result
 
 
@@ -213,3 +244,4 @@ def put(x: Traced, key: object, value: Operand) -> None:
         array[...] = scattered(array.ravel(), [positions(x.shape, key)], value).reshape(x.shape)
     if narrow or narrow_dtype(value):
         array[...] = cast(x, narrow or type_of(x).value.replace("real", "object"))
+    note_write()

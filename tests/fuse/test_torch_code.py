@@ -163,7 +163,12 @@ def test_a_module_that_asks_for_numpys_exact_type_refuses_its_arrays(is_array):
 @pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
 @pytest.mark.parametrize("batched", [False, True])
 @pytest.mark.parametrize(
-    "converted", [lambda x: torch.from_numpy(x) / 255, lambda x: torch.tensor(x, dtype=torch.float32)]
+    "converted",
+    [
+        lambda x: torch.from_numpy(x) / 255,
+        lambda x: torch.tensor(x, dtype=torch.float32),
+        lambda x: torch.from_numpy(x / 255 if x.max() > 1 else x),
+    ],
 )
 def test_a_conversion_that_only_numpys_arrays_get_is_never_skipped(converted, batched):
     fused = sm.fuse(lambda x: torch.sin(x if torch.is_tensor(x) else converted(x)), shapes=[Vec3], batched=batched)
@@ -172,16 +177,61 @@ def test_a_conversion_that_only_numpys_arrays_get_is_never_skipped(converted, ba
         fused(np.ones((2, 3)))
 
 
-def test_nor_is_one_that_only_tensors_get():
-    fused = sm.fuse(lambda x: np.cross(x.numpy() / 255 if torch.is_tensor(x) else x, [1, 0, 0]), shapes=[Vec3])
+def test_nor_is_it_for_an_array_beside_a_tensor():
+    fused = sm.fuse(lambda x, k: x.mul(k if torch.is_tensor(k) else torch.from_numpy(k) / 2), shapes=[Vec3, Vec3])
+    assert fused(torch.ones(3), torch.ones(3)).tolist() == [1, 1, 1]
+    for k in (np.ones(3), [1, 1, 1]):
+        with pytest.raises(TypeError, match="k is read as a tensor"):
+            fused(torch.ones(3), k)
+
+
+@pytest.mark.parametrize("converted", [lambda x: x.numpy() / 255, lambda x: x.clamp(max=10).numpy()])
+def test_nor_is_one_that_only_tensors_get(converted):
+    fused = sm.fuse(lambda x: np.cross(converted(x) if torch.is_tensor(x) else x, [1, 0, 0]), shapes=[Vec3])
     assert fused(np.ones(3)).tolist() == [0, 1, -1]
     with pytest.raises(TypeError, match="treats NumPy's arrays and tensors differently"):
         fused(torch.ones(3))
 
 
-def test_a_conversion_that_changes_nothing_is_accepted():
-    fused = sm.fuse(lambda x: torch.sin(x if torch.is_tensor(x) else torch.from_numpy(x)), shapes=[Vec3])
-    np.testing.assert_allclose(fused(np.ones(3)), np.sin(np.ones(3)))
+@pytest.mark.filterwarnings("ignore:__array_wrap__")
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.cross(x.detach().cpu().numpy() if torch.is_tensor(x) else x, [1, 0, 0]),
+        lambda x: np.sqrt(x.var(-1) + 1e-5),
+    ],
+)
+def test_numpy_code_that_runs_on_tensors_means_what_it_does_on_them(f):
+    fused, x = sm.fuse(f, shapes=[Vec3]), torch.tensor([1, 20, 300], dtype=torch.float64)
+    for given in (x, x.numpy()):
+        np.testing.assert_allclose(fused(given), f(given))
+
+
+@pytest.mark.parametrize("convert", [np.array, torch.tensor])
+def test_the_row_at_a_traced_index_is_a_view(convert):
+    def f(x):
+        y, k = x * 1, x[:, 0].argmax()
+        row, part, copy = y[k], y[k][1:], y[k] * 1
+        y[:, 1] *= 10
+        y[k], y[0] = y[0] * 1, y[k] * 1
+        return row, part, copy
+
+    x = convert([[1.0, 2], [3, 4]])
+    for found, expected in zip(sm.fuse(f, shapes=[sm.Shape(2, 2)])(x), f(x), strict=True):
+        assert found.tolist() == expected.tolist()
+
+
+def test_such_a_view_of_a_constant_does_not_lose_a_later_gradient():
+    def f(x, uses_view=False):
+        y, k = torch.zeros(3), x.argmax()
+        picked = y[k]
+        y[k] = y[k] + x.sum()
+        return picked if uses_view else y
+
+    fused, x = sm.fuse(f, shapes=[Vec3]), torch.arange(3.0)
+    assert fused(x).tolist() == [0, 0, 3]
+    with pytest.raises(TypeError, match="clone it, or pick it again"):
+        fused(x, True)
 
 
 def test_a_module_may_ask_for_an_instance_of_numpys_type():

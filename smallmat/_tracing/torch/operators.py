@@ -18,6 +18,7 @@ from ..._graph.graph import with_tangents
 from ..._graph.nodes import Node, building_with
 from ..._graph.opcodes import Opcode
 from ..._graph.session import Untraceable, current
+from ..indexing import note_write
 from ..ufuncs import unsupported
 from .memory import Memory, address, name_of
 from .picks import Picks
@@ -120,6 +121,7 @@ class Operators:
         self.weak: set[int] = set()  # constants whose dtype nobody chose
         self.held: set[int] = set()  # stand-ins that were made from nothing that needs a gradient
         self.untracked: set[int] = set()  # those of which `.data` was taken
+        self.outdated: set[int] = set()  # rows that a traced index picked, whose gradients a later write has changed
         self.read_only: dict[int, str] = {}  # with what an error calls each
 
     @contextmanager
@@ -159,6 +161,8 @@ class Operators:
 
     def read(self, tensor: Tensor) -> Symbolic:
         """Its nodes, which have derivatives only if autograd would pass a gradient back through the tensor."""
+        if address(tensor) in self.outdated:
+            raise unsupported("what a traced index picked, after a write to its tensor,", "clone it, or pick it again")
         nodes = self.memory.nodes(tensor)
         if not (self.obeys_autograd and tensor.is_floating_point() and tensor in self.memory):
             return nodes.copy()
@@ -276,6 +280,7 @@ class Operators:
         elif target in self.memory and address(target) not in self.held:
             values = elementwise(unrecorded, self.memory.nodes(target), values)
         self.memory.write(target, values)
+        note_write()
 
     def _refuse_detached_alias(self, target: Tensor) -> None:
         """Autograd gives a tensor and its detached alias a history each, but here they share their nodes."""

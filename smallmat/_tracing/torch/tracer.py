@@ -344,7 +344,17 @@ class Tracer(TorchFunctionMode):
         positions = self.tensor(flat, "int64")
         if value:
             return x.put_(positions, torch.as_tensor(value[0], dtype=x.dtype).expand(positions.shape))
-        result = x.take(positions)
+        return self._as_view(x.take(positions), x, flat)
+
+    def _as_view(self, picked: Tensor, x: Tensor, flat: Symbolic) -> Tensor:
+        """torch's row at an index of no axes is a view. Ours is a read-only copy, which follows later writes to `x`."""
+
+        def refresh() -> None:
+            self._memory.write(picked, indexing.take(self._memory.nodes(x), flat, None))
+            if picked.is_floating_point() and not picked.requires_grad:
+                self._operators.outdated.add(address(picked))
+
         with self._operators.suspended():
-            self._operators.read_only[address(result)] = "what a traced index picked"
-        return result
+            self._operators.read_only[address(picked)] = "what a traced index picked"
+            indexing.on_change(lambda: self._memory.nodes(x), refresh)
+        return picked
