@@ -85,14 +85,18 @@ class Attempts:
             except WrongKind as error:  # Tensors that NumPy's functions accept may yet get through.
                 failures[stand_ins] = _Failure(error, is_ours=False, needs_numpy=False)
             stand_ins = self._next(failures)
+        raise self._most_telling(failures)
+
+    def _most_telling(self, failures: Mapping[StandIns, _Failure]) -> Exception:
+        """The error from the kind of array that the function was written for."""
         if wrong_kind := next((x.error for x in failures.values() if isinstance(x.error, WrongKind)), None):
-            raise wrong_kind
+            return wrong_kind
         is_torchs = self.captured.names_torch or ("torch" in failures and failures["torch"].is_ours)
         # Code that uses only the methods of tensors names no torch, but NumPy's arrays lack those methods.
         kinds = {name: type(failure.error) for name, failure in failures.items()}
         is_torchs |= kinds.get("numpy") is AttributeError and kinds.get("torch") is RuntimeError
         order: Sequence[StandIns] = ("mixed", "torch", "numpy") if is_torchs else ("numpy", "torch")
-        raise next(failures[name].error for name in order if name in failures)
+        return next(failures[name].error for name in order if name in failures)
 
     def _next(self, failures: Mapping[StandIns, _Failure]) -> StandIns | None:
         """The kind to try next. A refusal of ours is final, since the other library may mean something else."""

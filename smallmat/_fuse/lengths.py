@@ -22,13 +22,8 @@ _ON_NUMBERS = ("min", "max", "divmod", "int", "round", "floor", "ceil", "abs", "
 _MAKES_COUNTERS = ("range", "enumerate", "arange", "linspace", "indices", "array", "asarray", "full", "full_like")
 _MAKES_ONES = ("ones", "ones_like")
 _ON_COUNTERS = ("clip", "where", "digitize", "searchsorted", "interp", "isin", "list", "reversed", "zip")
-_CALLS = {
-    "CALL": 2,
-    "CALL_METHOD": 2,
-    "CALL_FUNCTION": 1,
-    "CALL_KW": 2,
-    "CALL_FUNCTION_KW": 1,
-}  # with the callee's slots
+# Each instruction that calls, with how many places on the stack its callee takes.
+_CALLS = {"CALL": 2, "CALL_METHOD": 2, "CALL_FUNCTION": 1, "CALL_KW": 2, "CALL_FUNCTION_KW": 1}
 _GIVES_NOTHING = ("POP_", "STORE_", "RETURN_", "JUMP_")
 
 
