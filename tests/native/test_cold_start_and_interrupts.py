@@ -58,14 +58,16 @@ def test_ctrl_c_anywhere_in_the_first_call_leaves_a_working_library(call, tmp_pa
     )
     run_python(
         f"""
-        import itertools, signal, sys, numpy as np, smallmat as sm
+        import inspect, itertools, signal, sys, numpy as np, smallmat as sm
 
         @sm.fuse
         def f(x: sm.Vec3) -> sm.Vec3:
             return np.sin(x) + {call}.5
 
         def interrupt(frame, event, _, calls=itertools.count(1)):
-            if event == "call" and next(calls) == {call}:
+            # A generator may be running only to be finalised, and then Python drops any exception.
+            if event == "call" and next(calls) >= {call} and not frame.f_code.co_flags & inspect.CO_GENERATOR:
+                sys.setprofile(None)
                 signal.raise_signal(signal.SIGINT)
 
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
