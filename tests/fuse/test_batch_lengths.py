@@ -119,7 +119,7 @@ def test_a_test_of_the_length_is_refused(test):
 @pytest.mark.parametrize("test", DOES_NOT.values(), ids=DOES_NOT)
 def test_other_lengths_may_be_tested(test):
     x = np.random.default_rng(0).random((7, 3))
-    assert np.allclose(sm.fuse(lambda x: x * test(x), shapes=[sm.Vec3], batched=True)(x), x * test(x))
+    assert np.array_equal(sm.fuse(lambda x: x * test(x), shapes=[sm.Vec3], batched=True)(x), x * test(x))
 
 
 @pytest.mark.parametrize(
